@@ -1,0 +1,133 @@
+//! Memory, CPU and task limits, on cgroup v1 and v2 behind one interface.
+#![forbid(unsafe_code)]
+
+mod directory;
+mod own;
+mod v1;
+mod v2;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::policy::MergedLimits;
+use own::Membership;
+
+/// The scheduler's period for a CPU limit, in microseconds. It is the kernel's default.
+const PERIOD: u64 = 100_000;
+
+/// What holds a jail's limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mechanism {
+    Cgroup1,
+    Cgroup2,
+    /// Memory by process, tasks by jail, and CPU not at all. Only for the built-in defaults.
+    Rlimit,
+}
+
+/// What a cgroup has counted.
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Counters {
+    pub oom_kills: u64,
+    pub peak_memory: Option<u64>,
+    pub cpu: Option<Duration>,
+}
+
+/// The limits, as the kernel takes them.
+#[derive(Debug, Clone, Copy)]
+struct Values {
+    memory: u64,
+    /// Microseconds in each period.
+    quota: u64,
+    cpu_required: bool,
+    tasks: u64,
+}
+
+/// A jail's cgroup. Dropping it removes it.
+pub(crate) enum Cgroup {
+    /// A v1 cgroup is joined after the clone, so it can be made while the child is busy.
+    Later(Membership),
+    V1(v1::Group),
+    V2(v2::Group),
+    /// Why there is none.
+    Unavailable(Error),
+}
+
+impl Cgroup {
+    /// Does what must come before the clone.
+    pub fn prepare(id: &str, limits: &MergedLimits) -> Result<Self> {
+        let made = Membership::read().and_then(|own| match own.has_v1() {
+            true => Ok(Self::Later(own)),
+            false => v2::Group::create(&own, id, Values::of(limits)).map(Self::V2),
+        });
+        made.or_else(|error| Self::fall_back(error, limits))
+    }
+
+    /// Does the rest.
+    pub fn complete(&mut self, id: &str, limits: &MergedLimits) -> Result<()> {
+        if let Self::Later(own) = self {
+            *self = v1::Group::create(own, id, Values::of(limits))
+                .map(Self::V1)
+                .or_else(|error| Self::fall_back(error, limits))?;
+        }
+        Ok(())
+    }
+
+    fn fall_back(error: Error, limits: &MergedLimits) -> Result<Self> {
+        let asked = [("memory", limits.memory.required), ("CPU", limits.cpu.required), ("task", limits.tasks.required)];
+        match asked.iter().find(|(_, required)| *required) {
+            Some((limit, _)) => Err(error.at(format_args!("the {limit} limit needs a cgroup"))),
+            None => Ok(Self::Unavailable(error)),
+        }
+    }
+
+    /// The directory to be cloned into.
+    pub fn birthplace(&self) -> Option<BorrowedFd<'_>> {
+        if let Self::V2(group) = self { Some(group.birthplace()) } else { None }
+    }
+
+    /// The files to which the child writes itself.
+    pub fn task_lists(&self) -> Vec<BorrowedFd<'_>> {
+        if let Self::V1(group) = self { group.task_lists() } else { Vec::new() }
+    }
+
+    pub fn mechanism(&self) -> Mechanism {
+        match self {
+            Self::V1(_) => Mechanism::Cgroup1,
+            Self::V2(_) => Mechanism::Cgroup2,
+            Self::Later(_) | Self::Unavailable(_) => Mechanism::Rlimit,
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        match self {
+            Self::V1(group) => group.counters(),
+            Self::V2(group) => group.counters(),
+            Self::Later(_) | Self::Unavailable(_) => Counters::default(),
+        }
+    }
+
+    /// Removes the cgroups beside this one whose supervisors were killed.
+    pub fn sweep(&self) {
+        match self {
+            Self::V1(group) => group.sweep(),
+            Self::V2(group) => group.sweep(),
+            Self::Later(_) | Self::Unavailable(_) => {}
+        }
+    }
+}
+
+impl Values {
+    fn of(limits: &MergedLimits) -> Self {
+        Self {
+            memory: limits.memory.value.0,
+            quota: u64::from(limits.cpu.value.0) * PERIOD / 100,
+            cpu_required: limits.cpu.required,
+            // The init is one more.
+            tasks: u64::from(limits.tasks.value.0) + 1,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! cgroup v1: a directory beneath our own in each controller's hierarchy.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use super::directory::Directory;
+use super::own::Membership;
+use super::{Counters, Values};
+use crate::error::{Context, Result};
+use crate::sys::mountinfo;
+
+pub(crate) struct Group {
+    /// The memory controller's comes first.
+    dirs: Vec<Directory>,
+    task_lists: Vec<OwnedFd>,
+}
+
+type Setter = fn(&Directory, Values) -> rustix::io::Result<()>;
+
+impl Group {
+    pub(super) fn create(own: &Membership, id: &str, values: Values) -> Result<Self> {
+        let mounts = mountinfo::read().cannot("list the mounts")?;
+        let mut group = Self { dirs: Vec::new(), task_lists: Vec::new() };
+        for (controller, set) in [("memory", limit_memory as Setter), ("pids", limit_tasks), ("cpu", limit_cpu)] {
+            let parent = own.locate(controller, &mounts)?.own;
+            // Two controllers may share a hierarchy.
+            if !group.dirs.iter().any(|dir| dir.path.parent() == Some(&parent)) {
+                let dir = Directory::create(&parent, id).cannot(format_args!("make a cgroup in {}", parent.display()));
+                let dir = dir.map_err(|error| {
+                    error.with_fix("start jail as root, or have root give you your memory, pids and cpu cgroups")
+                })?;
+                group.task_lists.push(dir.open("tasks", OFlags::WRONLY).cannot("open the new cgroup")?);
+                group.dirs.push(dir);
+            }
+            for dir in group.dirs.iter().filter(|dir| dir.path.parent() == Some(&parent)) {
+                set(dir, values).cannot(format_args!("set the {controller} limit"))?;
+            }
+        }
+        Ok(group)
+    }
+
+    pub(super) fn task_lists(&self) -> Vec<BorrowedFd<'_>> {
+        self.task_lists.iter().map(AsFd::as_fd).collect()
+    }
+
+    pub(super) fn counters(&self) -> Counters {
+        let number = |file, key| self.dirs.first()?.number(file, key);
+        Counters {
+            oom_kills: number("memory.oom_control", "oom_kill ").unwrap_or(0),
+            peak_memory: number("memory.max_usage_in_bytes", ""),
+            cpu: None,
+        }
+    }
+
+    pub(super) fn sweep(&self) {
+        self.dirs.iter().for_each(Directory::sweep);
+    }
+}
+
+fn limit_memory(dir: &Directory, values: Values) -> rustix::io::Result<()> {
+    dir.write("memory.limit_in_bytes", values.memory)?;
+    match dir.write("memory.memsw.limit_in_bytes", values.memory) {
+        // Swap is not accounted on this host, so keep the jail out of it.
+        Err(Errno::NOENT) => dir.write("memory.swappiness", 0),
+        written => written,
+    }
+}
+
+fn limit_tasks(dir: &Directory, values: Values) -> rustix::io::Result<()> {
+    dir.write("pids.max", values.tasks)
+}
+
+fn limit_cpu(dir: &Directory, values: Values) -> rustix::io::Result<()> {
+    match dir.write("cpu.cfs_quota_us", values.quota) {
+        // The kernel refuses a quota above an ancestor's, and that one holds the jail anyway.
+        Err(Errno::INVAL) => Ok(()),
+        Err(Errno::NOENT) if !values.cpu_required => Ok(()),
+        written => written,
+    }
+}

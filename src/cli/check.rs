@@ -1,0 +1,98 @@
+//! `jail check`
+
+use jail::policy::{Access, Origin, Rules};
+use jail::{Error, Policy, Request, Result};
+use serde_json::{Value, json};
+
+use super::{print, say, table};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: Request,
+}
+
+/// The lists to show, each with its name in JSON.
+const LISTS: [(Access, &str); 5] = [
+    (Access::Read, "readable"),
+    (Access::Write, "writable"),
+    (Access::Protect, "protected"),
+    (Access::Deny, "denied"),
+    (Access::Private, "private"),
+];
+
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    let policy = match Policy::load(&arguments.policy) {
+        Err(error) if arguments.json => {
+            print(json!({ "valid": false, "errors": problems(std::slice::from_ref(&error)), "warnings": [] }))?;
+            return Err(error);
+        }
+        policy => policy?,
+    };
+    let (rules, errors) = policy.survey();
+    let warnings = policy.lints(&rules);
+    if arguments.json {
+        let mut merged = settings(&policy);
+        (merged["valid"], merged["errors"], merged["warnings"]) =
+            (errors.is_empty().into(), problems(&errors), problems(&warnings));
+        for (access, name) in LISTS {
+            let entries = entries(&rules, access)
+                .map(|(path, origin)| json!({ "path": path, "layer": origin.layer, "source": origin.source() }));
+            merged[name] = entries.collect();
+        }
+        print(merged)?;
+    } else {
+        print(describe(&policy, &rules))?;
+    }
+    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    errors.iter().for_each(say);
+    Ok(u8::from(!errors.is_empty()))
+}
+
+fn problems(errors: &[Error]) -> Value {
+    errors.iter().map(|error| json!({ "cause": error.cause(), "fix": error.fix() })).collect()
+}
+
+fn settings(policy: &Policy) -> Value {
+    let mut settings = json!(policy.switches());
+    settings["revision"] = policy.revision().into();
+    settings["workspace"] = policy.workspace().to_string_lossy().into();
+    settings["user"] = policy.account().name.as_str().into();
+    settings["limits"] = json!(policy.limits());
+    // Names only: the values may be secrets.
+    settings["env"] = policy.environment().keys().map(|name| name.to_string_lossy()).collect();
+    settings
+}
+
+/// What is the jail's own counts as private, whatever the jail may do with it.
+fn entries(rules: &Rules, access: Access) -> impl Iterator<Item = (String, &Origin)> {
+    let listed =
+        rules.iter().filter(move |(_, rule)| access == if rule.is_jails_own() { Access::Private } else { rule.access });
+    let globs =
+        rules.globs().iter().filter(move |_| access == Access::Deny).map(|glob| (glob.absolute(), glob.origin()));
+    globs.chain(listed.map(|(path, rule)| (path.display().to_string(), &rule.origin)))
+}
+
+fn describe(policy: &Policy, rules: &Rules) -> String {
+    let limits = policy.limits();
+    let mut limited = format!("memory {}, cpu {}, tasks {}", limits.memory.value, limits.cpu.value, limits.tasks.value);
+    limited.extend(limits.disk.map(|disk| format!(", disk {disk}")));
+    limited.extend(limits.timeout.map(|timeout| format!(", timeout {timeout}")));
+    let mut settings = settings(policy);
+    settings["limits"] = limited.into();
+    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let words = |value: &Value| {
+        value.as_array().map_or_else(|| word(value), |all| all.iter().map(word).collect::<Vec<_>>().join(" "))
+    };
+    let rows: Vec<_> =
+        settings.as_object().into_iter().flatten().map(|(name, value)| [name.clone(), words(value)]).collect();
+    let lists = LISTS.map(|(access, name)| {
+        let rows = entries(rules, access)
+            .map(|(path, origin)| [format!("  {path}"), origin.layer.to_string(), origin.source().to_owned()]);
+        format!("{name}\n{}", table(&rows.collect::<Vec<_>>()))
+    });
+    format!("{}\n\n{}", table(&rows), lists.join("\n\n"))
+}

@@ -1,0 +1,96 @@
+//! The command line, one file a subcommand. It parses and prints, and decides nothing.
+
+mod check;
+mod doctor;
+mod explain;
+mod kill;
+mod ps;
+mod run;
+mod schema;
+
+use std::fmt::Display;
+use std::io::Write;
+
+use clap::{Parser, Subcommand};
+
+/// Runs a program that is not fully trusted in a sandbox, under one policy
+#[derive(Parser)]
+#[command(name = "jail", version)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a command in a jail
+    Run(run::Arguments),
+    /// Validate a policy, warn of what looks wrong, and show it merged
+    Check(check::Arguments),
+    /// Say whether the policy allows something, and by which rule
+    Explain(explain::Arguments),
+    /// Show what this host can enforce, and how to get the rest
+    Doctor(doctor::Arguments),
+    /// List the running jails
+    Ps(ps::Arguments),
+    /// End a running jail, with every process in it
+    Kill(kill::Arguments),
+    /// Print the JSON Schema of profiles or of site files
+    Schema(schema::Arguments),
+}
+
+/// Returns the exit status.
+pub fn main() -> u8 {
+    let failure = failure_status(std::env::args_os().nth(1).unwrap_or_default().to_str());
+    let done = match Arguments::try_parse().map(|arguments| arguments.action) {
+        Ok(Action::Run(arguments)) => return run::main(arguments),
+        Ok(Action::Check(arguments)) => check::main(&arguments),
+        Ok(Action::Explain(arguments)) => explain::main(&arguments),
+        Ok(Action::Doctor(arguments)) => doctor::main(&arguments),
+        Ok(Action::Ps(arguments)) => ps::main(&arguments),
+        Ok(Action::Kill(arguments)) => kill::main(&arguments),
+        Ok(Action::Schema(arguments)) => schema::main(&arguments),
+        Err(usage) => {
+            let _ = usage.print();
+            Ok(if usage.use_stderr() { failure } else { 0 })
+        }
+    };
+    done.unwrap_or_else(|error| {
+        say(error);
+        failure
+    })
+}
+
+/// The status with which a subcommand says that it failed itself.
+fn failure_status(subcommand: Option<&str>) -> u8 {
+    match subcommand {
+        Some("check" | "doctor" | "ps" | "kill" | "schema") => 1,
+        Some("explain") => 2,
+        _ => 125,
+    }
+}
+
+/// Tells the user, on stderr.
+fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("jail: {message}\n").as_bytes());
+}
+
+/// Prints a result, on stdout. A reader that has gone is no error.
+fn print(text: impl Display) -> jail::Result<()> {
+    match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => jail::Context::cannot(written, "write to standard output"),
+    }
+}
+
+/// Lines up the columns of `rows`.
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| jail::printable(cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60));
+    let line = |row: &[String; N]| {
+        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,154 @@
+//! The messages between the supervisor and the jail's init.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+
+use crate::sys::descriptors::{self, Passed};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Message {
+    /// To the init: its ids are mapped.
+    Mapped,
+    /// To the init: join the cgroups that come with this.
+    Limited {
+        use_rlimits: bool,
+    },
+    /// To the init: pass a signal on.
+    Signal(i32, Whom),
+    /// From the init, with the master side of the jail's terminal.
+    Terminal,
+    Started,
+    Failed(Failure),
+    /// The command was stopped.
+    Stopped,
+    /// The command ended, with this wait status.
+    Ended(i32),
+}
+
+/// Who gets a signal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Whom {
+    Command,
+    /// Those whom a key press would reach.
+    Foreground,
+    Everyone,
+}
+
+/// A step of the plan that failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Failure {
+    pub stage: Stage,
+    /// Which step of the view, or which candidate of the program.
+    pub index: usize,
+    pub errno: Errno,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Descriptors,
+    Network,
+    Identity,
+    Root,
+    View,
+    Terminal,
+    Cgroup,
+    Privileges,
+    Landlock,
+    Seccomp,
+    Directory,
+    Spawn,
+    Execute,
+    Supervise,
+}
+
+impl Stage {
+    #[rustfmt::skip]
+    const ALL: [Self; 14] = [
+        Self::Descriptors, Self::Network, Self::Identity, Self::Root, Self::View, Self::Terminal, Self::Cgroup,
+        Self::Privileges, Self::Landlock, Self::Seccomp, Self::Directory, Self::Spawn, Self::Execute, Self::Supervise,
+    ];
+}
+
+/// Names the stage on a failed call.
+pub(super) trait During<T> {
+    fn during(self, stage: Stage) -> std::result::Result<T, Failure>;
+}
+
+impl<T> During<T> for Result<T> {
+    fn during(self, stage: Stage) -> std::result::Result<T, Failure> {
+        self.map_err(|errno| Failure { stage, index: 0, errno })
+    }
+}
+
+impl Message {
+    fn encode(self) -> [i32; 4] {
+        match self {
+            Self::Mapped => [0; 4],
+            Self::Limited { use_rlimits } => [1, use_rlimits.into(), 0, 0],
+            Self::Signal(signal, whom) => [2, signal, whom as i32, 0],
+            Self::Terminal => [3, 0, 0, 0],
+            Self::Started => [4, 0, 0, 0],
+            Self::Failed(Failure { stage, index, errno }) => [5, stage as i32, index as i32, errno.raw_os_error()],
+            Self::Stopped => [6, 0, 0, 0],
+            Self::Ended(status) => [7, status, 0, 0],
+        }
+    }
+
+    fn decode([kind, first, second, third]: [i32; 4]) -> Option<Self> {
+        Some(match kind {
+            0 => Self::Mapped,
+            1 => Self::Limited { use_rlimits: first != 0 },
+            2 => Self::Signal(first, *[Whom::Command, Whom::Foreground, Whom::Everyone].get(second as usize)?),
+            3 => Self::Terminal,
+            4 => Self::Started,
+            5 if (1..4096).contains(&third) => {
+                let stage = *Stage::ALL.get(first as usize)?;
+                Self::Failed(Failure { stage, index: second as usize, errno: Errno::from_raw_os_error(third) })
+            }
+            6 => Self::Stopped,
+            7 => Self::Ended(first),
+            _ => return None,
+        })
+    }
+}
+
+/// One end of the connection. Each side takes its closing for the other's death.
+#[derive(Debug)]
+pub(crate) struct Channel(OwnedFd);
+
+impl Channel {
+    pub fn pair() -> Result<(Self, Self)> {
+        let (one, other) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        Ok((Self(one), Self(other)))
+    }
+
+    /// Never waits: neither side may be held up by the other being stopped.
+    pub fn send(&self, message: Message, fds: &[BorrowedFd]) -> Result<()> {
+        descriptors::send(&self.0, message.encode().map(i32::to_ne_bytes).as_flattened(), fds, SendFlags::DONTWAIT)
+    }
+
+    /// Waits for a message. There is none once the other side has gone.
+    pub fn receive(&self) -> Result<Option<(Message, Passed)>> {
+        let mut words = [[0; 4]; 4];
+        match descriptors::receive(&self.0, words.as_flattened_mut()) {
+            // The other side left our last message unread. What it sent is still to come.
+            Err(Errno::CONNRESET) => self.receive(),
+            Ok((0, _)) => Ok(None),
+            Ok((_, passed)) => Ok(Some((Message::decode(words.map(i32::from_ne_bytes)).ok_or(Errno::BADMSG)?, passed))),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    pub(super) fn expect(&self, expected: Message) -> Result<Passed> {
+        self.receive()?.filter(|(message, _)| *message == expected).map(|(_, passed)| passed).ok_or(Errno::PIPE)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,109 @@
+//! The jail's init: reaps, passes signals on, and takes every process along when it ends.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::process::{self, Pid, WaitOptions};
+
+use super::channel::{Channel, Message, Whom};
+use crate::sys::descriptors;
+use crate::sys::process::Copy;
+use crate::sys::signal::{self, Signals};
+
+/// From outside the jail, this signal makes the init kill everything. SIGKILL would too, but the
+/// kernel would then reap the processes without counting their time.
+pub(crate) const END_SIGNAL: process::Signal = process::Signal::ALARM;
+
+/// To `kill`: every process of this namespace but the init.
+const EVERYONE: i32 = -1;
+
+pub(super) struct Init<'a> {
+    channel: &'a Channel,
+    command: Pid,
+    terminal: Option<OwnedFd>,
+    signals: Signals,
+    backstop: Option<Instant>,
+}
+
+impl<'a> Init<'a> {
+    pub fn new(
+        copy: &Copy,
+        channel: &'a Channel,
+        command: Pid,
+        terminal: Option<OwnedFd>,
+        backstop: Option<Duration>,
+    ) -> Result<Self> {
+        channel.send(Message::Started, &[])?;
+        // The streams go too, so that only the command decides when they close.
+        let own = channel.as_fd().as_raw_fd();
+        let mut kept = [own, terminal.as_ref().map_or(own, AsRawFd::as_raw_fd)];
+        kept.sort_unstable();
+        descriptors::close_all_but(copy, &kept)?;
+        let signals = Signals::catch(&[libc::SIGCHLD, END_SIGNAL.as_raw()])?;
+        Ok(Self { channel, command, terminal, signals, backstop: backstop.map(|wait| Instant::now() + wait) })
+    }
+
+    /// Returns when the command has ended or the supervisor has gone.
+    pub fn serve(mut self) -> Result<()> {
+        loop {
+            let left = self.backstop.map(|at| at.saturating_duration_since(Instant::now()));
+            let left = left.and_then(|left| Timespec::try_from(left).ok());
+            let mut fds = [PollFd::new(self.channel, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            let overdue = retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))? == 0;
+            if !fds[0].revents().is_empty() {
+                match self.channel.receive()? {
+                    Some((Message::Signal(number, whom), _)) => self.pass_on(number, whom),
+                    _ => return Ok(()),
+                }
+            }
+            let received = self.signals.take();
+            if overdue
+                || received.is_some_and(|received| received.signal == END_SIGNAL.as_raw() && received.sender == 0)
+            {
+                self.backstop = None;
+                self.pass_on(libc::SIGKILL, Whom::Everyone);
+            }
+            if let Some(status) = self.reap()? {
+                self.pass_on(libc::SIGKILL, Whom::Everyone);
+                while process::wait(WaitOptions::empty()).is_ok() {}
+                return self.channel.send(Message::Ended(status), &[]);
+            }
+        }
+    }
+
+    /// The command's wait status, once it has ended.
+    fn reap(&self) -> Result<Option<i32>> {
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            match pid == self.command {
+                // Only a terminal has job control, and so only then does anyone need to know.
+                true if status.stopped() && self.terminal.is_some() => match self.channel.send(Message::Stopped, &[]) {
+                    Ok(()) | Err(Errno::AGAIN) => {}
+                    Err(errno) => return Err(errno),
+                },
+                true if !status.stopped() => return Ok(Some(status.as_raw())),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn pass_on(&self, number: i32, whom: Whom) {
+        let command = self.command.as_raw_nonzero().get();
+        let target = match (whom, &self.terminal) {
+            (Whom::Command, _) => command,
+            (Whom::Everyone, _) => EVERYONE,
+            (Whom::Foreground, Some(terminal)) => {
+                -rustix::termios::tcgetpgrp(terminal).map_or(command, |group| group.as_raw_nonzero().get())
+            }
+            // With no terminal the command stays in our process group, unless it has made its own.
+            (Whom::Foreground, None) => match process::getpgid(Some(self.command)) {
+                Ok(group) if !group.is_init() => -group.as_raw_nonzero().get(),
+                _ => 0,
+            },
+        };
+        // It fails only if nobody is left to get it.
+        let _ = signal::send(target, number);
+    }
+}

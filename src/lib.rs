@@ -1,0 +1,23 @@
+//! Runs a program that is not fully trusted, so that it cannot read secrets, write outside its
+//! workspace, reach the network or exhaust the machine.
+//!
+//! Data flows one way: a [`Request`] is merged into a [`Policy`], a [`Command`] turns that into a
+//! plan that a child process carries out, and the [`Jail`] ends in a [`Report`].
+//!
+//! It is safe to call from a threaded program. The caller must ignore SIGPIPE, as Rust programs do.
+
+mod cgroup;
+mod enter;
+mod error;
+mod plan;
+pub mod policy;
+mod supervise;
+mod sys;
+
+pub use cgroup::Mechanism;
+pub use error::{Context, Error, ErrorKind, Result, printable};
+pub use policy::{Policy, Request};
+pub use supervise::{
+    Command, Enforced, Finding, GuardMode, Health, Jail, Listing, Outcome, Output, Remote, Report, Running, examine,
+    running,
+};

@@ -1,0 +1,101 @@
+//! The command's environment: cleared, but for what the policy keeps or sets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use super::account::Account;
+use super::caller::Caller;
+use super::format::Key;
+use super::origin::{Layer, Origin};
+use super::sources::Sources;
+use crate::error::{Error, Result};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// A wildcard never passes these: an engine that finds one switches to API billing in silence,
+/// and hands it to every command.
+const API_KEYS: [&str; 7] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AZURE_OPENAI_API_KEY",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CODEX_API_KEY",
+    "OPENAI_API_KEY",
+];
+
+/// What the profiles and flags say about the environment.
+#[derive(Debug, Default)]
+pub(crate) struct Environment {
+    pub pass: BTreeSet<OsString>,
+    pub set: BTreeMap<OsString, OsString>,
+}
+
+impl Environment {
+    pub(super) fn merge(sources: &Sources, flags: &[OsString]) -> Result<Self> {
+        let mut merged = Self::default();
+        for (document, profile) in &sources.profiles {
+            for (index, name) in profile.env.pass.iter().enumerate() {
+                merged.add(
+                    name.as_ref(),
+                    None,
+                    &Origin::file(Layer::Profile, Key::item(document, "env.pass", index)),
+                )?;
+            }
+            for (name, value) in &profile.env.set {
+                let origin = Origin::file(Layer::Profile, Key::new(document, "env.set"));
+                merged.add(name.as_ref(), Some(value.as_ref()), &origin)?;
+            }
+        }
+        for flag in flags {
+            let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+            merged.add(parts.next().unwrap_or_default(), parts.next(), &Origin::flag("--env"))?;
+        }
+        Ok(merged)
+    }
+
+    fn add(&mut self, name: &OsStr, value: Option<&OsStr>, origin: &Origin) -> Result<()> {
+        let has = |text: &OsStr, byte| text.as_bytes().contains(&byte);
+        if name.is_empty() || has(name, b'=') || has(name, 0) || value.is_some_and(|value| has(value, 0)) {
+            // Whatever follows a `=` may be a secret.
+            let name = name.to_string_lossy().split('=').next().unwrap_or_default().to_owned();
+            let error = Error::new(format_args!("`{name}` is not a valid variable"));
+            return Err(origin.blame(error.with_fix("a name is not empty and has no `=`; nothing may hold a NUL")));
+        }
+        if let Some(value) = value {
+            self.set.insert(name.into(), value.into());
+        } else {
+            self.set.remove(name);
+            self.pass.insert(name.into());
+        }
+        Ok(())
+    }
+
+    /// The variables that the command starts with.
+    pub fn variables(&self, caller: &Caller, account: &Account) -> BTreeMap<OsString, OsString> {
+        let wildcards: Vec<&[u8]> =
+            self.pass.iter().map(|name| name.as_bytes()).filter(|name| name.contains(&b'*')).collect();
+        let by_wildcard = |name: &OsStr| {
+            wildcards.iter().any(|pattern| fits(pattern, name.as_bytes())) && !API_KEYS.iter().any(|key| name == *key)
+        };
+        let passed = caller.env.iter().filter(|(name, _)| self.pass.contains(*name) || by_wildcard(name));
+        let mut variables = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
+        variables.extend(passed.map(|(name, value)| (name.clone(), value.clone())));
+        variables.insert("HOME".into(), account.home.clone().into());
+        variables.extend(["USER", "LOGNAME"].map(|name| (name.into(), account.name.clone().into())));
+        variables.extend(self.set.clone());
+        variables
+    }
+}
+
+/// Whether `name` fits `pattern`, in which each `*` stands for any text.
+fn fits(pattern: &[u8], name: &[u8]) -> bool {
+    let mut pieces = pattern.split(|byte| *byte == b'*');
+    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back().unwrap_or_default());
+    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let after = |rest: &[u8], piece: &[u8]| Some(rest.windows(piece.len()).position(|at| at == piece)? + piece.len());
+    middle
+        .and_then(|rest| pieces.filter(|p| !p.is_empty()).try_fold(rest, |rest, piece| rest.get(after(rest, piece)?..)))
+        .is_some()
+}

@@ -1,0 +1,102 @@
+//! What every jail has: the system's programs, a few devices, and private places to write.
+
+use std::path::{Path, PathBuf};
+
+use super::rules::{Access, Node};
+use super::wishes::{Terms, Wish};
+use crate::policy::origin::{Layer, Origin};
+use crate::policy::{Account, Caller, FilesMode};
+
+pub(super) const BASELINE: Origin = Origin::named(Layer::Baseline, "built in");
+pub(super) const WORKSPACE: Origin = Origin::named(Layer::Baseline, "the workspace");
+pub(super) const MINIMAL_ALIAS: Origin = Origin::named(Layer::Baseline, ":minimal");
+const BROAD: Origin = Origin::named(Layer::Baseline, "files.mode = broad");
+
+/// Programs, libraries, and the settings that they cannot work without. Each costs a mount.
+const MINIMAL: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/gnu/store",
+    "/run/current-system/sw",
+    "/etc/alternatives",
+    "/etc/fonts",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/mime.types",
+    "/etc/os-release",
+    "/etc/protocols",
+    "/etc/services",
+    // Certificates, where each family of distributions keeps them. Not the private keys beside them.
+    "/etc/ssl/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/ca-certificates/extracted",
+    "/etc/crypto-policies",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/openssl.cnf",
+    "/var/lib/ca-certificates",
+    // Runtimes size their thread pools and heaps from this.
+    "/sys/devices/system/cpu",
+];
+
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const PRIVATE: [&str; 4] = ["/tmp", "/var/tmp", "/run", "/dev/shm"];
+
+/// The links that programs expect, with their targets.
+pub(super) const LINKS: [(&str, &str); 6] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/etc/mtab", "/proc/self/mounts"),
+];
+
+pub(super) fn wishes(account: &Account, caller: &Caller, mode: FilesMode) -> Vec<Wish> {
+    let offer = |path: &Path, access, origin: &Origin| Wish::new(path, access, origin, Terms::Offered);
+    let own = |path: &str, access, node| Wish { own: Some(node), ..offer(path.as_ref(), access, &BASELINE) };
+    let minimal = MINIMAL.iter().map(PathBuf::from).chain(java_settings());
+    let mut wishes: Vec<Wish> = minimal.map(|path| offer(&path, Access::Read, &MINIMAL_ALIAS)).collect();
+    wishes.extend(DEVICES.map(|path| offer(path.as_ref(), Access::Write, &BASELINE)));
+    wishes.extend(PRIVATE.map(|path| offer(path.as_ref(), Access::Private, &BASELINE)));
+    wishes.push(offer(&account.home, Access::Private, &BASELINE));
+    wishes.push(own("/proc", Access::Read, Node::Processes));
+    wishes.push(own("/dev/pts", Access::Write, Node::Terminals));
+    if mode == FilesMode::Broad {
+        wishes.push(offer(Path::new("/"), Access::Read, &BROAD));
+        let listed = caller.user.iter().map(|user| &*user.home).chain(account.listed_home.as_deref());
+        let homes = listed.chain([&*caller.home, Path::new("/home"), Path::new("/root")]);
+        wishes.extend(homes.filter(|home| can_be_home(home)).map(|home| offer(home, Access::Private, &BROAD)));
+    }
+    wishes
+}
+
+/// Debian's Java links to its settings in `/etc/java-N-openjdk`, and does not start without them.
+fn java_settings() -> impl Iterator<Item = PathBuf> {
+    let installed = Path::new("/usr/lib/jvm").read_dir().into_iter().flatten().flatten();
+    installed.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).filter_map(|entry| {
+        let name = entry.file_name();
+        Some(Path::new("/etc").join(name.to_str()?.rsplit_once('-')?.0))
+    })
+}
+
+pub(super) fn overlaps_minimal(dir: &Path) -> bool {
+    MINIMAL
+        .iter()
+        .chain(&["/etc", "/proc", "/sys", "/dev/pts"])
+        .any(|system| dir.starts_with(system) || Path::new(system).starts_with(dir))
+}
+
+/// System accounts have homes such as `/` and `/usr/sbin`, which an empty directory must not cover.
+pub(crate) fn can_be_home(dir: &Path) -> bool {
+    dir.is_absolute() && !overlaps_minimal(dir) && !dir.starts_with("/dev/null")
+}

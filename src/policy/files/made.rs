@@ -1,0 +1,60 @@
+//! The files that exist only in the jail: the host's would tell more than a program needs.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::baseline::BASELINE;
+use super::gitconfig::Settings;
+use super::rules::{Access, Node, Rule, Rules};
+use crate::policy::Account;
+use crate::sys::users;
+
+/// What git needs to commit as the user. Credentials, helpers and URL rewrites stay outside.
+const GIT_KEYS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
+
+pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings) {
+    let Account { uid, gid, name, home, .. } = account;
+    let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
+    let group = account.listed_home.as_ref().and_then(|_| users::group_name(*gid)).unwrap_or_else(|| name.clone());
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    // Whatever belongs to another user shows as 65534.
+    let passwd = format!(
+        "root:x:0:0::/root:/bin/sh\n{name}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    );
+    let group = format!("root:x:0:\n{group}:x:{gid}:\nnogroup:x:65534:\n");
+    for (path, content) in [("/etc/passwd", passwd), ("/etc/group", group)] {
+        // The host's file, where it is granted, serves unless the account is not in it.
+        place(rules, path.into(), content, account.listed_home.is_none());
+    }
+    place(rules, "/etc/hosts".into(), format!("127.0.0.1 localhost {host}\n::1 localhost\n"), false);
+    place(rules, "/etc/nsswitch.conf".into(), "passwd: files\ngroup: files\nhosts: files dns\n".into(), false);
+
+    let mut config = String::new();
+    for (section, key) in GIT_KEYS {
+        if let Some(value) = git.last(&format!("{section}.{key}")) {
+            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
+        }
+    }
+    if !config.is_empty() && !place(rules, "/etc/gitconfig".into(), config.clone(), false) {
+        place(rules, account.home.join(".gitconfig"), config, false);
+    }
+}
+
+/// Adds the file where the host's does not show. With `cover`, also over a read-only one.
+fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) -> bool {
+    let free = match rules.above(&path).next() {
+        None => true,
+        Some((at, _)) if at == path => false,
+        Some((at, rule)) => match rule.access {
+            Access::Private => true,
+            Access::Deny => at == Path::new("/"),
+            Access::Read | Access::Protect => cover && super::resolve::look(&path) == Node::File,
+            Access::Write => false,
+        },
+    };
+    if free {
+        rules.add(path, Rule::new(Access::Read, BASELINE, Node::Made(content.into())));
+    }
+    free
+}

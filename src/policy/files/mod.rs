@@ -1,0 +1,30 @@
+//! The file half of a policy.
+//!
+//! `wishes` merges what the layers ask for, `survey` resolves that on the filesystem into `Rules`,
+//! and `decide` answers from those. The other files each contribute one kind of rule.
+
+pub(super) mod baseline;
+mod decide;
+mod git;
+mod gitconfig;
+mod globs;
+mod hidden;
+mod made;
+mod mandatory;
+mod output;
+mod resolve;
+mod rules;
+mod scan;
+pub(super) mod spelling;
+mod survey;
+mod toolchains;
+mod wishes;
+pub(super) mod workspace;
+
+pub use decide::{Decision, Operation};
+pub use globs::Glob;
+pub(super) use hidden::read_only_here;
+pub(crate) use rules::Node;
+pub use rules::{Access, Rule, Rules};
+pub(super) use survey::survey;
+pub(super) use wishes::Wishes;

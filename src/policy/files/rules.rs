@@ -1,0 +1,144 @@
+//! The table of file rules that a start carries out and a question is answered from.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::baseline::{BASELINE, MINIMAL_ALIAS};
+use super::globs::{Glob, Globs};
+use crate::policy::origin::{Layer, Origin};
+
+/// What a rule gives. On one path and in one layer, the later beats the earlier.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    /// The jail has an empty, writable directory of its own there.
+    Private,
+    Read,
+    Write,
+    Protect,
+    Deny,
+}
+
+impl Access {
+    /// Whether the host's files show.
+    pub fn shows(self) -> bool {
+        matches!(self, Self::Read | Self::Write | Self::Protect)
+    }
+}
+
+impl Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Private => "private",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Protect => "protect",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+/// What lies at a rule's path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Node {
+    Missing,
+    /// Behind a directory that the caller cannot search, so it may be anything.
+    Closed,
+    Dir,
+    File,
+    Device,
+    Link(PathBuf),
+    /// A file with this content, which exists only in the jail.
+    Made(Vec<u8>),
+    /// The jail's own `/proc`.
+    Processes,
+    /// The jail's own `/dev/pts`.
+    Terminals,
+}
+
+/// The rule for one path and all beneath it that has no rule of its own.
+#[derive(Debug, Clone)]
+pub struct Rule {
+    pub access: Access,
+    pub origin: Origin,
+    /// The glob that matched this path, if that is where the rule comes from.
+    pub glob: Option<Glob>,
+    pub(crate) node: Node,
+    /// Deny globs apply beneath it.
+    pub(crate) covered: bool,
+}
+
+impl Rule {
+    pub(super) fn new(access: Access, origin: Origin, node: Node) -> Self {
+        Self { access, origin, glob: None, node, covered: false }
+    }
+
+    /// Whether anything lies at the path now.
+    pub fn exists(&self) -> bool {
+        self.node != Node::Missing
+    }
+
+    /// Whether it is a part of the system that every user can reach.
+    pub(crate) fn is_public(&self) -> bool {
+        self.origin.layer == Layer::Baseline
+            && [MINIMAL_ALIAS, BASELINE].iter().any(|own| own.source() == self.origin.source())
+    }
+
+    /// Whether the jail gets something of its own there, and nothing of the host's.
+    pub fn is_jails_own(&self) -> bool {
+        self.access == Access::Private || matches!(self.node, Node::Made(_) | Node::Processes | Node::Terminals)
+    }
+}
+
+/// A policy's file rules at one moment. Their paths hold no link, and the narrowest one wins.
+#[derive(Debug, Default)]
+pub struct Rules {
+    pub(super) table: BTreeMap<PathBuf, Rule>,
+    /// Links on the way to a grant. The jail has them even where it has nothing else.
+    pub(super) links: BTreeMap<PathBuf, PathBuf>,
+    pub(super) globs: Globs,
+}
+
+impl Rules {
+    /// Every rule, each directory before what is in it.
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Rule)> {
+        self.table.iter().map(|(path, rule)| (path.as_path(), rule))
+    }
+
+    /// The deny globs.
+    pub fn globs(&self) -> &[Glob] {
+        self.globs.all()
+    }
+
+    pub(crate) fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.links.iter().map(|(path, target)| (path.as_path(), target.as_path()))
+    }
+
+    /// The rules at `path` and above it, narrowest first.
+    pub(crate) fn above(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
+        path.ancestors().filter_map(|dir| self.table.get_key_value(dir)).map(|(dir, rule)| (dir.as_path(), rule))
+    }
+
+    /// The rules at `path` and beneath it.
+    pub(crate) fn beneath(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
+        let from = (std::ops::Bound::Included(path), std::ops::Bound::Unbounded);
+        let later = self.table.range::<Path, _>(from).map(|(other, rule)| (other.as_path(), rule));
+        later.take_while(move |(other, _)| other.starts_with(path))
+    }
+
+    /// The access that the narrowest rule gives to `path`.
+    pub(crate) fn access(&self, path: &Path) -> Option<Access> {
+        self.above(path).next().map(|(_, rule)| rule.access)
+    }
+
+    /// Adds `rule`, unless its path has a stronger one.
+    pub(super) fn add(&mut self, path: PathBuf, rule: Rule) {
+        let strength = |rule: &Rule| (rule.origin.layer, rule.access);
+        if self.table.get(&path).is_none_or(|old| strength(&rule) > strength(old)) {
+            self.table.insert(path, rule);
+        }
+    }
+}

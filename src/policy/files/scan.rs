@@ -1,0 +1,116 @@
+//! Finds what the deny globs match now.
+
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::io::Errno;
+
+use super::resolve;
+use super::rules::{Access, Node, Rule, Rules};
+use crate::policy::origin::{Layer, Origin};
+
+/// A small tree is done before a second thread would have started.
+const DIRS_ALONE: usize = 32;
+const MOST_THREADS: usize = 8;
+/// A directory with a longer path could hold names that no path reaches.
+const LONGEST_DIR: usize = 4096 - 257;
+
+/// Returns a deny rule for each match beneath `roots`, and for each directory that cannot be read:
+/// a jail could open that one up, and find what the scan did not.
+pub(super) fn scan(rules: &Rules, roots: Vec<PathBuf>) -> Vec<(PathBuf, Rule)> {
+    let queue = Queue { state: Mutex::new((roots, 0)), changed: Condvar::new() };
+    let mut found = queue.work(rules, DIRS_ALONE);
+    if queue.state.lock().is_ok_and(|state| state.0.is_empty()) {
+        return found;
+    }
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(MOST_THREADS));
+    std::thread::scope(|scope| {
+        let help = |_| std::thread::Builder::new().spawn_scoped(scope, || queue.work(rules, usize::MAX)).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(help).collect();
+        found.extend(queue.work(rules, usize::MAX));
+        for helper in helpers {
+            found.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+    });
+    found
+}
+
+struct Queue {
+    /// The directories to read, and how many are being read.
+    state: Mutex<(Vec<PathBuf>, usize)>,
+    changed: Condvar,
+}
+
+impl Queue {
+    fn work(&self, rules: &Rules, most: usize) -> Vec<(PathBuf, Rule)> {
+        let (mut found, mut deeper) = (Vec::new(), Vec::new());
+        let mut buffer = vec![MaybeUninit::uninit(); 32 << 10];
+        for dir in std::iter::from_fn(|| self.take()).take(most) {
+            match read(rules, &dir, &mut buffer, &mut deeper, &mut found) {
+                Ok(()) | Err(Errno::NOENT | Errno::NOTDIR) => {}
+                Err(_) => {
+                    let origin = Origin::named(Layer::Profile, "the deny globs could not search it");
+                    found.push((dir, Rule::new(Access::Deny, origin, Node::Dir)));
+                }
+            }
+            let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            let was_empty = state.0.is_empty();
+            state.0.append(&mut deeper);
+            state.1 -= 1;
+            if was_empty {
+                self.changed.notify_all();
+            }
+        }
+        found
+    }
+
+    fn take(&self) -> Option<PathBuf> {
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.changed.wait_while(state, |(dirs, busy)| dirs.is_empty() && *busy > 0);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        let dir = state.0.pop()?;
+        state.1 += 1;
+        Some(dir)
+    }
+}
+
+fn read(
+    rules: &Rules,
+    dir: &Path,
+    buffer: &mut [MaybeUninit<u8>],
+    deeper: &mut Vec<PathBuf>,
+    found: &mut Vec<(PathBuf, Rule)>,
+) -> rustix::io::Result<()> {
+    if dir.as_os_str().len() > LONGEST_DIR {
+        return Err(Errno::NAMETOOLONG);
+    }
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let opened = rustix::fs::openat2(CWD, dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let mut entries = RawDir::new(opened, buffer);
+    let mut path = dir.join("").into_os_string().into_encoded_bytes();
+    let stem = path.len();
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        let name = entry.file_name().to_bytes();
+        if matches!(name, b"." | b"..") {
+            continue;
+        }
+        path.truncate(stem);
+        path.extend(name);
+        let path = Path::new(OsStr::from_bytes(&path));
+        let is_dir = || match entry.file_type() {
+            FileType::Unknown => resolve::look(path) == Node::Dir,
+            kind => kind == FileType::Directory,
+        };
+        if let Some(glob) = rules.globs.matching(path) {
+            found.push((path.to_owned(), glob.rule(resolve::look(path))));
+        } else if is_dir() && rules.globs.reach(path) && !rules.table.contains_key(path) {
+            deeper.push(path.to_owned());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! From a path as written to an absolute one.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::policy::caller::Caller;
+
+/// The kernel's `PATH_MAX`.
+const LONGEST: usize = 4096;
+
+/// Expands `~`, and starts a relative path at `base`. Links and `..` stay.
+pub(crate) fn absolute(written: &Path, base: &Path, caller: &Caller) -> Result<PathBuf> {
+    check(written)?;
+    let path = match written.strip_prefix("~") {
+        Ok(rest) => caller.home.join(rest),
+        Err(_) => base.join(written),
+    };
+    Ok(path.components().collect())
+}
+
+/// Refuses what cannot be a path, and what would quietly mean another path than it seems to.
+pub(super) fn check(written: &Path) -> Result<()> {
+    let bytes = written.as_os_str().as_bytes();
+    let shown = written.display();
+    match bytes {
+        [] => Err(Error::new("the path is empty")),
+        _ if bytes.len() > LONGEST => {
+            Err(Error::new(format_args!("a path of {} bytes is longer than the limit of 4,096", bytes.len())))
+        }
+        _ if bytes.contains(&0) => Err(Error::new(format_args!("the path `{shown}` holds a NUL"))),
+        [b'~', next, ..] if next.is_ascii_alphabetic() => {
+            Err(Error::new(format_args!("`{shown}`: only `~` is expanded"))
+                .with_fix(format_args!("write the home in full, or `./{shown}` for a file of that name")))
+        }
+        [b'$', next, ..] if next.is_ascii_alphabetic() || *next == b'{' => {
+            Err(Error::new(format_args!("`{shown}`: variables are not expanded"))
+                .with_fix(format_args!("write `~` or the full path, or `./{shown}` for a file of that name")))
+        }
+        _ if bytes.trim_ascii() != bytes => {
+            Err(Error::new(format_args!("the path `{shown}` begins or ends with a space"))
+                .with_fix("remove the space; if it is part of the name, put `./` before it or `/` after it"))
+        }
+        _ => Ok(()),
+    }
+}

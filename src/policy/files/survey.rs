@@ -1,0 +1,282 @@
+//! Resolves the wishes on the filesystem as it is now, and settles their conflicts.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::baseline::{self, BASELINE, WORKSPACE};
+use super::gitconfig::Settings;
+use super::globs::Globs;
+use super::resolve::{Link, Resolved, Resolver};
+use super::rules::{Access, Node, Rule, Rules};
+use super::wishes::{Terms, Wish, Wishes};
+use super::{git, hidden, made, scan};
+use crate::error::{Error, quoted};
+use crate::policy::origin::{Layer, Origin};
+use crate::policy::{Account, Caller};
+
+const STEERS_ENGINES: Origin = Origin::named(Layer::Baseline, "the host's engines run what it says");
+const STEERS_JAILS: Origin = Origin::named(Layer::Baseline, "a policy file in use");
+
+/// The rules, and every reason why a jail could not start with them.
+pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Rules, Vec<Error>) {
+    let workspace = &wishes.workspace.path;
+    let mut survey = Survey { workspace, ..Survey::new() };
+    let git_settings = Settings::global(caller, workspace);
+    let mut found = git::wishes(workspace, &git_settings, caller).unwrap_or_else(|| {
+        survey.problems.push(Error::new("the repository has more than 10,000 submodules and worktrees to protect"));
+        Vec::new()
+    });
+    let protect = |path: PathBuf, origin: &Origin| Wish::new(path, Access::Protect, origin, Terms::Narrowing);
+    found.extend([".claude", ".codex", ".mcp.json"].map(|name| protect(workspace.join(name), &STEERS_ENGINES)));
+    found.extend(wishes.policy_files.iter().map(|file| protect(file.clone(), &STEERS_JAILS)));
+    let all: Vec<(&Wish, Resolved)> = wishes
+        .paths
+        .iter()
+        .chain(&wishes.reserved)
+        .chain(&found)
+        .map(|wish| (wish, survey.resolver.resolve(&wish.path)))
+        .collect();
+    let such = |fits: fn(&Wish) -> bool| all.iter().filter(move |(wish, _)| fits(wish));
+
+    survey.writable.insert(workspace.clone());
+    survey.writable.extend(such(|wish| wish.access == Access::Write).map(|(_, at)| at.path.clone()));
+    // Denies first: a grant is checked against them. Protections last: they narrow what is granted.
+    such(|wish| wish.access == Access::Deny).for_each(|(wish, at)| survey.deny(wish, at));
+    survey.open_workspace(&wishes.workspace.links);
+    let grants = such(|wish| wish.access != Access::Deny && wish.terms != Terms::Narrowing);
+    grants.for_each(|(wish, at)| survey.grant(wish, at));
+    survey.uncover_home(&account.home);
+    such(|wish| wish.terms == Terms::Narrowing).for_each(|(wish, at)| survey.narrow(&at.path, &at.node, &wish.origin));
+    for (wish, at) in such(|wish| matches!(wish.access, Access::Protect | Access::Deny)) {
+        survey.pin_links(&at.links, &wish.origin);
+    }
+    match Globs::compile(&wishes.globs, &mut survey.resolver) {
+        Ok(globs) => survey.apply(globs),
+        Err(error) => survey.problems.push(error),
+    }
+    made::add(&mut survey.rules, account, &git_settings);
+    survey.check_workspace();
+    (survey.rules, survey.problems)
+}
+
+struct Survey<'a> {
+    workspace: &'a Path,
+    resolver: Resolver,
+    rules: Rules,
+    problems: Vec<Error>,
+    /// Where an earlier jail may have planted a link.
+    writable: BTreeSet<PathBuf>,
+    /// The mandatory denies that the workspace may lie in, and whether it does lie in their root.
+    around_workspace: (BTreeSet<PathBuf>, bool),
+    /// The other mandatory denies.
+    strict: BTreeSet<PathBuf>,
+}
+
+impl Survey<'_> {
+    fn new() -> Self {
+        let links = baseline::LINKS.iter().map(|(link, target)| (link.into(), target.into())).collect();
+        Self {
+            workspace: Path::new("/"),
+            resolver: Resolver::default(),
+            rules: Rules { links, ..Rules::default() },
+            problems: Vec::new(),
+            writable: BTreeSet::new(),
+            around_workspace: (BTreeSet::new(), false),
+            strict: BTreeSet::new(),
+        }
+    }
+
+    /// A deny holds for the path as resolved, and for each link that stands for it.
+    fn deny(&mut self, wish: &Wish, at: &Resolved) {
+        let names = at.links.iter().filter(|link| link.last).map(|link| (&link.path, Node::Link(link.target.clone())));
+        for (path, node) in names.chain([(&at.path, at.node.clone())]) {
+            self.rules.add(path.clone(), Rule::new(Access::Deny, wish.origin.clone(), node));
+            if matches!(wish.terms, Terms::AroundWorkspaces | Terms::WorkspacesRoot) {
+                self.around_workspace.0.insert(path.clone());
+            } else if wish.origin.layer == Layer::Mandatory {
+                self.strict.insert(path.clone());
+            }
+        }
+        let holds_workspace = self.workspace.parent().is_some_and(|parent| parent.starts_with(&at.path));
+        self.around_workspace.1 |= wish.terms == Terms::WorkspacesRoot && holds_workspace;
+    }
+
+    /// The error for granting `path`, if it lies in a mandatory deny.
+    fn forbidden(&self, path: &Path) -> Option<Error> {
+        let (around, in_root) = &self.around_workspace;
+        let excepted = |dir: &Path| *in_root && path.starts_with(self.workspace) && !dir.starts_with(self.workspace);
+        let forbids = |dir: &Path| self.strict.contains(dir) || around.contains(dir) && !excepted(dir);
+        let (dir, rule) = self.rules.above(path).find(|(dir, _)| forbids(dir))?;
+        let cause = format!(
+            "{} conflicts with the mandatory deny on {} ({})",
+            path.display(),
+            dir.display(),
+            rule.origin.source()
+        );
+        Some(
+            Error::new(cause)
+                .with_fix("no profile or flag can open that: drop the grant, or copy what the jail needs elsewhere"),
+        )
+    }
+
+    fn open_workspace(&mut self, links: &[Link]) {
+        match self.forbidden(self.workspace).or_else(|| over_proc(self.workspace)) {
+            Some(error) => self.problems.push(WORKSPACE.blame(error)),
+            None => self.add(
+                self.workspace,
+                Rule { covered: true, ..Rule::new(Access::Write, WORKSPACE, Node::Dir) },
+                links,
+            ),
+        }
+    }
+
+    fn grant(&mut self, wish: &Wish, at: &Resolved) {
+        let asked = matches!(wish.terms, Terms::Asked | Terms::Optional);
+        let node = match &wish.own {
+            None if wish.access == Access::Private => Node::Dir,
+            own => own.as_ref().unwrap_or(&at.node).clone(),
+        };
+        let absent = matches!(node, Node::Missing | Node::Closed);
+        if !asked && (absent || !self.wants(wish, at)) {
+            return;
+        }
+        let mut names = at.links.iter().map(|link| &link.path).chain([&at.path]);
+        let conflict = names.find_map(|name| self.forbidden(name)).or_else(|| over_proc(&at.path).filter(|_| asked));
+        let planted = self.planted(at);
+        if wish.access == Access::Protect && (conflict.is_none() && absent || planted.is_some()) {
+            return self.narrow(&at.path, &node, &wish.origin);
+        }
+        let otherwise = if wish.origin.source().starts_with("--") {
+            "create it, or correct the path"
+        } else {
+            "correct the path, or write the entry as { path = \"…\", optional = true }"
+        };
+        let missing = || hidden::missing(&wish.path, at, wish.access == Access::Write, otherwise);
+        match conflict.or(planted).or_else(|| (absent && wish.terms == Terms::Asked).then(missing)) {
+            Some(error) if asked => self.problems.push(wish.origin.blame(error)),
+            None if !absent => {
+                // Globs cover what the user granted. A protected part of that stays covered.
+                let covered = asked && wish.origin.is_users();
+                self.add(&at.path, Rule { covered, ..Rule::new(wish.access, wish.origin.clone(), node) }, &at.links);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether one of our own offers is welcome: it must not loosen a deny or narrow the workspace.
+    fn wants(&self, wish: &Wish, at: &Resolved) -> bool {
+        let mut denies = self.rules.above(&at.path).filter(|(_, rule)| rule.access == Access::Deny);
+        let denied = denies.any(|(dir, _)| dir.parent().is_some());
+        let in_workspace = at.path.starts_with(self.workspace) && wish.access.shows() && wish.own.is_none();
+        let exact = wish.terms != Terms::Exact || at.links.is_empty();
+        exact && !denied && (!in_workspace || at.node == Node::Device)
+    }
+
+    /// The error for a path that follows a link out of a writable place.
+    fn planted(&self, at: &Resolved) -> Option<Error> {
+        let link = at.links.iter().find(|link| {
+            let mut places = link.path.ancestors().skip(1).filter(|dir| self.writable.contains(*dir)).peekable();
+            places.peek().is_some() && !places.any(|place| at.path.starts_with(place))
+        })?;
+        let cause = format!("{} is a link out of a writable place, which a jail may have made", link.path.display());
+        Some(
+            Error::new(cause)
+                .with_fix(format_args!("if you mean its target, name that: {}", quoted(at.path.display()))),
+        )
+    }
+
+    fn add(&mut self, path: &Path, rule: Rule, links: &[Link]) {
+        self.rules.links.extend(links.iter().map(|link| (link.path.clone(), link.target.clone())));
+        self.rules.add(path.to_owned(), rule);
+    }
+
+    /// The home is private unless the user granted it, alone or with a directory above.
+    fn uncover_home(&mut self, home: &Path) {
+        let home = self.resolver.resolve(home).path;
+        let mut above = self.rules.above(&home);
+        let private = above.next().is_some_and(|(dir, rule)| dir == home && rule.access == Access::Private);
+        let granted = above.next().is_some_and(|(_, rule)| rule.covered);
+        drop(above);
+        if private && granted && home != Path::new("/tmp") {
+            self.rules.table.remove(&home);
+        }
+    }
+
+    /// Protects `path` if it is writable, unless a `write` rule names that very path.
+    fn narrow(&mut self, path: &Path, node: &Node, origin: &Origin) {
+        let Some((at, rule)) = self.rules.above(path).next() else { return };
+        if rule.access == Access::Write && at != path {
+            let rule = Rule { covered: rule.covered, ..Rule::new(Access::Protect, origin.clone(), node.clone()) };
+            self.rules.add(path.to_owned(), rule);
+        }
+    }
+
+    /// A jail that could change a link on the way to a rule would point the next jail's rule elsewhere.
+    fn pin_links(&mut self, links: &[Link], origin: &Origin) {
+        for link in links {
+            self.narrow(&link.path, &Node::Link(link.target.clone()), origin);
+        }
+    }
+
+    /// Turns what the globs match into denies. They beat any grant, even a narrower one.
+    fn apply(&mut self, globs: Globs) {
+        if globs.all().is_empty() {
+            return;
+        }
+        // A glob that names its directory holds there in broad mode too.
+        for base in globs.bases().filter(|base| base.parent().is_some()) {
+            let broad =
+                self.rules.above(base).next().filter(|(dir, rule)| dir.parent().is_none() && rule.access.shows());
+            if let Some((_, rule)) = broad.filter(|_| base.is_dir()) {
+                self.rules.add(base.to_owned(), Rule { covered: true, ..rule.clone() });
+            }
+        }
+        let (mut matches, mut roots) = (Vec::new(), Vec::new());
+        for (path, rule) in self.rules.iter().filter(|(_, rule)| rule.covered) {
+            match path.ancestors().find_map(|name| globs.matching(name)) {
+                Some(glob) => matches.push((path.to_owned(), glob.rule(rule.node.clone()))),
+                None if rule.node == Node::Dir && globs.reach(path) => roots.push(path.to_owned()),
+                None => {}
+            }
+        }
+        self.rules.globs = globs;
+        matches.extend(scan::scan(&self.rules, roots));
+        for (path, rule) in matches {
+            if let Node::Link(_) = rule.node {
+                let target = self.resolver.resolve(&path);
+                // Not the workspace itself: a jail could lock its successors out with one link.
+                if self.rules.above(&target.path).next().is_some_and(|(_, rule)| rule.covered)
+                    && !self.workspace.starts_with(&target.path)
+                {
+                    self.overrule(target.path, Rule { node: target.node, ..rule.clone() });
+                }
+            }
+            self.overrule(path, rule);
+        }
+    }
+
+    fn overrule(&mut self, path: PathBuf, deny: Rule) {
+        let granted = self.rules.beneath(&path).filter(|(_, rule)| rule.access != Access::Deny);
+        for beaten in granted.map(|(beaten, _)| beaten.to_owned()).collect::<Vec<_>>() {
+            self.rules.table.remove(&beaten);
+        }
+        self.rules.add(path, deny);
+    }
+
+    fn check_workspace(&mut self) {
+        let denied = self.rules.above(self.workspace).next().filter(|(_, rule)| rule.access == Access::Deny);
+        if let Some((_, rule)) = denied.filter(|_| self.problems.is_empty()) {
+            let error = Error::new(format_args!("this denies the workspace {}", self.workspace.display()));
+            self.problems.push(rule.origin.blame(error.with_fix("deny a part of it, or choose another --workspace")));
+        }
+        if self.rules.access(Path::new("/proc/keys")) == Some(Access::Read) {
+            // It lists the keys of every process of this user.
+            self.rules.add("/proc/keys".into(), Rule::new(Access::Deny, BASELINE, Node::File));
+        }
+    }
+}
+
+fn over_proc(path: &Path) -> Option<Error> {
+    let error = || Error::new(format_args!("{} would show the host's processes", path.display()));
+    path.starts_with("/proc").then(|| error().with_fix("drop the grant: every jail has a /proc of its own"))
+}

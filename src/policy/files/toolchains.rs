@@ -1,0 +1,185 @@
+//! Finds the user's own Python, Node and Rust, by where they lie. It runs none of them.
+
+use std::path::{Path, PathBuf};
+
+use super::gitconfig::read_small;
+use super::rules::Access;
+use super::wishes::{Terms, Wish};
+use crate::policy::Caller;
+use crate::policy::origin::{Layer, Origin};
+
+pub(super) type Finder = fn(&mut Toolchains);
+
+pub(super) fn finder(alias: &str) -> Option<Finder> {
+    match alias {
+        ":python" => Some(|found| found.python()),
+        ":node" => Some(|found| found.node()),
+        ":rust" => Some(|found| found.rust()),
+        _ => None,
+    }
+}
+
+/// Settings inside an installation that may hold a token. The jail sees them empty.
+const TOKEN_FILES: [&str; 8] =
+    ["pip.conf", "uv.toml", ".condarc", "condarc", ".mambarc", ".npmrc", "etc/npmrc", "lib/node_modules/npm/npmrc"];
+
+/// The parts of cargo's settings that say how to build and where crates come from.
+const CARGO_TABLES: [&str; 8] = ["alias", "build", "net", "profile", "registries", "resolver", "source", "target"];
+
+pub(super) struct Toolchains<'a> {
+    caller: &'a Caller,
+    /// What an earlier jail may have written. Nothing found there may lead elsewhere.
+    writable: Vec<PathBuf>,
+    origin: Origin,
+    pub wishes: Vec<Wish>,
+}
+
+impl<'a> Toolchains<'a> {
+    pub fn new(caller: &'a Caller, writable: Vec<PathBuf>) -> Self {
+        let origin = Origin::named(Layer::Baseline, "the active Python environment");
+        Self { caller, writable, origin, wishes: Vec::new() }
+    }
+
+    pub fn find(&mut self, finder: Finder, origin: Origin) {
+        self.origin = origin;
+        finder(self);
+    }
+
+    /// Shows the active environment and the Python that it was made from. Returns its variables.
+    pub fn active_python(&mut self) -> Vec<&'static str> {
+        let mut variables = Vec::new();
+        for (variable, mark) in [("VIRTUAL_ENV", "pyvenv.cfg"), ("CONDA_PREFIX", "conda-meta")] {
+            let Some(prefix) = self.caller.path(variable).filter(|prefix| prefix.join(mark).exists()) else { continue };
+            variables.push(variable);
+            let planted = self.is_writable(&prefix);
+            let settings = read_small(&prefix.join("pyvenv.cfg")).unwrap_or_default();
+            let home = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
+            if let Some(base) = home.and_then(|(_, bin)| Path::new(bin.trim()).parent()).filter(|base| is_python(base))
+            {
+                let managed = |base: PathBuf| self.python_managers().iter().any(|manager| base.starts_with(manager));
+                if !planted || base.canonicalize().is_ok_and(managed) {
+                    self.installation(base);
+                }
+            }
+            self.installation(&prefix);
+        }
+        variables
+    }
+
+    /// The directories in which pyenv, uv and conda keep their Pythons.
+    fn python_managers(&self) -> Vec<PathBuf> {
+        let caller = self.caller;
+        let uv = caller.dir("XDG_DATA_HOME", ".local/share").join("uv/python");
+        let mut dirs = vec![caller.dir("PYENV_ROOT", ".pyenv"), caller.path("UV_PYTHON_INSTALL_DIR").unwrap_or(uv)];
+        dirs.extend(caller.path("CONDA_EXE").and_then(|conda| Some(conda.parent()?.parent()?.to_owned())));
+        dirs.extend(caller.path("MAMBA_ROOT_PREFIX"));
+        dirs.extend(["miniconda3", "miniforge3", "anaconda3", ".conda/envs"].map(|name| caller.home.join(name)));
+        dirs
+    }
+
+    fn python(&mut self) {
+        for manager in self.python_managers() {
+            self.installation(&manager);
+            for dir in [manager.join("versions"), manager.join("envs"), manager] {
+                children(&dir).for_each(|prefix| self.blank_tokens(&prefix));
+            }
+        }
+        // What `pip install --user` installed.
+        let libraries = children(&self.caller.home.join(".local/lib"));
+        libraries.filter(|dir| dir.join("site-packages").is_dir()).for_each(|dir| self.show(dir));
+        self.programs(&["python3", "python", "pip", "pip3", "pytest", "uv", "uvx"], is_python);
+    }
+
+    fn node(&mut self) {
+        let nvm = self.caller.dir("NVM_DIR", ".nvm");
+        for name in ["nvm.sh", "alias", "versions"] {
+            self.show(nvm.join(name));
+        }
+        children(&nvm.join("versions/node")).for_each(|prefix| self.blank_tokens(&prefix));
+        self.programs(&["node", "npm", "npx", "corepack", "pnpm", "yarn"], |prefix| {
+            prefix.join("lib/node_modules").is_dir()
+        });
+    }
+
+    fn rust(&mut self) {
+        let cargo = self.caller.dir("CARGO_HOME", ".cargo");
+        self.show(self.caller.dir("RUSTUP_HOME", ".rustup"));
+        self.show(cargo.join("bin"));
+        self.programs(&["cargo", "rustc", "rustup"], |prefix| prefix.join("lib/rustlib").is_dir());
+        if self.is_writable(&cargo) {
+            return;
+        }
+        // An empty home for cargo is its private cache, and hides `credentials.toml`.
+        self.wishes.push(Wish::new(&cargo, Access::Private, &self.origin, Terms::Offered));
+        let settings = ["config.toml", "config"].iter().find_map(|name| read_small(&cargo.join(name)));
+        if let Some(mut settings) = settings.and_then(|text| text.parse::<toml::Table>().ok()) {
+            settings.retain(|table, _| CARGO_TABLES.contains(&table));
+            remove_secrets(&mut settings);
+            self.wishes.push(Wish::made(cargo.join("config.toml"), settings.to_string(), &self.origin));
+        }
+    }
+
+    /// Shows each program that `PATH` finds, and its installation if that `is_one`.
+    fn programs(&mut self, names: &[&str], is_one: fn(&Path) -> bool) {
+        let dirs: Vec<PathBuf> = self.caller.search_path().filter(|dir| !self.is_writable(dir)).collect();
+        for program in names.iter().filter_map(|name| dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()))
+        {
+            for path in program.canonicalize().iter().chain([&program]) {
+                let prefix = path.parent().filter(|bin| bin.ends_with("bin")).and_then(Path::parent);
+                if let Some(prefix) = prefix.filter(|prefix| is_one(prefix)) {
+                    self.installation(prefix);
+                }
+            }
+            self.show(program);
+        }
+    }
+
+    fn installation(&mut self, prefix: &Path) {
+        if self.is_writable(prefix) {
+            return;
+        }
+        // The home and `~/.local` can be a prefix too, and hold much else.
+        if self.caller.home.join(".local").starts_with(prefix) {
+            return self.show(prefix.join("lib"));
+        }
+        self.show(prefix.to_owned());
+        self.blank_tokens(prefix);
+    }
+
+    fn show(&mut self, path: PathBuf) {
+        self.wishes.push(Wish::new(path, Access::Read, &self.origin, Terms::Offered));
+    }
+
+    fn blank_tokens(&mut self, prefix: &Path) {
+        let files = TOKEN_FILES.iter().map(|name| prefix.join(name)).filter(|file| file.is_file());
+        self.wishes.extend(files.map(|file| Wish::made(file, "", &self.origin)));
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        let resolved = super::resolve::Resolver::default().resolve(path);
+        let places = self.writable.iter().map(|place| place.canonicalize().unwrap_or_else(|_| place.clone()));
+        let mut touched = resolved.links.iter().map(|link| &link.path).chain([&resolved.path]);
+        let places: Vec<PathBuf> = places.collect();
+        touched.any(|path| places.iter().any(|place| path.starts_with(place)))
+    }
+}
+
+fn is_python(prefix: &Path) -> bool {
+    let has_library = children(&prefix.join("lib")).any(|dir| dir.join("os.py").is_file());
+    prefix.is_absolute() && (has_library || prefix.join("pyvenv.cfg").is_file())
+}
+
+fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Drops tokens, and addresses that hold a user or a password.
+fn remove_secrets(table: &mut toml::Table) {
+    let has_login = |text: &str| {
+        text.split_once("://").is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|host| host.contains('@')))
+    };
+    table.retain(|key, value| {
+        !["token", "secret-key", "credential-provider"].contains(&key) && !value.as_str().is_some_and(has_login)
+    });
+    table.iter_mut().filter_map(|(_, value)| value.as_table_mut()).for_each(remove_secrets);
+}

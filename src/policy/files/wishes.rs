@@ -1,0 +1,257 @@
+//! Merges what the three layers ask for, with aliases expanded and every path absolute.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::globs::{self, Glob};
+use super::rules::{Access, Node};
+use super::toolchains::{self, Toolchains};
+use super::workspace::Workspace;
+use super::{baseline, mandatory, spelling};
+use crate::error::{Error, Result, unknown};
+use crate::policy::format::{Entry, Files, Key, Site};
+use crate::policy::origin::{Layer, Origin};
+use crate::policy::{Account, Caller, Request, Sources, Switches};
+
+/// One rule as it was asked for. Its path may hold links, and may be missing.
+#[derive(Debug, Clone)]
+pub(crate) struct Wish {
+    pub path: PathBuf,
+    pub access: Access,
+    pub origin: Origin,
+    pub(super) terms: Terms,
+    /// What the jail gets there in place of the host's.
+    pub(super) own: Option<Node>,
+}
+
+/// How a wish meets the filesystem and the other wishes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Terms {
+    /// The user's: a grant that cannot be made is an error.
+    Asked,
+    /// The user's, and may be missing.
+    Optional,
+    /// Ours: left out where it is missing, denied, or reached through a planted link.
+    Offered,
+    /// As `Offered`, and left out if there is any link in its path.
+    Exact,
+    /// A protection that only takes writing away, and so shows nothing new.
+    Narrowing,
+    /// A mandatory deny that a jail's own workspace may lie in.
+    AroundWorkspaces,
+    /// The directory of all workspaces.
+    WorkspacesRoot,
+}
+
+impl Wish {
+    pub(super) fn new(path: impl Into<PathBuf>, access: Access, origin: &Origin, terms: Terms) -> Self {
+        Self { path: path.into(), access, origin: origin.clone(), terms, own: None }
+    }
+
+    /// A file with `content`, in place of the host's.
+    pub(super) fn made(path: impl Into<PathBuf>, content: impl Into<Vec<u8>>, origin: &Origin) -> Self {
+        Self { own: Some(Node::Made(content.into())), ..Self::new(path, Access::Read, origin, Terms::Offered) }
+    }
+}
+
+/// The file half of a policy, as written.
+#[derive(Debug)]
+pub(crate) struct Wishes {
+    pub workspace: Workspace,
+    pub paths: Vec<Wish>,
+    pub globs: Vec<Glob>,
+    /// Rules for the files that `jail` itself writes. They are no part of the revision.
+    pub reserved: Vec<Wish>,
+    /// The profiles and site files in use.
+    pub policy_files: Vec<PathBuf>,
+    /// The caller's variables that go with what is shown.
+    pub variables: Vec<&'static str>,
+}
+
+const ALIASES: [&str; 7] = [":root", ":minimal", ":workspace_roots", ":tmpdir", ":python", ":node", ":rust"];
+
+impl Wishes {
+    pub(in crate::policy) fn merge(
+        sources: &Sources,
+        request: &Request,
+        switches: &Switches,
+        workspace: Workspace,
+        caller: &Caller,
+        account: &Account,
+    ) -> Result<Self> {
+        let mut paths = mandatory::built_in(caller, account, switches);
+        paths.extend(baseline::wishes(account, caller, switches.mode));
+        let policy_files = sources.files().map(Path::to_owned).collect();
+        let wishes =
+            Self { workspace, paths, globs: Vec::new(), reserved: Vec::new(), policy_files, variables: Vec::new() };
+        let mut merger = Merger { wishes, caller, roots: BTreeMap::new(), toolchains: Vec::new() };
+        for (document, site) in &sources.sites {
+            merger.site(site, switches, |path, index| Key { document: document.clone(), path, index })?;
+        }
+        for (document, profile) in &sources.profiles {
+            merger.profile(&profile.files, |path, index| Key::item(document, path, index))?;
+        }
+        merger.flags(request)?;
+        Ok(merger.finish())
+    }
+}
+
+struct Merger<'a> {
+    wishes: Wishes,
+    caller: &'a Caller,
+    roots: BTreeMap<String, PathBuf>,
+    /// The toolchain aliases in use. They are looked for last, once the writable places are known.
+    toolchains: Vec<(toolchains::Finder, Origin)>,
+}
+
+impl Merger<'_> {
+    fn site(
+        &mut self,
+        site: &Site,
+        switches: &Switches,
+        key: impl Fn(&'static str, Option<usize>) -> Key,
+    ) -> Result<()> {
+        let workspace = self.wishes.workspace.path.clone();
+        let origin = |layer, path, index| Origin::file(layer, key(path, index));
+        for (id, path) in &site.knowledge_roots {
+            let origin = origin(Layer::Mandatory, "knowledgeRoots", None);
+            let path = self.fixed(path, &origin)?;
+            if let Some(other) = self.roots.insert(id.clone(), path.clone()).filter(|other| *other != path) {
+                let error = Error::new(format_args!("`{id}` is {} in another site file", other.display()));
+                return Err(origin.blame(error.with_fix("site files only add: give this one another name")));
+            }
+        }
+        for (name, dir, terms) in [
+            ("dataDir", &site.data_dir, Terms::AroundWorkspaces),
+            ("workspacesRoot", &site.workspaces_root, Terms::WorkspacesRoot),
+        ] {
+            if let Some(dir) = dir {
+                let origin = origin(Layer::Mandatory, name, None);
+                let dir = self.fixed(dir, &origin)?;
+                self.wishes.paths.push(mandatory::data(dir, &origin, terms, switches));
+            }
+        }
+        for (index, path) in site.deny.iter().enumerate() {
+            let origin = origin(Layer::Mandatory, "deny", Some(index));
+            self.path(path.as_ref(), &workspace, Access::Deny, Terms::Asked, &origin)?;
+        }
+        for (index, entry) in site.baseline.iter().enumerate() {
+            self.entry(entry, Access::Read, &origin(Layer::Baseline, "baseline", Some(index)))?;
+        }
+        Ok(())
+    }
+
+    /// A site's directory, which must not move with the workspace.
+    fn fixed(&self, written: &str, origin: &Origin) -> Result<PathBuf> {
+        let path = spelling::absolute(written.as_ref(), Path::new(""), self.caller).map_err(|e| origin.blame(e))?;
+        let relative = || Error::new(format_args!("`{written}` is relative")).with_fix("start it with `/` or `~`");
+        if path.is_absolute() { Ok(path) } else { Err(origin.blame(relative())) }
+    }
+
+    fn profile(&mut self, files: &Files, key: impl Fn(&'static str, usize) -> Key) -> Result<()> {
+        for (name, entries, access) in [
+            ("files.read", &files.read, Access::Read),
+            ("files.write", &files.write, Access::Write),
+            ("files.protect", &files.protect, Access::Protect),
+            ("files.deny", &files.deny, Access::Deny),
+        ] {
+            for (index, entry) in entries.iter().enumerate() {
+                self.entry(entry, access, &Origin::file(Layer::Profile, key(name, index)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flags(&mut self, request: &Request) -> Result<()> {
+        for (flag, paths, access) in [
+            ("--read", &request.read, Access::Read),
+            ("--write", &request.write, Access::Write),
+            ("--protect", &request.protect, Access::Protect),
+            ("--deny", &request.deny, Access::Deny),
+        ] {
+            for path in paths {
+                self.path(path, &self.caller.cwd, access, Terms::Asked, &Origin::flag(flag))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, Entry(entry): &Entry, access: Access, origin: &Origin) -> Result<()> {
+        let terms = if entry.optional { Terms::Optional } else { Terms::Asked };
+        match (&entry.path, &entry.knowledge_root_id) {
+            (Some(path), None) => self.path(path.as_ref(), &self.wishes.workspace.path.clone(), access, terms, origin),
+            (None, Some(id)) => {
+                let Some(path) = self.roots.get(id) else {
+                    let error = unknown("knowledge root", id, self.roots.keys().map(String::as_str));
+                    let undefined = error.clone().with_fix("define it under `knowledgeRoots` in a site file");
+                    return Err(origin.blame(if self.roots.is_empty() { undefined } else { error }));
+                };
+                self.wishes.paths.push(Wish::new(path, access, origin, terms));
+                Ok(())
+            }
+            _ => Err(origin.blame(Error::new("an entry has either `path` or `knowledgeRootId`"))),
+        }
+    }
+
+    fn path(&mut self, written: &Path, base: &Path, access: Access, terms: Terms, origin: &Origin) -> Result<()> {
+        let mut add = || {
+            let mut names = written.iter();
+            match names.next().and_then(|first| first.to_str()).filter(|first| first.starts_with(':')) {
+                Some(alias) => self.alias(alias, names.as_path(), access, terms, origin),
+                None => self.plain(written, base, access, terms, origin),
+            }
+        };
+        add().map_err(|error| origin.blame(error))
+    }
+
+    fn plain(&mut self, written: &Path, base: &Path, access: Access, terms: Terms, origin: &Origin) -> Result<()> {
+        let path = spelling::absolute(written, base, self.caller)?;
+        let starred = written.as_os_str().as_encoded_bytes().contains(&b'*');
+        if access == Access::Deny && globs::has_wildcard(written) {
+            self.wishes.globs.push(Glob::new(written, base, self.caller, origin.clone())?);
+            // `app/[id]` is a glob, and just as likely a directory's name.
+            if starred {
+                return Ok(());
+            }
+        } else if starred && path.symlink_metadata().is_err() {
+            return Err(Error::new(format_args!("`{}` is a glob, and only `deny` takes those", written.display()))
+                .with_fix("name the directory, or each file"));
+        }
+        self.wishes.paths.push(Wish::new(path, access, origin, terms));
+        Ok(())
+    }
+
+    fn alias(&mut self, alias: &str, rest: &Path, access: Access, terms: Terms, origin: &Origin) -> Result<()> {
+        let (workspace, beneath) = (self.wishes.workspace.path.clone(), Path::new(".").join(rest));
+        match (alias, access) {
+            _ if !ALIASES.contains(&alias) => Err(unknown("alias", alias, ALIASES)),
+            (":root", _) => self.plain(&beneath, Path::new("/"), access, terms, origin),
+            // Naming the workspace as readable takes nothing from it: that is what `protect` is for.
+            (":workspace_roots", Access::Read) if rest.as_os_str().is_empty() => Ok(()),
+            (":workspace_roots", _) => self.plain(&beneath, &workspace, access, terms, origin),
+            _ if !rest.as_os_str().is_empty() => Err(Error::new(format_args!("`{alias}` takes no path after it"))),
+            // Every jail has these already.
+            (":minimal", Access::Read | Access::Protect) | (":tmpdir", Access::Read | Access::Write) => Ok(()),
+            (":tmpdir", Access::Deny) => self.plain(Path::new("/tmp"), &workspace, access, terms, origin),
+            _ => match toolchains::finder(alias).filter(|_| access == Access::Read) {
+                Some(finder) => {
+                    self.toolchains.push((finder, origin.within(Layer::Baseline)));
+                    Ok(())
+                }
+                None => Err(Error::new(format_args!("`{alias}` cannot be listed under `{access}`"))),
+            },
+        }
+    }
+
+    fn finish(mut self) -> Wishes {
+        let writes = self.wishes.paths.iter().filter(|wish| wish.access == Access::Write && wish.origin.is_users());
+        let writable = writes.map(|wish| wish.path.clone()).chain([self.wishes.workspace.path.clone()]).collect();
+        let mut found = Toolchains::new(self.caller, writable);
+        self.wishes.variables = found.active_python();
+        for (finder, origin) in self.toolchains {
+            found.find(finder, origin);
+        }
+        self.wishes.paths.extend(found.wishes);
+        self.wishes
+    }
+}

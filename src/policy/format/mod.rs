@@ -1,0 +1,12 @@
+//! Profiles and site files as they are written: their vocabulary, and how they are read.
+
+mod document;
+mod locate;
+mod schema;
+mod shapes;
+mod units;
+
+pub(crate) use document::{Document, Key};
+pub(crate) use schema::{Entry, Files, Profile, Site};
+pub use schema::{FilesMode, Limits, Login, NetworkMode, UnixSockets, profile_schema, site_schema};
+pub use units::{Count, Percent, Size, Span};

@@ -1,0 +1,210 @@
+//! The closed vocabulary of profiles and site files. The doc comments here are the JSON Schema's.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::shapes::{self, table, unique};
+use super::units::{Count, Percent, Size, Span};
+
+/// What a jail may do, on top of the profiles before it.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Profile {
+    /// For editors; `jail` does not read it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// Profiles to merge before this one: names, or files relative to this file.
+    pub extends: Vec<String>,
+    /// Lets a trusted program start jails of its own.
+    pub nesting: Option<bool>,
+    /// Opens these engines' logins. Only for the engine itself, or the service that starts it.
+    pub logins: Vec<Login>,
+    /// Opens the data directory and all workspaces. Only for the service.
+    pub owns_data: Option<bool>,
+    #[serde(deserialize_with = "table")]
+    pub files: Files,
+    #[serde(deserialize_with = "table")]
+    pub network: Network,
+    #[serde(deserialize_with = "table")]
+    pub env: Env,
+    #[serde(deserialize_with = "table")]
+    pub limits: Limits,
+}
+
+/// What the jail sees of the host's files.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Files {
+    pub mode: Option<FilesMode>,
+    /// Paths to read and run.
+    pub read: Vec<Entry>,
+    /// Paths to read and write.
+    pub write: Vec<Entry>,
+    /// Paths that are readable, and never created, changed, moved or removed.
+    pub protect: Vec<Entry>,
+    /// Paths and globs that are neither readable nor writable.
+    pub deny: Vec<Entry>,
+}
+
+/// Where reading starts from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum FilesMode {
+    /// Only what is listed.
+    #[default]
+    Restricted,
+    /// Everything but the homes and what is denied.
+    Broad,
+}
+
+/// One item of a list of paths: a string, or its long form.
+#[derive(Debug)]
+pub(crate) struct Entry(pub LongEntry);
+
+/// Exactly one of `path` and `knowledgeRootId`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct LongEntry {
+    /// A path, an alias, or under `deny` a glob.
+    pub path: Option<String>,
+    /// A name from a site file's `knowledgeRoots`.
+    pub knowledge_root_id: Option<String>,
+    /// The jail starts even if the path is missing.
+    pub optional: bool,
+}
+
+impl From<String> for LongEntry {
+    fn from(path: String) -> Self {
+        Self { path: Some(path), ..Self::default() }
+    }
+}
+
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        shapes::text_or_table(deserializer, "a path, or a table with `path` or `knowledgeRootId`").map(Self)
+    }
+}
+
+impl JsonSchema for Entry {
+    fn schema_name() -> Cow<'static, str> {
+        "Entry".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<LongEntry>()] })
+    }
+}
+
+/// What the jail can connect to.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Network {
+    pub mode: Option<NetworkMode>,
+    /// Hosts to reach: `name`, `*.name` or `*`, with `:port` for other ports than 80 and 443.
+    pub allow: Vec<String>,
+    /// Hosts never to reach, whatever `allow` says.
+    pub deny: Vec<String>,
+    pub unix_sockets: Option<UnixSockets>,
+}
+
+/// Whose network the jail is on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NetworkMode {
+    /// A loopback of its own, and the hosts in `allow`.
+    #[default]
+    Private,
+    /// The host's, unfiltered.
+    Host,
+}
+
+/// What the jail can do with Unix sockets.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum UnixSockets {
+    /// Make none, but for connected pairs.
+    #[default]
+    None,
+    /// Make and bind stream sockets, and connect to nothing.
+    Listen,
+    /// Use the sockets that it made itself.
+    Private,
+    /// Also connect to the host's sockets under granted paths.
+    Visible,
+}
+
+/// An engine whose login a jail may be given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Login {
+    Claude,
+    Codex,
+}
+
+/// The command's environment.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Env {
+    /// Names of the caller's variables to keep. `*` stands for any text.
+    pub pass: Vec<String>,
+    /// Variables to set.
+    #[serde(deserialize_with = "unique")]
+    pub set: BTreeMap<String, String>,
+}
+
+/// Limits on the whole jail.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Memory, private files and swap included, such as 2GiB
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// Processor time, where 100% is one processor
+    #[arg(long, value_name = "PERCENT")]
+    pub cpu: Option<Percent>,
+    /// Processes and threads at once
+    #[arg(long, value_name = "N")]
+    pub tasks: Option<Count>,
+    /// Bytes that the jail may add to its writable paths
+    #[arg(long, value_name = "SIZE")]
+    pub disk: Option<Size>,
+    /// Time on the clock, such as 10m
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Span>,
+}
+
+/// The operator's rules for every jail, which no profile or flag can loosen.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Site {
+    /// For editors; `jail` does not read it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// Paths and globs that no jail may touch.
+    pub deny: Vec<String>,
+    /// The service's data, which only a profile with `ownsData` sees.
+    pub data_dir: Option<String>,
+    /// The directory of all workspaces. A jail sees its own there and no other.
+    pub workspaces_root: Option<String>,
+    /// Paths that are readable in every jail.
+    pub baseline: Vec<Entry>,
+    /// Directories that profiles may name by `knowledgeRootId`.
+    #[serde(deserialize_with = "unique")]
+    pub knowledge_roots: BTreeMap<String, String>,
+    /// Ceilings: they lower a default, and asking for more is an error.
+    #[serde(deserialize_with = "table")]
+    pub limits: Limits,
+}
+
+/// The JSON Schema of a profile.
+pub fn profile_schema() -> serde_json::Value {
+    schemars::schema_for!(Profile).to_value()
+}
+
+/// The JSON Schema of a site file.
+pub fn site_schema() -> serde_json::Value {
+    schemars::schema_for!(Site).to_value()
+}

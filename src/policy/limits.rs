@@ -1,0 +1,83 @@
+//! Merges the limits: defaults, then profiles and flags, under the sites' ceilings.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use super::format::{Count, Key, Limits, Percent, Size, Span};
+use super::origin::{Layer, Origin};
+use super::sources::Sources;
+use crate::error::{Error, Result};
+
+/// One merged limit.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Limit<T> {
+    pub value: T,
+    /// Someone asked for it, so it is enforced or the start fails. A default may fall back.
+    pub required: bool,
+}
+
+/// The limits of a jail.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct MergedLimits {
+    pub memory: Limit<Size>,
+    pub cpu: Limit<Percent>,
+    pub tasks: Limit<Count>,
+    pub disk: Option<Size>,
+    pub timeout: Option<Span>,
+}
+
+pub(super) fn merge(sources: &Sources, flags: &Limits) -> Result<MergedLimits> {
+    let merger = Merger { sources, flags };
+    let unset = || Error::new("the profile `command` lacks a limit");
+    let mut memory = merger.one("limits.memory", "--memory", |limits| limits.memory)?.ok_or_else(unset)?;
+    if !memory.required {
+        memory.value = memory.value.min(half_the_memory());
+    }
+    Ok(MergedLimits {
+        memory,
+        cpu: merger.one("limits.cpu", "--cpu", |limits| limits.cpu)?.ok_or_else(unset)?,
+        tasks: merger.one("limits.tasks", "--tasks", |limits| limits.tasks)?.ok_or_else(unset)?,
+        disk: merger.one("limits.disk", "--disk", |limits| limits.disk)?.map(|limit| limit.value),
+        timeout: merger.one("limits.timeout", "--timeout", |limits| limits.timeout)?.map(|limit| limit.value),
+    })
+}
+
+struct Merger<'a> {
+    sources: &'a Sources,
+    flags: &'a Limits,
+}
+
+impl Merger<'_> {
+    fn one<T: Ord + Copy + Display>(
+        &self,
+        key: &'static str,
+        flag: &'static str,
+        field: fn(&Limits) -> Option<T>,
+    ) -> Result<Option<Limit<T>>> {
+        let written = self.sources.profiles.iter().filter_map(|(document, profile)| {
+            Some((field(&profile.limits)?, Origin::file(Layer::Profile, Key::new(document, key))))
+        });
+        // A built-in profile's limit is a default: it never replaces one that the user wrote.
+        let last = written
+            .chain(field(self.flags).map(|value| (value, Origin::flag(flag))))
+            .max_by_key(|(_, origin)| origin.is_users());
+        let ceilings = self.sources.sites.iter().filter_map(|(document, site)| Some((field(&site.limits)?, document)));
+        Ok(match (last, ceilings.min_by_key(|(value, _)| *value)) {
+            (Some((value, origin)), Some((ceiling, site))) if origin.is_users() && value > ceiling => {
+                let cause = format!("{value} is above the ceiling of {ceiling} in {}", site.name);
+                return Err(origin.blame(Error::new(cause).with_fix(format_args!("ask for at most {ceiling}"))));
+            }
+            (Some((value, origin)), ceiling) if ceiling.is_none_or(|(ceiling, _)| value <= ceiling) => {
+                Some(Limit { value, required: origin.is_users() })
+            }
+            (_, ceiling) => ceiling.map(|(value, _)| Limit { value, required: true }),
+        })
+    }
+}
+
+/// In whole MiB.
+fn half_the_memory() -> Size {
+    let machine = rustix::system::sysinfo();
+    Size((machine.totalram * u64::from(machine.mem_unit) / 2) >> 20 << 20)
+}

@@ -1,0 +1,62 @@
+//! What is valid in a policy, and probably not meant.
+
+use std::path::Path;
+
+use super::Policy;
+use super::files::{self, Access, Node, Operation, Rules};
+use crate::error::Error;
+use crate::sys::users;
+
+/// Their members can start a privileged container, which is as good as being root.
+const ROOT_IN_EFFECT: [&str; 3] = ["docker", "lxd", "incus-admin"];
+
+impl Policy {
+    /// Warnings about this policy and the account that it runs under.
+    pub fn lints(&self, rules: &Rules) -> Vec<Error> {
+        let mut lints = Vec::new();
+        if let Some((_, rule)) = rules.above(Path::new("/")).find(|(_, rule)| rule.covered) {
+            let lint =
+                Error::new(format_args!("a grant of / lets the jail {} every file that its user can", rule.access));
+            lints.push(rule.origin.blame(
+                lint.with_fix("grant the directories that it needs; `mode = \"broad\"` at least hides the homes"),
+            ));
+        }
+        for file in &self.files.policy_files {
+            let decision = rules.decide(Operation::Write, file);
+            let lies_in_writable = rules.above(&decision.path).any(|(_, rule)| rule.access == Access::Write);
+            let shown = file.display();
+            let cause = match decision.allowed {
+                true => format!("the jail could write the policy file {shown}"),
+                false if lies_in_writable => {
+                    format!(
+                        "the policy file {shown} lies in a writable place: a jail that does not use it could write it"
+                    )
+                }
+                false => continue,
+            };
+            lints.push(Error::new(cause).with_fix("move it out of the workspace and the write grants"));
+        }
+        let writable = rules
+            .iter()
+            .filter(|(_, rule)| rule.access == Access::Write && matches!(rule.node, Node::Dir | Node::File));
+        lints.extend(writable.filter_map(|(path, _)| files::read_only_here(path)));
+        lints.extend(self.powerful_groups());
+        lints
+    }
+
+    fn powerful_groups(&self) -> impl Iterator<Item = Error> {
+        let account = &self.account;
+        let mut groups = users::groups_of(&account.name, account.gid);
+        if account.uid == self.caller.uid {
+            groups.extend(rustix::process::getgroups().unwrap_or_default().iter().map(|group| group.as_raw()));
+        }
+        let names: Vec<String> = groups.into_iter().filter_map(users::group_name).collect();
+        ROOT_IN_EFFECT.into_iter().filter(move |group| names.iter().any(|name| name == group)).map(|group| {
+            Error::new(format_args!(
+                "`{}` is in the `{group}` group, so whatever leaves the jail is root",
+                account.name
+            ))
+            .with_fix("run agents under a dedicated account")
+        })
+    }
+}

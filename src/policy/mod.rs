@@ -1,0 +1,172 @@
+//! Parses, merges and decides. Knows no kernel feature.
+//!
+//! A [`Policy`] is what the files and flags say, fixed when it is loaded. Its [`Rules`] are what
+//! that comes to on the filesystem at one moment; every start works them out anew.
+#![forbid(unsafe_code)]
+
+mod account;
+mod caller;
+mod environment;
+mod files;
+mod format;
+mod limits;
+mod lint;
+mod origin;
+mod request;
+mod revision;
+mod sources;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use account::{Account, RESERVED_ID};
+pub(crate) use files::Node;
+pub use files::{Access, Decision, Glob, Operation, Rule, Rules};
+pub use format::{
+    Count, FilesMode, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
+};
+pub use limits::{Limit, MergedLimits};
+pub use origin::{Layer, Origin};
+pub use request::Request;
+
+use crate::error::{Error, Result};
+use caller::Caller;
+use environment::Environment;
+use files::Wishes;
+use format::Profile;
+use sources::Sources;
+
+/// Everything that a jail may do, merged from the three layers.
+#[derive(Debug)]
+pub struct Policy {
+    caller: Caller,
+    account: Account,
+    files: Wishes,
+    environment: Environment,
+    limits: MergedLimits,
+    switches: Switches,
+}
+
+/// The settings on which the last profile that names them decides.
+#[derive(Debug, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Switches {
+    pub mode: FilesMode,
+    pub nesting: bool,
+    pub logins: BTreeSet<Login>,
+    pub owns_data: bool,
+    pub network_mode: NetworkMode,
+    pub unix_sockets: UnixSockets,
+}
+
+impl Policy {
+    /// Reads and merges the site files, the profiles and the flags of `request`.
+    pub fn load(request: &Request) -> Result<Self> {
+        let caller = Caller::current()?;
+        let sources = Sources::read(request, &caller)?;
+        let switches = Switches::merge(&sources, request)?;
+        let workspace = files::workspace::choose(request.workspace.as_deref(), &caller)?;
+        let account = Account::choose(&caller, request.user.as_deref(), &workspace.path)?;
+        let mut environment = Environment::merge(&sources, &request.env)?;
+        let files = Wishes::merge(&sources, request, &switches, workspace, &caller, &account)?;
+        environment.pass.extend(files.variables.iter().map(OsString::from));
+        let limits = limits::merge(&sources, &request.limits)?;
+        let policy = Self { caller, account, files, environment, limits, switches };
+        policy.refuse_unsupported(&sources, request)?;
+        Ok(policy)
+    }
+
+    fn refuse_unsupported(&self, sources: &Sources, request: &Request) -> Result<()> {
+        let lists_hosts =
+            |(_, profile): &(_, Profile)| !profile.network.allow.is_empty() || !profile.network.deny.is_empty();
+        let network =
+            !request.allow_hosts.is_empty() || !request.publish.is_empty() || sources.profiles.iter().any(lists_hosts);
+        let used = [
+            (network, "a network allow-list"),
+            (self.switches.network_mode == NetworkMode::Host, "the host's network"),
+            (self.switches.nesting, "nesting"),
+            (
+                matches!(self.switches.unix_sockets, UnixSockets::Private | UnixSockets::Visible),
+                "this Unix socket mode",
+            ),
+            (self.limits.disk.is_some(), "a disk limit"),
+        ];
+        match used.iter().find(|(used, _)| *used) {
+            Some((_, what)) => {
+                Err(Error::new(format_args!("this version cannot enforce {what}"))
+                    .with_fix("remove it from the policy"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The file rules as of now. Fails if a grant is missing or conflicts with a mandatory deny.
+    pub fn rules(&self) -> Result<Rules> {
+        let (rules, problems) = self.survey();
+        problems.into_iter().next().map_or(Ok(rules), Err)
+    }
+
+    /// As [`rules`](Self::rules), but goes on after a problem and returns them all.
+    pub fn survey(&self) -> (Rules, Vec<Error>) {
+        files::survey(&self.files, &self.caller, &self.account)
+    }
+
+    /// The workspace, with no link in its path.
+    pub fn workspace(&self) -> &Path {
+        &self.files.workspace.path
+    }
+
+    /// Where a command starts: the current directory if it lies in the workspace, else that.
+    pub fn directory(&self) -> &Path {
+        if self.caller.cwd.starts_with(self.workspace()) { &self.caller.cwd } else { self.workspace() }
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    pub fn limits(&self) -> &MergedLimits {
+        &self.limits
+    }
+
+    pub fn switches(&self) -> &Switches {
+        &self.switches
+    }
+
+    /// The variables that a command starts with.
+    pub fn environment(&self) -> BTreeMap<OsString, OsString> {
+        self.environment.variables(&self.caller, &self.account)
+    }
+
+    /// `path` as a flag takes it: `~` is the home, and a relative one starts at the current directory.
+    pub fn absolute(&self, path: &Path) -> Result<PathBuf> {
+        files::spelling::absolute(path, &self.caller.cwd, &self.caller)
+    }
+
+    /// `path` with the caller's home written as `~`.
+    pub fn abbreviate(&self, path: &Path) -> PathBuf {
+        self.caller.abbreviate(path)
+    }
+}
+
+impl Switches {
+    fn merge(sources: &Sources, request: &Request) -> Result<Self> {
+        fn last<T: Default>(sources: &Sources, field: impl Fn(&Profile) -> Option<T>) -> T {
+            sources.profiles.iter().rev().find_map(|(_, profile)| field(profile)).unwrap_or_default()
+        }
+        let switches = Self {
+            mode: last(sources, |profile| profile.files.mode),
+            nesting: last(sources, |profile| profile.nesting),
+            logins: sources.profiles.iter().flat_map(|(_, profile)| profile.logins.iter().copied()).collect(),
+            owns_data: last(sources, |profile| profile.owns_data),
+            network_mode: last(sources, |profile| profile.network.mode),
+            unix_sockets: request.unix_sockets.unwrap_or_else(|| last(sources, |profile| profile.network.unix_sockets)),
+        };
+        if switches.nesting && sources.has_built_in("hardened") {
+            return Err(Error::new("`hardened` cannot hold in a jail with `nesting`")
+                .with_fix("give `hardened` to the inner jails instead"));
+        }
+        Ok(switches)
+    }
+}

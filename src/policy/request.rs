@@ -1,0 +1,52 @@
+//! What a caller asks for: the POLICY flags of the command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::format::{Limits, UnixSockets};
+
+/// The profiles, site files and flags that a [`Policy`](super::Policy) is merged from.
+///
+/// Relative paths start at the current directory.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Policy", about = None, long_about = None)]
+pub struct Request {
+    /// A profile, merged in order over `command`
+    #[arg(long = "profile", value_name = "NAME|FILE")]
+    pub profiles: Vec<PathBuf>,
+    /// A site file, added to the mandatory layer
+    #[arg(long = "site", value_name = "FILE")]
+    pub sites: Vec<PathBuf>,
+    /// The directory to work in, writable [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Show a path read-only
+    #[arg(long, value_name = "PATH")]
+    pub read: Vec<PathBuf>,
+    /// Show a path writable
+    #[arg(long, value_name = "PATH")]
+    pub write: Vec<PathBuf>,
+    /// Keep a path readable, and never created, changed, moved or removed
+    #[arg(long, value_name = "PATH")]
+    pub protect: Vec<PathBuf>,
+    /// Refuse a path, or every path that a glob matches
+    #[arg(long, value_name = "PATH|GLOB")]
+    pub deny: Vec<PathBuf>,
+    /// Let the jail connect to a host, on ports 80 and 443 unless one is given
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    pub allow_hosts: Vec<String>,
+    /// Make a port of the jail reachable on the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub publish: Vec<u16>,
+    /// What the jail can do with Unix sockets
+    #[arg(long, value_name = "MODE")]
+    pub unix_sockets: Option<UnixSockets>,
+    /// Keep a variable of the caller's, or set one
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// The user to run as; for root only [default: the workspace's owner]
+    #[arg(long, value_name = "USER")]
+    pub user: Option<String>,
+    #[command(flatten)]
+    pub limits: Limits,
+}

@@ -1,0 +1,30 @@
+//! A hash of what a policy says, whatever files, order and format it was said in.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use sha2::{Digest, Sha256};
+
+use super::{Layer, Policy};
+
+impl Policy {
+    /// Changes when the merged content does: a rule, a switch, a variable or a limit.
+    ///
+    /// The workspace and what is built into every jail are not part of it, so one policy has one
+    /// revision in every workspace, unless it names paths relative to that.
+    pub fn revision(&self) -> String {
+        let written =
+            self.files.paths.iter().filter(|wish| wish.origin.layer > Layer::Baseline || wish.origin.is_file());
+        let mut lines: BTreeSet<String> =
+            written.map(|wish| format!("{} {} {:?}", wish.origin.layer, wish.access, wish.path)).collect();
+        lines.extend(self.files.globs.iter().map(|glob| format!("{} glob {:?}", glob.origin().layer, glob.absolute())));
+        lines.extend(self.environment.pass.iter().map(|name| format!("pass {name:?}")));
+        lines.extend(self.environment.set.iter().map(|(name, value)| format!("set {name:?} {value:?}")));
+        lines.insert(serde_json::json!([self.switches, self.limits]).to_string());
+        let hash = lines.iter().fold(Sha256::new(), |hash, line| hash.chain_update(line).chain_update("\n")).finalize();
+        hash.iter().take(16).fold(String::new(), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
+    }
+}

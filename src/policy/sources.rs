@@ -1,0 +1,135 @@
+//! Finds and reads the site files and the profiles, each after those that it extends.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::caller::Caller;
+use super::files::spelling;
+use super::format::{Document, Key, Profile, Site};
+use super::request::Request;
+use crate::error::{Context, Error, Result, unknown};
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../profiles/", $name, ".toml")))),*]
+    };
+}
+
+const BUILT_IN: &[(&str, &str)] = built_in!["command", "office", "hardened", "python", "node", "rust"];
+
+/// How many profiles deep `extends` may go.
+const DEEPEST: usize = 32;
+
+/// The documents of one policy, in the order in which they merge.
+#[derive(Default)]
+pub(super) struct Sources {
+    pub sites: Vec<(Arc<Document>, Site)>,
+    pub profiles: Vec<(Arc<Document>, Profile)>,
+    bytes: u64,
+}
+
+impl Sources {
+    pub fn read(request: &Request, caller: &Caller) -> Result<Self> {
+        let mut sources = Self::default();
+        for dir in caller.config_dirs().iter().rev() {
+            let site = dir.join("site.toml");
+            if is_present(&site, caller)? {
+                sources.add_site(&site)?;
+            }
+        }
+        for site in &request.sites {
+            sources.add_site(&spelling::absolute(site, &caller.cwd, caller)?)?;
+        }
+        for profile in [Path::new("command")].into_iter().chain(request.profiles.iter().map(PathBuf::as_path)) {
+            let document = sources.find(profile, &caller.cwd, caller)?;
+            sources.add_profile(document, caller, &mut Vec::new())?;
+        }
+        Ok(sources)
+    }
+
+    /// The files that the policy was read from.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let sites = self.sites.iter().map(|(document, _)| document);
+        sites.chain(self.profiles.iter().map(|(document, _)| document)).filter_map(|document| document.path.as_deref())
+    }
+
+    pub fn has_built_in(&self, name: &str) -> bool {
+        self.profiles.iter().any(|(document, _)| document.path.is_none() && document.name.ends_with(name))
+    }
+
+    fn add_site(&mut self, path: &Path) -> Result<()> {
+        let document = Document::read(path, &mut self.bytes)?;
+        let site = document.parse()?;
+        self.sites.push((Arc::new(document), site));
+        Ok(())
+    }
+
+    /// `chain` holds the profiles that led here. A profile merges once, where it first appears.
+    fn add_profile(&mut self, document: Document, caller: &Caller, chain: &mut Vec<PathBuf>) -> Result<()> {
+        let identity = identify(&document);
+        if self.profiles.iter().any(|(merged, _)| identify(merged) == identity) {
+            return Ok(());
+        }
+        let profile: Profile = document.parse()?;
+        let document = Arc::new(document);
+        let dir = document.path.as_deref().and_then(Path::parent).unwrap_or(&caller.cwd);
+        chain.push(identity);
+        for (index, name) in profile.extends.iter().enumerate() {
+            let blame = |error: Error| error.at(Key::item(&document, "extends", index));
+            let base = self.find(Path::new(name), dir, caller).map_err(blame)?;
+            if chain.contains(&identify(&base)) {
+                let names: Vec<String> = chain.iter().map(|name| name.display().to_string()).collect();
+                let cause = format!("the profiles extend each other in a cycle: {} -> {name}", names.join(" -> "));
+                return Err(blame(Error::new(cause).with_fix("remove one of these `extends`")));
+            }
+            if chain.len() == DEEPEST {
+                return Err(blame(Error::new(format_args!("`extends` goes more than {DEEPEST} profiles deep"))));
+            }
+            self.add_profile(base, caller, chain)?;
+        }
+        chain.pop();
+        self.profiles.push((document, profile));
+        Ok(())
+    }
+
+    /// A file relative to `dir` if `profile` has a slash or a format's extension, else a name.
+    fn find(&mut self, profile: &Path, dir: &Path, caller: &Caller) -> Result<Document> {
+        let name = profile.to_string_lossy();
+        let lower = name.to_lowercase();
+        if name.contains('/') || lower.ends_with(".toml") || lower.ends_with(".json") {
+            return Document::read(&spelling::absolute(profile, dir, caller)?, &mut self.bytes);
+        }
+        if let Some((name, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+            return Ok(Document::built_in(name, text));
+        }
+        let dirs: Vec<PathBuf> = caller.config_dirs().iter().map(|dir| dir.join("profiles")).collect();
+        for file in dirs.iter().flat_map(|dir| ["toml", "json"].map(|format| dir.join(format!("{name}.{format}")))) {
+            if is_present(&file, caller)? {
+                return Document::read(&file, &mut self.bytes);
+            }
+        }
+        let stored = dirs.iter().flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
+        let stored: Vec<String> = stored.filter_map(|file| Some(file.path().file_stem()?.to_str()?.into())).collect();
+        Err(unknown("profile", &name, BUILT_IN.iter().map(|(name, _)| *name).chain(stored.iter().map(String::as_str))))
+    }
+}
+
+/// What tells two profiles apart, however each was named.
+fn identify(document: &Document) -> PathBuf {
+    match &document.path {
+        Some(path) => path.canonicalize().unwrap_or_else(|_| path.clone()),
+        None => PathBuf::from(&document.name),
+    }
+}
+
+/// A file that may be there but cannot be seen is an error, or its rules would go in silence.
+/// The exception is a `HOME` that is closed to the caller, as `su` without a login leaves it.
+fn is_present(path: &Path, caller: &Caller) -> Result<bool> {
+    use std::io::ErrorKind::{NotADirectory, NotFound};
+    match path.symlink_metadata() {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
+        Err(_) if path.starts_with(&caller.home) && caller.home.join(".").metadata().is_err() => Ok(false),
+        Err(error) => Err(error).cannot(format_args!("read {}", path.display())),
+    }
+}

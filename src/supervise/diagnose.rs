@@ -1,0 +1,193 @@
+//! Turns a failed step of a start into its cause and its fix.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+
+use crate::enter::{Failure, Stage};
+use crate::error::{Error, ErrorKind, quoted, reason};
+use crate::plan::{Identity, Plan, Step};
+use crate::policy::{MergedLimits, Operation, Policy, Rules};
+use crate::sys::mountinfo;
+
+fn cannot(what: impl std::fmt::Display, errno: Errno) -> Error {
+    Error::new(format_args!("cannot {what}: {}", reason(&errno.into())))
+}
+
+fn setting(name: &str) -> Option<String> {
+    std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")))
+        .ok()
+        .map(|value| value.trim().to_owned())
+}
+
+/// The remedy, if AppArmor lets us make a user namespace and then do nothing in it.
+fn apparmor() -> Option<&'static str> {
+    let restricted =
+        setting("kernel.apparmor_restrict_unprivileged_userns")? == "1" && !rustix::process::geteuid().is_root();
+    restricted.then_some(
+        "kernel.apparmor_restrict_unprivileged_userns is 1: install jail's AppArmor profile (the .deb has it) and load it with `apparmor_parser -r /etc/apparmor.d/jail`",
+    )
+}
+
+/// The clone itself failed.
+pub(super) fn clone(errno: Errno) -> Error {
+    let error = cannot("make the jail's namespaces", errno);
+    let filtered = rustix::thread::secure_computing_mode() != Ok(rustix::thread::SecureComputingMode::Disabled);
+    match errno {
+        Errno::NOSPC | Errno::USERS => used_up(&["user", "mnt", "pid", "ipc", "uts"]),
+        Errno::AGAIN => error.with_fix("a limit on processes is reached: raise `ulimit -u`, or the unit's TasksMax"),
+        Errno::INVAL => error.with_fix("use a kernel with CONFIG_USER_NS, CONFIG_PID_NS, CONFIG_IPC_NS and CONFIG_UTS_NS"),
+        _ if mountinfo::in_jail() => error.with_fix("this is a jail already: set `nesting = true` in its profile"),
+        Errno::PERM if setting("kernel.unprivileged_userns_clone").as_deref() == Some("0") => {
+            error.with_fix("user namespaces are off: `sysctl kernel.unprivileged_userns_clone=1`")
+        }
+        Errno::PERM | Errno::NOSYS if filtered => error.with_fix(
+            "a seccomp filter forbids user namespaces: remove RestrictNamespaces= from the unit, or run the container with `--security-opt seccomp=unconfined`",
+        ),
+        Errno::NOSYS => error.with_fix("use Linux 5.15 or later"),
+        _ => error.with_fix(apparmor().unwrap_or("allow user namespaces in the host's security module, and do not run in a chroot")),
+    }
+}
+
+/// One of these `kinds` of namespace has reached its limit.
+fn used_up(kinds: &[&str]) -> Error {
+    let limits = kinds.iter().map(|kind| format!("user.max_{kind}_namespaces"));
+    let lowest = limits
+        .map(|name| (setting(&name).and_then(|value| value.parse().ok()).unwrap_or(u64::MAX), name))
+        .min_by_key(|(value, _)| *value);
+    let (value, name) = lowest.unwrap_or_default();
+    let state = if value == 0 {
+        format!("are off: {name} is 0")
+    } else {
+        format!("are used up: {name} is {value}, here or in an enclosing namespace")
+    };
+    Error::new(format_args!("namespaces {state}"))
+        .with_fix(format_args!("raise it: `sysctl {name}={}`", value.saturating_mul(2).clamp(16384, 1 << 30)))
+}
+
+/// Writing the id maps failed.
+pub(super) fn mapping(error: &std::io::Error, identity: &Identity) -> Error {
+    let fix = match (error.kind(), identity.by_root) {
+        (std::io::ErrorKind::NotFound | std::io::ErrorKind::ReadOnlyFilesystem, _) => {
+            "mount a writable /proc for this pid namespace"
+        }
+        (_, true) => {
+            "root needs CAP_SETUID and CAP_SETGID, and the ids must exist in this container; or name another --user"
+        }
+        (_, false) => apparmor().unwrap_or("allow user namespaces in the host's security module"),
+    };
+    Error::new(format_args!("cannot give the jail uid {} and gid {}: {}", identity.uid, identity.gid, reason(error)))
+        .with_fix(fix)
+}
+
+pub(super) fn too_little_memory(limits: &MergedLimits) -> Error {
+    Error::new(format_args!("the memory limit of {} is too small to start a command", limits.memory.value))
+        .with_fix("raise --memory; a bare number is bytes, so write 512MiB for 512")
+}
+
+/// The child reported a failure.
+pub(super) fn failure(failure: Failure, plan: &Plan, policy: &Policy, rules: &Rules, words: &[OsString]) -> Error {
+    let Failure { stage, index, errno } = failure;
+    let step = plan.view.steps.get(index).filter(|_| stage == Stage::View);
+    let doing = match stage {
+        Stage::Execute => {
+            return execute(words.first().map_or(OsStr::new(""), |word| word), errno, plan, policy, rules);
+        }
+        Stage::Network if errno == Errno::NOSPC => return used_up(&["net"]),
+        Stage::Cgroup if errno == Errno::NOSPC => return used_up(&["cgroup"]),
+        Stage::Descriptors => "close the caller's descriptors".into(),
+        Stage::Network => "make the jail's network namespace".into(),
+        Stage::Identity => "become the jail's user".into(),
+        Stage::Root => "make the jail's root".into(),
+        Stage::View => step.map_or_else(String::new, Step::to_string),
+        Stage::Terminal => "make the jail's terminal".into(),
+        Stage::Cgroup => "join the jail's cgroup".into(),
+        Stage::Privileges => "drop capabilities".into(),
+        Stage::Landlock => "apply the Landlock rules".into(),
+        Stage::Seccomp => "install the seccomp filter".into(),
+        Stage::Directory => format!("enter {} as {}", policy.directory().display(), policy.account().name),
+        Stage::Spawn | Stage::Supervise => "start the command".into(),
+    };
+    let fix = match (stage, step, errno) {
+        (_, Some(Step::Processes { .. }), Errno::PERM) => {
+            "parts of /proc are covered here, so the kernel refuses a new one: run the container with `--security-opt systempaths=unconfined` \
+             (podman: `unmask=ALL`), or remove ProtectKernelTunables= and ProtectKernelLogs= from the unit"
+        }
+        (_, Some(_), Errno::NOSPC) => "raise --memory or `sysctl fs.mount-max`, or name fewer paths",
+        (_, Some(_), Errno::LOOP | Errno::NOENT | Errno::NOTDIR | Errno::AGAIN) => {
+            "it changed while the jail was built: try again"
+        }
+        (_, Some(_), Errno::ACCESS) | (Stage::Directory, ..) => {
+            "give the jail's user access to it, or as root name another --user"
+        }
+        (_, _, Errno::NOMEM) => "raise --memory",
+        (_, _, Errno::AGAIN) => "a limit on processes is reached: raise `ulimit -u`, or the unit's TasksMax",
+        (_, _, Errno::MFILE) => "raise `ulimit -n`",
+        (Stage::Seccomp, _, Errno::INVAL | Errno::NOSYS) => "use a kernel with CONFIG_SECCOMP_FILTER",
+        (Stage::Network, _, Errno::INVAL) => "use a kernel with CONFIG_NET_NS",
+        (Stage::Root, _, Errno::INVAL) => "the root must be a mount of its own, not an initramfs or a chroot",
+        (Stage::Landlock, _, Errno::TOOBIG) => "the kernel stacks 16 Landlock rulesets at most: nest less deeply",
+        (_, _, Errno::NOSYS) => "use Linux 5.15 or later, with no seccomp filter around jail that hides this call",
+        (_, _, Errno::PERM | Errno::ACCESS) => apparmor()
+            .unwrap_or("a security module or a seccomp filter around jail forbids it; `jail doctor` shows more"),
+        _ => "`jail doctor` shows what this host lacks",
+    };
+    cannot(doing, errno).with_fix(fix)
+}
+
+fn execute(name: &OsStr, errno: Errno, plan: &Plan, policy: &Policy, rules: &Rules) -> Error {
+    let error = |why: &dyn std::fmt::Display| Error::new(format_args!("cannot run `{}`: {why}", name.display()));
+    if errno != Errno::NOENT {
+        return error(&reason(&errno.into())).with_kind(ErrorKind::NotExecutable);
+    }
+    let candidates =
+        plan.program.candidates.iter().map(|path| policy.directory().join(OsStr::from_bytes(path.to_bytes())));
+    let Some(program) = candidates.into_iter().find(|path| path.is_file()) else {
+        return error(&"not found").with_kind(ErrorKind::NotFound);
+    };
+    // It is on the host, so either it or its interpreter is not in the jail.
+    let needed = [program.clone()]
+        .into_iter()
+        .chain(interpreter(&program).filter(|_| rules.decide(Operation::Read, &program).allowed));
+    let hidden = needed
+        .map(|path| rules.decide(Operation::Read, &path))
+        .find(|decision| !decision.allowed && decision.path.exists());
+    let error = match hidden {
+        None => error(&format_args!("{} needs an interpreter or a loader that is not in the jail", program.display())),
+        Some(decision) => {
+            let place = if decision.path.starts_with(&policy.account().home) {
+                "is in the hidden home"
+            } else {
+                "is not in the jail"
+            };
+            error(&format_args!("{} {place}", decision.path.display())).with_fix(how_to_show(&decision.path, policy))
+        }
+    };
+    error.with_kind(ErrorKind::NotFound)
+}
+
+/// The program on a script's `#!` line.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut head = [0; 256];
+    let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
+    let length = rustix::io::read(rustix::fs::open(script, flags, 0.into()).ok()?, &mut head).ok()?;
+    let word = head.get(..length)?.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+    Some(PathBuf::from(OsStr::from_bytes(word))).filter(|path| path.is_absolute())
+}
+
+fn how_to_show(program: &Path, policy: &Policy) -> String {
+    let add_ons = [(".cargo", "rust"), (".rustup", "rust"), (".nvm", "node"), (".pyenv", "python"), ("uv", "python")];
+    let add_on = add_ons.iter().find(|(dir, _)| program.iter().any(|name| name == *dir));
+    let profile = add_on.map(|(_, profile)| format!("`--profile {profile}`, or ")).unwrap_or_default();
+    // Its directory, unless that is the whole home. A link needs its target as well.
+    let grant = |path: &Path| {
+        let dir = path.parent().filter(|dir| !policy.account().home.starts_with(dir)).unwrap_or(path);
+        format!("--read {}", quoted(policy.abbreviate(dir).display()))
+    };
+    let mut grants: Vec<String> =
+        [program.to_owned()].into_iter().chain(program.canonicalize()).map(|path| grant(&path)).collect();
+    grants.dedup();
+    format!("add {profile}`{}`", grants.join(" "))
+}

@@ -1,0 +1,21 @@
+//! The caller's side of a jail: starting it, its streams and signals, its deadline, and its Report.
+#![forbid(unsafe_code)]
+
+mod audit;
+mod command;
+mod diagnose;
+mod doctor;
+mod ids;
+mod jail;
+mod registry;
+mod relay;
+mod report;
+mod start;
+mod streams;
+mod terminal;
+
+pub use command::{Command, Output};
+pub use doctor::{Finding, Health, examine};
+pub use jail::{Jail, Remote};
+pub use registry::{Listing, Running, running};
+pub use report::{Enforced, GuardMode, Outcome, Report};

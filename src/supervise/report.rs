@@ -1,0 +1,120 @@
+//! How a jail ended, what it used, and what held it.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::cgroup::{Counters, Mechanism};
+use crate::error::Error;
+use crate::sys::process::Usage;
+
+/// What `--report` writes.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub outcome: Outcome,
+    /// The command's own, if it exited. For a failed start, the exit status of `jail run`.
+    pub exit_code: Option<i32>,
+    /// The signal that ended the command, if one did.
+    pub signal: Option<i32>,
+    pub oom_kills: u64,
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    /// Of the whole jail with a cgroup, else of its largest process.
+    pub peak_memory_bytes: u64,
+    /// The policy's, if it could be loaded.
+    pub revision: Option<String>,
+    pub enforced: Enforced,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Exited,
+    Signaled,
+    Timeout,
+    /// The memory limit killed a process of the jail, whether or not the command went on.
+    Memory,
+    Disk,
+    SetupFailed,
+}
+
+/// What really confined the command.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Enforced {
+    pub namespaces: Vec<&'static str>,
+    pub landlock_abi: Option<u32>,
+    pub seccomp: bool,
+    pub guard: GuardMode,
+    pub limits: Option<Mechanism>,
+}
+
+/// Which calls the guard answers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GuardMode {
+    #[default]
+    Off,
+    /// Those that make a name.
+    Names,
+    /// Every open too.
+    Opens,
+}
+
+impl Report {
+    pub(super) fn new(
+        status: i32,
+        timed_out: bool,
+        wall: Duration,
+        usage: Usage,
+        counters: Counters,
+        revision: String,
+        enforced: Enforced,
+    ) -> Self {
+        let status = ExitStatus::from_raw(status);
+        let outcome = match status.signal() {
+            _ if timed_out => Outcome::Timeout,
+            _ if counters.oom_kills > 0 => Outcome::Memory,
+            Some(_) => Outcome::Signaled,
+            None => Outcome::Exited,
+        };
+        Self {
+            outcome,
+            exit_code: status.code(),
+            signal: status.signal(),
+            oom_kills: counters.oom_kills,
+            wall_seconds: wall.as_secs_f64(),
+            cpu_seconds: counters.cpu.unwrap_or(usage.cpu).as_secs_f64(),
+            peak_memory_bytes: counters.peak_memory.unwrap_or(usage.peak_resident_bytes),
+            revision: Some(revision),
+            enforced,
+        }
+    }
+
+    /// The report of a command that never ran.
+    pub fn of_failure(error: &Error, revision: Option<String>) -> Self {
+        Self {
+            outcome: Outcome::SetupFailed,
+            exit_code: Some(error.exit_status().into()),
+            signal: None,
+            oom_kills: 0,
+            wall_seconds: 0.0,
+            cpu_seconds: 0.0,
+            peak_memory_bytes: 0,
+            revision,
+            enforced: Enforced::default(),
+        }
+    }
+
+    /// The exit status of `jail run`: the command's own, 128+N for signal N, 124 for the time limit.
+    pub fn exit_status(&self) -> u8 {
+        match (self.outcome, self.signal) {
+            (Outcome::Timeout, _) => 124,
+            (_, Some(signal)) => 128u8.saturating_add(signal as u8),
+            (_, None) => self.exit_code.map_or(125, |code| code as u8),
+        }
+    }
+}

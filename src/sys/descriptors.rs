@@ -1,0 +1,61 @@
+//! Closing descriptors wholesale, and passing them between processes.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::io::{Result, retry_on_intr};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+
+use super::check;
+use super::process::Copy;
+
+/// The most descriptors in one message.
+pub const MOST_PASSED: usize = 4;
+
+/// The descriptors that came with a message.
+pub type Passed = [Option<OwnedFd>; MOST_PASSED];
+
+/// Closes every descriptor that is not in the sorted list `keep`.
+///
+/// It takes a [`Copy`] because only there are the owners of those descriptors never dropped.
+pub fn close_all_but(_: &Copy, keep: &[RawFd]) -> Result<()> {
+    let mut first = 0;
+    for kept in keep.iter().map(|fd| *fd as u32).chain([u32::MAX]) {
+        if first < kept {
+            // SAFETY: no pointers. The values that own these descriptors belong to the original.
+            check(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
+        }
+        first = kept.saturating_add(1);
+    }
+    Ok(())
+}
+
+/// Sends `bytes` and `fds` as one message.
+pub fn send(socket: impl AsFd, bytes: &[u8], fds: &[BorrowedFd], flags: SendFlags) -> Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_PASSED))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
+        return Err(rustix::io::Errno::TOOMANYREFS);
+    }
+    retry_on_intr(|| rustix::net::sendmsg(&socket, &[IoSlice::new(bytes)], &mut control, flags | SendFlags::NOSIGNAL))
+        .map(drop)
+}
+
+/// Receives one message: its length, which is 0 once the peer has gone, and its descriptors.
+pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> Result<(usize, Passed)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_PASSED))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let buffers = &mut [IoSliceMut::new(bytes)];
+    let got = retry_on_intr(|| rustix::net::recvmsg(&socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC))?;
+    if got.flags.contains(rustix::net::ReturnFlags::CTRUNC) {
+        return Err(rustix::io::Errno::MFILE);
+    }
+    let mut passed = Passed::default();
+    if let Some(RecvAncillaryMessage::ScmRights(fds)) = control.drain().next() {
+        passed.iter_mut().zip(fds).for_each(|(slot, fd)| *slot = Some(fd));
+    }
+    Ok((got.bytes, passed))
+}

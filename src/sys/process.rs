@@ -1,0 +1,157 @@
+//! Making processes, and waiting for them.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+use super::check;
+use super::signal::Blocked;
+
+/// Proof that this process is a copy of another, and ends without returning into its code.
+pub struct Copy(());
+
+/// A child that raises no SIGCHLD, so that only its owner ever waits for it.
+/// Dropping it kills it, and waits.
+#[derive(Debug)]
+pub struct Child {
+    pub pid: Pid,
+    pub pidfd: OwnedFd,
+    reaped: bool,
+}
+
+/// What a child and the children that it waited for used.
+#[derive(Debug, Clone, Copy)]
+pub struct Usage {
+    pub cpu: Duration,
+    pub peak_resident_bytes: u64,
+}
+
+/// Runs `body` in a copy of this thread, in new `namespaces`, and born into `cgroup`.
+///
+/// Other threads may hold locks at this moment, so `body` must not allocate. It starts with every
+/// signal blocked and no handler.
+pub fn copy_into(
+    namespaces: UnshareFlags,
+    cgroup: Option<BorrowedFd>,
+    body: impl FnOnce(&Copy) -> i32,
+) -> Result<Child> {
+    const CLEAR_SIGHAND: u64 = 1 << 32;
+    const INTO_CGROUP: u64 = 1 << 33;
+    let mut pidfd: c_int = -1;
+    // The layout of `clone_args`: flags first, then where the pidfd goes, and the cgroup last.
+    let mut arguments = [0u64; 11];
+    arguments[0] = u64::from(namespaces.bits()) | libc::CLONE_PIDFD as u64 | CLEAR_SIGHAND;
+    arguments[1] = &raw mut pidfd as u64;
+    if let Some(cgroup) = cgroup {
+        arguments[0] |= INTO_CGROUP;
+        arguments[10] = cgroup.as_raw_fd() as u64;
+    }
+    let _blocked = Blocked::all()?;
+    // SAFETY: without CLONE_VM this is `fork`, and the child never leaves this function.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) })?;
+    let Some(pid) = Pid::from_raw(pid as i32) else {
+        let _on_panic = ExitOnDrop;
+        exit(body(&Copy(())))
+    };
+    // SAFETY: the kernel has just made this descriptor for us.
+    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
+}
+
+struct ExitOnDrop;
+
+impl Drop for ExitOnDrop {
+    fn drop(&mut self) {
+        exit(125)
+    }
+}
+
+fn exit(status: i32) -> ! {
+    // SAFETY: it ends the process and runs nothing of it.
+    unsafe { libc::_exit(status) }
+}
+
+/// Runs `body` in a new process that borrows our memory, and returns when that has exited or
+/// executed a program. It saves copying the page tables. No signal handler may run meanwhile.
+fn borrow_memory(
+    flags: c_int,
+    stack: &mut [MaybeUninit<u8>],
+    mut body: &mut dyn FnMut() -> i32,
+) -> Result<(Pid, c_int)> {
+    extern "C" fn start(body: *mut c_void) -> c_int {
+        // SAFETY: it is the `body` below, whose owner sleeps until we are done with it.
+        unsafe { (*body.cast::<&mut dyn FnMut() -> i32>())() }
+    }
+    let top = stack.as_mut_ptr_range().end.map_addr(|address| address & !15);
+    let (flags, mut pidfd) = (flags | libc::CLONE_VM | libc::CLONE_VFORK, -1);
+    // SAFETY: with CLONE_VFORK only the child runs, on a stack of its own that outlives it.
+    let pid = check(unsafe { libc::clone(start, top.cast(), flags, (&raw mut body).cast(), &raw mut pidfd) })?;
+    Ok((Pid::from_raw(pid as i32).ok_or(Errno::SRCH)?, pidfd))
+}
+
+/// Starts a child that runs `body` on `stack`, up to an `execve`.
+pub fn spawn(_: &Copy, stack: &mut [MaybeUninit<u8>], mut body: impl FnMut() -> i32) -> Result<Pid> {
+    borrow_memory(libc::SIGCHLD, stack, &mut body).map(|(pid, _)| pid)
+}
+
+/// A child that made a user namespace and exited. The namespace lasts until the child is reaped.
+pub fn bare_user_namespace() -> Result<Child> {
+    let _blocked = Blocked::all()?;
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_PIDFD | libc::CLONE_FILES;
+    let (pid, pidfd) = borrow_memory(flags, &mut [MaybeUninit::uninit(); 4096], &mut || 0)?;
+    // SAFETY: the kernel has just made this descriptor for us.
+    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
+}
+
+/// Moves this process into new namespaces.
+pub fn unshare(_: &Copy, namespaces: UnshareFlags) -> Result<()> {
+    // SAFETY: only unsharing descriptors is a hazard, to other threads, and a copy has none.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }
+}
+
+/// Empties the capability bounding set, up to the last capability that this kernel has.
+pub fn clear_bounding_set() -> Result<()> {
+    for capability in 0..64 {
+        // SAFETY: no pointers.
+        match check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability as libc::c_ulong, 0, 0, 0) }) {
+            Err(Errno::INVAL) if capability > 0 => break,
+            result => result?,
+        };
+    }
+    Ok(())
+}
+
+impl Child {
+    pub fn kill(&self) {
+        // It fails only if the child has ended already.
+        let _ = rustix::process::pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL);
+    }
+
+    pub fn wait(&mut self) -> Result<Usage> {
+        let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+        let pid = self.pid.as_raw_nonzero().get();
+        self.reaped = true;
+        // SAFETY: both pointers are to locals of the right type.
+        retry_on_intr(|| check(unsafe { libc::wait4(pid, &raw mut status, libc::__WALL, usage.as_mut_ptr()) }))?;
+        // SAFETY: it is plain integers, and was zeroed.
+        let usage = unsafe { usage.assume_init() };
+        let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+        Ok(Usage {
+            cpu: time(usage.ru_utime) + time(usage.ru_stime),
+            peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
+        })
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if !self.reaped {
+            self.kill();
+            let _ = self.wait();
+        }
+    }
+}
