@@ -183,8 +183,8 @@ impl Builder<'_> {
         let in_writable = around.is_some_and(|place| place.access == Access::Write);
         let devices = rule.node == Node::Device
             || path.starts_with("/dev") && matches!(rule.node, Node::Dir | Node::Terminals) && rule.access.shows();
-        let idmapped =
-            self.is_idmapped(path, rule, devices) || in_writable && around.is_some_and(|place| place.idmapped);
+        let idmapped = self.is_idmapped(path, rule, devices)
+            || self.open.iter().any(|open| open.place.idmapped && open.place.access == Access::Write);
         let same_mount = in_host && around.is_some_and(|place| place.idmapped == idmapped && place.devices >= devices);
         let at = relative(path)?;
         if in_writable && rule.access != Access::Write && rule.glob.as_ref().is_none_or(|glob| !glob.is_by_name()) {
@@ -235,11 +235,11 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// For a root that works in its own workspace: the write grants, and the grants in its home.
+    /// For a root that works in its own workspace: that, the write grants, and the grants in its home.
     fn is_idmapped(&self, path: &Path, rule: &Rule, devices: bool) -> bool {
         let account = self.policy.account();
-        let granted = rule.access == Access::Write
-            || rule.access.shows() && path.starts_with(&account.home) && account.home != Path::new("/tmp");
+        let in_home = path.starts_with(&account.home) && account.home != Path::new("/tmp");
+        let granted = rule.access == Access::Write || rule.access.shows() && (in_home || path.starts_with(self.policy.workspace()));
         account.stands_in_for_root && granted && !devices && !rule.is_jails_own()
     }
 

@@ -9,6 +9,8 @@ use super::origin::{Layer, Origin};
 use super::sources::Sources;
 use crate::error::{Error, Result};
 
+const LEAST_MEMORY: Size = Size(1 << 20);
+
 /// One merged limit.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Limit<T> {
@@ -31,6 +33,9 @@ pub(super) fn merge(sources: &Sources, flags: &Limits) -> Result<MergedLimits> {
     let merger = Merger { sources, flags };
     let unset = || Error::new("the profile `command` lacks a limit");
     let mut memory = merger.one("limits.memory", "--memory", |limits| limits.memory)?.ok_or_else(unset)?;
+    if memory.value < LEAST_MEMORY {
+        return Err(too_little_memory(memory.value));
+    }
     if !memory.required {
         memory.value = memory.value.min(half_the_memory());
     }
@@ -41,6 +46,11 @@ pub(super) fn merge(sources: &Sources, flags: &Limits) -> Result<MergedLimits> {
         disk: merger.one("limits.disk", "--disk", |limits| limits.disk)?.map(|limit| limit.value),
         timeout: merger.one("limits.timeout", "--timeout", |limits| limits.timeout)?.map(|limit| limit.value),
     })
+}
+
+pub(crate) fn too_little_memory(limit: Size) -> Error {
+    Error::new(format_args!("the memory limit of {limit} is too small to start a command"))
+        .with_fix("raise --memory; a bare number is bytes, so write 512MiB for 512")
 }
 
 struct Merger<'a> {

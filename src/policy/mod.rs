@@ -26,6 +26,7 @@ pub use files::{Access, Decision, Glob, Operation, Rule, Rules};
 pub use format::{
     Count, FilesMode, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };
+pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
 pub use origin::{Layer, Origin};
 pub use request::Request;

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use crate::enter::{Failure, Stage};
 use crate::error::{Error, ErrorKind, quoted, reason};
 use crate::plan::{Identity, Plan, Step};
-use crate::policy::{MergedLimits, Operation, Policy, Rules};
+use crate::policy::{Operation, Policy, Rules};
 use crate::sys::mountinfo;
 
 fn cannot(what: impl std::fmt::Display, errno: Errno) -> Error {
@@ -80,11 +80,6 @@ pub(super) fn mapping(error: &std::io::Error, identity: &Identity) -> Error {
     };
     Error::new(format_args!("cannot give the jail uid {} and gid {}: {}", identity.uid, identity.gid, reason(error)))
         .with_fix(fix)
-}
-
-pub(super) fn too_little_memory(limits: &MergedLimits) -> Error {
-    Error::new(format_args!("the memory limit of {} is too small to start a command", limits.memory.value))
-        .with_fix("raise --memory; a bare number is bytes, so write 512MiB for 512")
 }
 
 /// The child reported a failure.

@@ -26,8 +26,8 @@ pub(super) struct Relay {
 enum Kind {
     /// From the jail, at most this much in one write.
     Output(usize),
-    /// To the jail, by copying. What it leaves unread is given back if the stream can seek.
-    Input,
+    /// To the jail, by copying. The stream and the jail's end are kept, to give back what it leaves unread.
+    Input(OwnedFd, OwnedFd),
     /// To the jail from a pipe. This many bytes are duplicated, and taken only once it has read them.
     Peek(usize),
 }
@@ -53,7 +53,9 @@ impl Relay {
     pub fn input(stream: OwnedFd, kind: FileType, name: &'static str, identity: &Identity) -> Result<(Self, OwnedFd)> {
         let (ours, theirs) = jail_pipe(true, identity)?;
         if kind != FileType::Fifo {
-            return Ok((Self::new(name, Kind::Input, stream, ours), theirs));
+            let kind =
+                Kind::Input(rustix::io::fcntl_dupfd_cloexec(&stream, 3)?, rustix::io::fcntl_dupfd_cloexec(&theirs, 3)?);
+            return Ok((Self::new(name, kind, stream, ours), theirs));
         }
         // With room for one buffer, the pipe is writable exactly when the jail has read everything.
         pipe::fcntl_setpipe_size(&ours, 1)?;
@@ -149,19 +151,11 @@ impl Relay {
         rustix::io::write(to, chunk).inspect(|written| self.sent += written)
     }
 
-    /// Ends the stream, and leaves the caller's input where the jail stopped reading.
     fn close(&mut self) {
-        let Some((from, to)) = self.ends.take() else { return };
-        let unread = || rustix::io::ioctl_fionread(&to).unwrap_or(0) as usize;
-        // Both fail only where nothing can be given back.
-        let _ = match self.kind {
-            Kind::Output(_) => Ok(()),
-            Kind::Peek(lent) => discard(&from, lent.saturating_sub(unread())),
-            Kind::Input => {
-                rustix::fs::seek(&from, SeekFrom::Current(-((unread() + self.buffer.len() - self.sent) as i64)))
-                    .map(drop)
-            }
-        };
+        if let (Some((from, to)), Kind::Peek(lent)) = (self.ends.take(), &self.kind) {
+            let _ =
+                rustix::io::ioctl_fionread(to).and_then(|unread| discard(&from, lent.saturating_sub(unread as usize)));
+        }
     }
 
     /// With the jail gone or stopped, takes up what it has written. Returns whether bytes wait to go on.
@@ -169,9 +163,15 @@ impl Relay {
         matches!(self.kind, Kind::Output(_)) && self.ends.is_some() && (self.is_holding() || self.step(Self::fill))
     }
 
-    /// The end of it. An error means that bytes were lost, which the command could not know.
+    /// Leaves the caller's input where the jail stopped reading. An error means that bytes were
+    /// lost, which the command could not know.
     pub fn finish(mut self) -> crate::Result<()> {
         self.close();
+        if let Kind::Input(stream, theirs) = &self.kind {
+            let unread = rustix::io::ioctl_fionread(theirs).unwrap_or(0) as usize + self.buffer.len() - self.sent;
+            // Not every stream can seek.
+            let _ = rustix::fs::seek(stream, SeekFrom::Current(-(unread as i64)));
+        }
         self.failure.map_or(Ok(()), Err).cannot(format_args!("relay {}", self.name))
     }
 }

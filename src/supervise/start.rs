@@ -72,7 +72,7 @@ fn launch(command: Command, audit: &mut Audit) -> Result<Jail> {
             Some((Message::Failed(failure), _)) if cgroup.counters().oom_kills == 0 => {
                 return Err(diagnose::failure(failure, &plan, policy, &rules, &words));
             }
-            _ if cgroup.counters().oom_kills > 0 => return Err(diagnose::too_little_memory(limits)),
+            _ if cgroup.counters().oom_kills > 0 => return Err(crate::policy::too_little_memory(limits.memory.value)),
             _ => return Err(Error::new("the jail's init was killed while it built the jail")),
         }
     }

@@ -1,6 +1,8 @@
 //! A scratch host with a decoy home and a workspace, and `jail` run on it as a user would.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+mod cgroups;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -9,6 +11,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+
+#[allow(unused_imports, reason = "as above")]
+pub use cgroups::*;
 
 /// The ordinary user of a run as root. No account has this id.
 pub const ORDINARY: u32 = 61234;
@@ -129,7 +134,12 @@ impl Host {
         command.env_clear().current_dir(self.path("work")).stdin(Stdio::null());
         command.env("PATH", format!("{}:{SYSTEM_PATH}", self.at("bin"))).env("HOME", self.path("home"));
         command.env("LANG", "C.UTF-8").env("GIT_CONFIG_SYSTEM", "/dev/null");
-        command.envs(["XDG_RUNTIME_DIR"].iter().filter(|_| self.user.is_none()).filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(
+            ["XDG_RUNTIME_DIR"]
+                .iter()
+                .filter(|_| self.user.is_none())
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }
@@ -139,6 +149,14 @@ impl Host {
     /// A shell script on the host, where `jail` is on the path.
     pub fn sh(&self, script: &str) -> Ran {
         self.command("sh").args(["-c", script]).ran()
+    }
+
+    /// A shell script in which a system call gets another answer: `fault` is as in strace's `inject=`.
+    pub fn faulty(&self, fault: &str, script: &str) -> Ran {
+        let call = fault.split(':').next().unwrap();
+        let options =
+            ["-f", "-qq", "-o", "/dev/null", "-e", &format!("trace={call}"), "-e", &format!("inject={fault}")];
+        self.command("strace").args(options).args(["sh", "-c", script]).ran()
     }
 
     /// `jail` with these arguments.
@@ -157,8 +175,10 @@ impl Host {
 
     /// A repository with one commit, and the user's git name.
     pub fn repository(&self, path: &str) -> &Self {
-        self.file("home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n").file(format!("{path}/README"), "text\n");
-        self.sh(&format!("cd '{}' && git init -q -b main && git add -A && git commit -qm first", self.at(path))).stdout();
+        self.file("home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n")
+            .file(format!("{path}/README"), "text\n");
+        self.sh(&format!("cd '{}' && git init -q -b main && git add -A && git commit -qm first", self.at(path)))
+            .stdout();
         self
     }
 }
@@ -250,6 +270,12 @@ impl Ran {
         assert!(self.err.contains(reason), "no `{reason}` in: {}", self.err);
         assert!(!self.out.contains("decoy"), "leaked: {}", self.out);
     }
+
+    /// As `fails`, for a write to a read grant: root's files refuse its stand-in even before the mount does.
+    #[track_caller]
+    pub fn cannot_write(&self) {
+        self.fails(if self.err.contains(EACCES) { EACCES } else { EROFS });
+    }
 }
 
 pub const ENOENT: &str = "No such file";
@@ -317,5 +343,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// The live processes that have `mark` in their command line.
 pub fn processes_with(mark: &str) -> Vec<u32> {
     let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    all.filter(|pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(mark))).collect()
+    all.filter(|pid| {
+        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| String::from_utf8_lossy(&line).contains(mark))
+    })
+    .collect()
 }

@@ -36,13 +36,14 @@ pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings) {
             let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
         }
     }
-    if !config.is_empty() && !place(rules, "/etc/gitconfig".into(), config.clone(), false) {
+    // Not /etc/gitconfig: where git looks for that depends on how it was built.
+    if !config.is_empty() {
         place(rules, account.home.join(".gitconfig"), config, false);
     }
 }
 
 /// Adds the file where the host's does not show. With `cover`, also over a read-only one.
-fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) -> bool {
+fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) {
     let free = match rules.above(&path).next() {
         None => true,
         Some((at, _)) if at == path => false,
@@ -56,5 +57,4 @@ fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) -> bool
     if free {
         rules.add(path, Rule::new(Access::Read, BASELINE, Node::Made(content.into())));
     }
-    free
 }

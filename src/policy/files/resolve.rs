@@ -10,6 +10,7 @@ use super::rules::Node;
 
 /// As many links as the kernel follows in one path.
 const MOST_LINKS: usize = 40;
+const LONGEST_NAME: usize = 255;
 
 /// A symbolic link on the way to a path.
 #[derive(Debug, Clone)]
@@ -85,6 +86,7 @@ pub(super) fn look(path: &Path) -> Node {
         Ok(kind) if kind.is_char_device() || kind.is_block_device() => Node::Device,
         Ok(_) => Node::File,
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Node::Missing,
+        Err(_) if path.file_name().is_some_and(|name| name.len() > LONGEST_NAME) => Node::Missing,
         Err(_) => Node::Closed,
     }
 }

@@ -1,0 +1,14 @@
+//! The policy: its files, its layers, and `check` and `explain`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agreement;
+mod audit;
+mod check;
+mod documented;
+mod formats;
+mod git;
+mod globs;
+mod layers;
+mod toolchains;

@@ -1,0 +1,17 @@
+//! `jail run`, against the real kernel.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cleanup;
+mod errors;
+mod files;
+mod identity;
+mod library;
+mod limits;
+mod processes;
+mod programs;
+mod sockets;
+mod streams;
+mod syscalls;
+mod terminal;
