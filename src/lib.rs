@@ -9,6 +9,7 @@
 mod cgroup;
 mod enter;
 mod error;
+mod gateway;
 mod plan;
 pub mod policy;
 mod supervise;
@@ -16,8 +17,9 @@ mod sys;
 
 pub use cgroup::Mechanism;
 pub use error::{Context, Error, ErrorKind, Result, printable};
+pub use gateway::Reach;
 pub use policy::{Policy, Request};
 pub use supervise::{
-    Command, Enforced, Finding, GuardMode, Health, Jail, Listing, Outcome, Output, Remote, Report, Running, examine,
-    running,
+    Command, Enforced, Event, Finding, GuardMode, Health, Jail, Listing, Outcome, Output, Refusal, Remote, Report,
+    Running, Subject, examine, running,
 };

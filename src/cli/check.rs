@@ -62,6 +62,11 @@ fn settings(policy: &Policy) -> Value {
     settings["workspace"] = policy.workspace().to_string_lossy().into();
     settings["user"] = policy.account().name.as_str().into();
     settings["limits"] = json!(policy.limits());
+    let network = policy.network();
+    let aliases = network.indexes.keys().map(|index| index.alias().to_owned());
+    settings["allowedHosts"] = network.hosts.allow.iter().map(ToString::to_string).chain(aliases).collect();
+    settings["deniedHosts"] = network.hosts.deny.iter().map(ToString::to_string).collect();
+    settings["publish"] = json!(network.publish);
     // Names only: the values may be secrets.
     settings["env"] = policy.environment().keys().map(|name| name.to_string_lossy()).collect();
     settings

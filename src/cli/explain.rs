@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use jail::policy::Operation;
-use jail::{Policy, Request, Result, printable};
-use serde_json::json;
+use jail::policy::{Host, NetworkMode, Operation};
+use jail::{Error, Policy, Reach, Request, Result, printable};
+use serde_json::{Value, json};
 
 use super::print;
 
@@ -25,27 +25,61 @@ pub struct Arguments {
 enum Question {
     Read,
     Write,
+    Connect,
+}
+
+/// A decision on `subject`, with the rule as JSON.
+struct Answer {
+    allowed: bool,
+    subject: String,
+    reason: String,
+    rule: Option<Value>,
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
     let policy = Policy::load(&arguments.policy)?;
-    let operation = match arguments.question {
-        Question::Read => Operation::Read,
-        Question::Write => Operation::Write,
+    let (operation, key, answer) = match arguments.question {
+        Question::Read => ("read", "path", on_path(&policy, Operation::Read, &arguments.subject)?),
+        Question::Write => ("write", "path", on_path(&policy, Operation::Write, &arguments.subject)?),
+        Question::Connect => ("connect", "target", on_host(&policy, &arguments.subject.to_string_lossy())?),
     };
-    let decision = policy.rules()?.decide(operation, &policy.absolute(arguments.subject.as_ref())?);
-    let path = decision.path.to_string_lossy();
+    let Answer { allowed, subject, reason, rule } = answer;
     if arguments.json {
-        let rule = decision.rule.as_ref().map(|(path, rule)| {
-            let path = rule.glob.as_ref().map_or_else(|| path.display().to_string(), |glob| glob.written().to_owned());
-            json!({ "access": rule.access, "path": path, "layer": rule.origin.layer, "source": rule.origin.source() })
-        });
-        print(
-            json!({ "allowed": decision.allowed, "operation": operation, "path": path, "reason": decision.to_string(), "rule": rule }),
-        )?;
+        print(json!({ "allowed": allowed, "operation": operation, key: subject, "reason": reason, "rule": rule }))?;
     } else {
-        let verdict = if decision.allowed { "allowed" } else { "denied" };
-        print(printable(&format!("{verdict}: {path}: {decision}")))?;
+        print(printable(&format!("{}: {subject}: {reason}", if allowed { "allowed" } else { "denied" })))?;
     }
-    Ok(u8::from(!decision.allowed))
+    Ok(u8::from(!allowed))
+}
+
+fn on_path(policy: &Policy, operation: Operation, path: &OsString) -> Result<Answer> {
+    let decision = policy.rules()?.decide(operation, &policy.absolute(path.as_ref())?);
+    let rule = decision.rule.as_ref().map(|(path, rule)| {
+        let path = rule.glob.as_ref().map_or_else(|| path.display().to_string(), |glob| glob.written().to_owned());
+        json!({ "access": rule.access, "path": path, "layer": rule.origin.layer, "source": rule.origin.source() })
+    });
+    Ok(Answer {
+        allowed: decision.allowed,
+        subject: decision.path.display().to_string(),
+        reason: decision.to_string(),
+        rule,
+    })
+}
+
+fn on_host(policy: &Policy, target: &str) -> Result<Answer> {
+    let Some((host, Some(port))) = Host::with_port(target) else {
+        return Err(
+            Error::new(format_args!("`{target}` is not a host and a port")).with_fix("write it like example.org:443")
+        );
+    };
+    let subject = format!("{host}:{port}");
+    if policy.switches().network_mode == NetworkMode::Host {
+        return Ok(Answer { allowed: true, subject, reason: "the jail shares the host's network".into(), rule: None });
+    }
+    let reach = Reach::of(policy);
+    let decision = reach.hosts.decide(&host, port);
+    let rule = decision
+        .rule
+        .map(|rule| json!({ "entry": rule.to_string(), "layer": rule.origin.layer, "source": rule.origin.source() }));
+    Ok(Answer { allowed: decision.allowed, subject, reason: decision.to_string(), rule })
 }

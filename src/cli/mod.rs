@@ -72,7 +72,10 @@ fn failure_status(subcommand: Option<&str>) -> u8 {
 
 /// Tells the user, on stderr.
 fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("jail: {message}\n").as_bytes());
+    // A raw terminal does not return the carriage by itself.
+    let raw = rustix::termios::tcgetattr(std::io::stderr())
+        .is_ok_and(|modes| !modes.output_modes.contains(rustix::termios::OutputModes::OPOST));
+    let _ = std::io::stderr().write_all(format!("jail: {message}{}\n", if raw { "\r" } else { "" }).as_bytes());
 }
 
 /// Prints a result, on stdout. A reader that has gone is no error.

@@ -4,10 +4,13 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use jail::{Command, Context, Outcome, Policy, Report, Request, Result};
+use jail::{Command, Context, Event, Outcome, Policy, Refusal, Report, Request, Result, Subject};
 
 use super::say;
+
+const MOST_HOSTS_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,7 +57,8 @@ pub fn main(arguments: Arguments) -> u8 {
 fn run(policy: &mut Policy, arguments: Arguments) -> Result<Report> {
     let audit = arguments.audit.map(|path| policy.open_audit_file(&path)).transpose()?;
     let mut words = arguments.command.into_iter();
-    let mut command = Command::new(policy, words.next().unwrap_or_default()).args(words).in_front();
+    let mut command =
+        Command::new(policy, words.next().unwrap_or_default()).args(words).in_front().on_event(announcer());
     if let Some(name) = arguments.name {
         command = command.name(name);
     }
@@ -62,6 +66,21 @@ fn run(policy: &mut Policy, arguments: Arguments) -> Result<Report> {
         command = command.audit(audit);
     }
     command.run().inspect(|report| name_the_limit(report, policy))
+}
+
+/// Names refused hosts, since a program says only that it cannot resolve or connect. Of a path or
+/// a call it gives the name itself.
+pub fn announcer() -> impl Fn(&Event) + Send + Sync {
+    let hosts = AtomicUsize::new(0);
+    move |event| match event {
+        Event::Notice(_) => say(event),
+        Event::Refused(Refusal { subject: Subject::Host { .. }, .. }) => match hosts.fetch_add(1, Ordering::Relaxed) {
+            ..MOST_HOSTS_NAMED => say(event),
+            MOST_HOSTS_NAMED => say("more hosts are refused; --audit records them"),
+            _ => {}
+        },
+        Event::Refused(_) => {}
+    }
 }
 
 fn name_the_limit(report: &Report, policy: &Policy) {

@@ -19,6 +19,8 @@ pub(crate) enum Message {
     Signal(i32, Whom),
     /// From the init, with the master side of the jail's terminal.
     Terminal,
+    /// From the init, with a socket on which the jail calls the gateway.
+    Door,
     Started,
     Failed(Failure),
     /// The command was stopped.
@@ -91,6 +93,7 @@ impl Message {
             Self::Terminal => [3, 0, 0, 0],
             Self::Started => [4, 0, 0, 0],
             Self::Failed(Failure { stage, index, errno }) => [5, stage as i32, index as i32, errno.raw_os_error()],
+            Self::Door => [8, 0, 0, 0],
             Self::Stopped => [6, 0, 0, 0],
             Self::Ended(status) => [7, status, 0, 0],
         }
@@ -108,6 +111,7 @@ impl Message {
                 Self::Failed(Failure { stage, index: second as usize, errno: Errno::from_raw_os_error(third) })
             }
             6 => Self::Stopped,
+            8 => Self::Door,
             7 => Self::Ended(first),
             _ => return None,
         })

@@ -8,6 +8,7 @@ mod command;
 mod identity;
 mod init;
 mod mounts;
+mod network;
 mod terminal;
 
 use std::mem::MaybeUninit;
@@ -22,7 +23,7 @@ pub(crate) use terminal::TerminalSettings;
 
 use crate::plan::{Landlock, Plan};
 use crate::sys::process::{self, Copy};
-use crate::sys::{descriptors, mount, net, seccomp};
+use crate::sys::{descriptors, mount, seccomp};
 use channel::During;
 
 /// A plan, and the descriptors and memory that carrying it out takes.
@@ -77,9 +78,7 @@ impl<'a> Entry<'a> {
     fn enter(&mut self, copy: &Copy) -> Result<init::Init<'a>, Failure> {
         let (plan, channel) = (self.plan, self.channel);
         descriptors::close_all_but(copy, &self.descriptors).during(Stage::Descriptors)?;
-        if plan.private_network {
-            process::unshare(copy, UnshareFlags::NEWNET).and_then(|()| net::raise_loopback()).during(Stage::Network)?;
-        }
+        plan.network.iter().try_for_each(|network| network::build(copy, network, channel)).during(Stage::Network)?;
         channel.expect(Message::Mapped).during(Stage::Identity)?;
         identity::assume(&plan.identity).during(Stage::Identity)?;
         mounts::build(&plan.view, self.trees)?;

@@ -53,11 +53,11 @@ impl Test {
     }
 }
 
-/// Calls up to `last` are allowed unless `verdicts` has them. Later ones, which include x32's,
+/// Calls up to `last` get `usual` unless `verdicts` has them. Later ones, which include x32's,
 /// do not exist. A call by another architecture's convention ends the process.
-pub(super) fn compile(verdicts: &BTreeMap<i64, Verdict>, last: i64) -> Vec<Instruction> {
-    let mut starts = BTreeMap::from([(0, &Verdict::Allow)]);
-    starts.extend(verdicts.keys().map(|number| (number + 1, &Verdict::Allow)));
+pub(super) fn compile(verdicts: &BTreeMap<i64, Verdict>, usual: &Verdict, last: i64) -> Vec<Instruction> {
+    let mut starts = BTreeMap::from([(0, usual)]);
+    starts.extend(verdicts.keys().map(|number| (number + 1, usual)));
     starts.extend(verdicts.iter().map(|(number, verdict)| (*number, verdict)));
     starts.insert(last + 1, &Verdict::Refuse(libc::ENOSYS));
     let mut spans: Vec<(i64, &Verdict)> = starts.into_iter().collect();
@@ -146,7 +146,7 @@ mod tests {
         for step in [1, 2, 3, 7, 100] {
             let verdict = |n: i64| Test::masked(0, 0xf, [1, 2]).then(Verdict::Refuse(n as i32 + 1), Verdict::Allow);
             let verdicts = (0..=400).step_by(step).map(|n| (n, verdict(n))).collect();
-            let filter = compile(&verdicts, 400);
+            let filter = compile(&verdicts, &Verdict::Allow, 400);
             for (number, argument) in (0..=400).flat_map(|number| [0, 1, 0x12, 3].map(|argument| (number, argument))) {
                 let refused = (number as usize).is_multiple_of(step) && [1, 0x12].contains(&argument);
                 let expected = if refused { libc::SECCOMP_RET_ERRNO | (number + 1) } else { libc::SECCOMP_RET_ALLOW };

@@ -93,7 +93,24 @@ pub(super) fn compile(policy: &Policy) -> Vec<Instruction> {
     if policy.account().stands_in_for_root {
         verdicts.extend(no_setuid_files());
     }
-    bpf::compile(&verdicts, LAST_KNOWN)
+    bpf::compile(&verdicts, &Allow, LAST_KNOWN)
+}
+
+/// All that the gateway's process does: move bytes between sockets, and allocate.
+#[rustfmt::skip]
+const GATEWAY: &[c_long] = &[
+    SYS_socket, SYS_bind, SYS_listen, SYS_accept4, SYS_getsockname, SYS_getsockopt, SYS_setsockopt, SYS_shutdown,
+    SYS_recvfrom, SYS_recvmsg, SYS_sendto, SYS_sendmsg, SYS_write, SYS_splice, SYS_pipe2, SYS_fcntl, SYS_close,
+    SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_exit_group,
+    SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_madvise, SYS_mprotect, SYS_futex, SYS_getrandom,
+];
+
+/// It connects only to bring a published port's visitors in.
+pub(crate) fn gateway_filter(publishes: bool) -> Vec<Instruction> {
+    let calls = GATEWAY.iter().chain(publishes.then_some(&SYS_connect));
+    let mut verdicts: BTreeMap<c_long, Verdict> = calls.map(|call| (*call, Allow)).collect();
+    verdicts.insert(SYS_socket, Test::one_of(0, [AF_INET, AF_INET6]).then(Allow, Refuse(EPERM)));
+    bpf::compile(&verdicts, &Refuse(EPERM), LAST_KNOWN)
 }
 
 fn sockets(unix: UnixSockets) -> Vec<(c_long, Verdict)> {

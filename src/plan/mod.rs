@@ -5,6 +5,7 @@ mod bpf;
 mod filter;
 mod host;
 mod landlock;
+mod network;
 mod program;
 mod view;
 
@@ -15,12 +16,15 @@ use std::time::Duration;
 use rustix::process::Resource;
 use rustix::thread::UnshareFlags;
 
+pub(crate) use filter::gateway_filter;
 pub(crate) use host::Host;
 pub(crate) use landlock::Landlock;
+pub(crate) use network::{NAMES_RANGE, PrivateNetwork};
 pub(crate) use program::Program;
 pub(crate) use view::{HostTree, Source, Step, View};
 
 use crate::error::{Error, Result};
+use crate::gateway::Reach;
 use crate::policy::{Policy, Rules};
 use crate::sys::seccomp::Instruction;
 
@@ -33,7 +37,7 @@ pub(crate) struct Plan {
     /// The namespaces to be born in.
     pub namespaces: UnshareFlags,
     /// The network namespace is made after the birth, while the supervisor does its part.
-    pub private_network: bool,
+    pub network: Option<PrivateNetwork>,
     pub identity: Identity,
     pub view: View,
     pub landlock: Option<Landlock>,
@@ -55,7 +59,7 @@ pub(crate) struct Identity {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, rules: &Rules, host: &Host, command: &[OsString]) -> Result<Self> {
+    pub fn new(policy: &Policy, rules: &Rules, reach: &Reach, host: &Host, command: &[OsString]) -> Result<Self> {
         let (account, limits) = (policy.account(), policy.limits());
         let view = View::new(policy, rules, host)?;
         Ok(Self {
@@ -64,14 +68,14 @@ impl Plan {
                 | UnshareFlags::NEWPID
                 | UnshareFlags::NEWIPC
                 | UnshareFlags::NEWUTS,
-            private_network: true,
+            network: PrivateNetwork::new(policy, &reach.hosts),
             identity: Identity { uid: account.uid, gid: account.gid, by_root: account.chosen_by_root },
             landlock: Landlock::new(&view, host)?,
             view,
             filter: filter::compile(policy),
             // Never RLIMIT_AS: Node and Java reserve far more than they use.
             rlimits: [(Resource::Data, limits.memory.value.0), (Resource::Nproc, u64::from(limits.tasks.value.0) + 1)],
-            program: Program::new(policy, command)?,
+            program: Program::new(policy, &reach.variables, command)?,
             backstop: limits.timeout.map(|timeout| timeout.0 + 2 * GRACE),
         })
     }
@@ -79,7 +83,7 @@ impl Plan {
     /// The names of the namespaces that the jail gets.
     pub fn namespace_names(&self) -> Vec<&'static str> {
         let all = ["user", "mount", "pid", "net", "ipc", "uts", "cgroup"];
-        all.into_iter().filter(|name| *name != "net" || self.private_network).collect()
+        all.into_iter().filter(|name| *name != "net" || self.network.is_some()).collect()
     }
 }
 

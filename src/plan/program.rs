@@ -1,5 +1,6 @@
 //! The command: where to look for it, and what it starts with.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -20,9 +21,10 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(super) fn new(policy: &Policy, command: &[OsString]) -> Result<Self> {
+    pub(super) fn new(policy: &Policy, defaults: &BTreeMap<String, String>, command: &[OsString]) -> Result<Self> {
         let name = command.first().ok_or_else(|| Error::new("there is no command to run"))?;
-        let variables = policy.environment();
+        let defaults = defaults.iter().map(|(name, value)| (name.into(), value.into()));
+        let variables: BTreeMap<OsString, OsString> = defaults.chain(policy.environment()).collect();
         let search = variables.get(OsStr::new("PATH")).cloned().unwrap_or_default();
         let candidates: Vec<PathBuf> = match name.as_encoded_bytes() {
             [] => Vec::new(),

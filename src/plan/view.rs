@@ -239,7 +239,8 @@ impl Builder<'_> {
     fn is_idmapped(&self, path: &Path, rule: &Rule, devices: bool) -> bool {
         let account = self.policy.account();
         let in_home = path.starts_with(&account.home) && account.home != Path::new("/tmp");
-        let granted = rule.access == Access::Write || rule.access.shows() && (in_home || path.starts_with(self.policy.workspace()));
+        let granted = rule.access == Access::Write
+            || rule.access.shows() && (in_home || path.starts_with(self.policy.workspace()));
         account.stands_in_for_root && granted && !devices && !rule.is_jails_own()
     }
 

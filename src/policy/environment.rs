@@ -30,6 +30,8 @@ const API_KEYS: [&str; 7] = [
 pub(crate) struct Environment {
     pub pass: BTreeSet<OsString>,
     pub set: BTreeMap<OsString, OsString>,
+    /// Otherwise the gateway uses the proxies, and no wildcard passes them or their passwords.
+    pub shares_network: bool,
 }
 
 impl Environment {
@@ -77,7 +79,10 @@ impl Environment {
         let wildcards: Vec<&[u8]> =
             self.pass.iter().map(|name| name.as_bytes()).filter(|name| name.contains(&b'*')).collect();
         let by_wildcard = |name: &OsStr| {
-            wildcards.iter().any(|pattern| fits(pattern, name.as_bytes())) && !API_KEYS.iter().any(|key| name == *key)
+            let is_proxy = name.as_bytes().to_ascii_uppercase().ends_with(b"_PROXY");
+            (self.shares_network || !is_proxy)
+                && wildcards.iter().any(|pattern| fits(pattern, name.as_bytes()))
+                && !API_KEYS.iter().any(|key| name == *key)
         };
         let passed = caller.env.iter().filter(|(name, _)| self.pass.contains(*name) || by_wildcard(name));
         let mut variables = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);

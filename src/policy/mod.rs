@@ -11,6 +11,7 @@ mod files;
 mod format;
 mod limits;
 mod lint;
+mod network;
 mod origin;
 mod request;
 mod revision;
@@ -24,10 +25,11 @@ pub use account::{Account, RESERVED_ID};
 pub(crate) use files::Node;
 pub use files::{Access, Decision, Glob, Operation, Rule, Rules};
 pub use format::{
-    Count, FilesMode, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
+    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
+pub use network::{AddressClass, Host, HostDecision, HostRule, Hosts, Network};
 pub use origin::{Layer, Origin};
 pub use request::Request;
 
@@ -44,6 +46,7 @@ pub struct Policy {
     caller: Caller,
     account: Account,
     files: Wishes,
+    network: Network,
     environment: Environment,
     limits: MergedLimits,
     switches: Switches,
@@ -69,23 +72,20 @@ impl Policy {
         let switches = Switches::merge(&sources, request)?;
         let workspace = files::workspace::choose(request.workspace.as_deref(), &caller)?;
         let account = Account::choose(&caller, request.user.as_deref(), &workspace.path)?;
+        let network = Network::merge(&sources, request, &switches)?;
         let mut environment = Environment::merge(&sources, &request.env)?;
-        let files = Wishes::merge(&sources, request, &switches, workspace, &caller, &account)?;
+        let mut files = Wishes::merge(&sources, request, &switches, workspace, &caller, &account)?;
+        files.prepare_for_network(&caller, switches.network_mode, network.allows_any());
+        environment.shares_network = switches.network_mode == NetworkMode::Host;
         environment.pass.extend(files.variables.iter().map(OsString::from));
         let limits = limits::merge(&sources, &request.limits)?;
-        let policy = Self { caller, account, files, environment, limits, switches };
-        policy.refuse_unsupported(&sources, request)?;
+        let policy = Self { caller, account, files, network, environment, limits, switches };
+        policy.refuse_unsupported()?;
         Ok(policy)
     }
 
-    fn refuse_unsupported(&self, sources: &Sources, request: &Request) -> Result<()> {
-        let lists_hosts =
-            |(_, profile): &(_, Profile)| !profile.network.allow.is_empty() || !profile.network.deny.is_empty();
-        let network =
-            !request.allow_hosts.is_empty() || !request.publish.is_empty() || sources.profiles.iter().any(lists_hosts);
+    fn refuse_unsupported(&self) -> Result<()> {
         let used = [
-            (network, "a network allow-list"),
-            (self.switches.network_mode == NetworkMode::Host, "the host's network"),
             (self.switches.nesting, "nesting"),
             (
                 matches!(self.switches.unix_sockets, UnixSockets::Private | UnixSockets::Visible),
@@ -129,6 +129,16 @@ impl Policy {
 
     pub fn limits(&self) -> &MergedLimits {
         &self.limits
+    }
+
+    /// The lists as written. [`Reach`](crate::Reach) has them with their aliases expanded.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// A variable of the caller's, whether or not the jail gets it.
+    pub(crate) fn callers_variable(&self, name: &str) -> Option<&std::ffi::OsStr> {
+        self.caller.var(name)
     }
 
     pub fn switches(&self) -> &Switches {

@@ -1,7 +1,6 @@
 //! A hash of what a policy says, whatever files, order and format it was said in.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use sha2::{Digest, Sha256};
 
@@ -21,10 +20,18 @@ impl Policy {
         lines.extend(self.environment.pass.iter().map(|name| format!("pass {name:?}")));
         lines.extend(self.environment.set.iter().map(|(name, value)| format!("set {name:?} {value:?}")));
         lines.insert(serde_json::json!([self.switches, self.limits]).to_string());
-        let hash = lines.iter().fold(Sha256::new(), |hash, line| hash.chain_update(line).chain_update("\n")).finalize();
-        hash.iter().take(16).fold(String::new(), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        })
+        let network = &self.network;
+        let indexed = network.indexes.keys().filter_map(|index| network.site_indexes.get(index)).flatten();
+        lines.extend(network.hosts.allow.iter().chain(indexed).map(|rule| format!("allow {rule}")));
+        lines.extend(network.hosts.deny.iter().map(|rule| format!("deny {rule}")));
+        lines.insert(format!("{:?} {:?}", network.indexes.keys(), network.publish));
+        digest(lines)
     }
+}
+
+/// The first half of the SHA-256 of `lines`, in hexadecimal.
+pub(super) fn digest(lines: impl IntoIterator<Item = String>) -> String {
+    let hash =
+        lines.into_iter().fold(Sha256::new(), |hash, line| hash.chain_update(line).chain_update("\n")).finalize();
+    hash.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -5,9 +5,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 
+use super::audit::Listener;
+use super::event::Event;
 use super::jail::Jail;
 use super::report::Report;
 use crate::error::{Context, Result};
+use crate::gateway::Reach;
 use crate::policy::Policy;
 
 /// A command to run in a jail, in the manner of [`std::process::Command`].
@@ -18,7 +21,6 @@ use crate::policy::Policy;
 /// println!("{:?} after {} s", report.outcome, report.wall_seconds);
 /// # Ok::<(), jail::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Command<'a> {
     pub(super) policy: &'a Policy,
     pub(super) words: Vec<OsString>,
@@ -26,6 +28,9 @@ pub struct Command<'a> {
     /// `None` is the caller's own.
     pub(super) streams: [Option<OwnedFd>; 3],
     pub(super) audit: Option<File>,
+    pub(super) listener: Option<Listener>,
+    /// In place of what the policy reaches.
+    pub(super) reach: Option<Reach>,
     pub(super) in_front: bool,
 }
 
@@ -49,6 +54,8 @@ impl<'a> Command<'a> {
             name: None,
             streams: [None, None, None],
             audit: None,
+            listener: None,
+            reach: None,
             in_front: false,
         }
     }
@@ -92,6 +99,16 @@ impl<'a> Command<'a> {
     #[must_use]
     pub fn audit(self, log: File) -> Self {
         Self { audit: Some(log), ..self }
+    }
+
+    /// Calls `listener`, on any thread, for each refusal and notice.
+    #[must_use]
+    pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Box::new(listener)), ..self }
+    }
+
+    pub(crate) fn reaching(self, reach: Reach) -> Self {
+        Self { reach: Some(reach), ..self }
     }
 
     /// Makes this process stand for the command: it passes its signals on, and stops when the

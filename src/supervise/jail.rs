@@ -19,6 +19,7 @@ use super::terminal::Terminal;
 use crate::cgroup::Cgroup;
 use crate::enter::{Channel, END_SIGNAL, Message, Whom};
 use crate::error::{Context, Result};
+use crate::gateway::Gateway;
 use crate::plan::GRACE;
 use crate::sys::process::Child;
 use crate::sys::signal::{self, Signals};
@@ -36,6 +37,7 @@ pub(super) struct Parts {
     pub registration: Registration,
     pub relays: Vec<Relay>,
     pub terminal: Option<Terminal>,
+    pub gateway: Gateway,
 }
 
 /// A jail whose command has started. Dropping it kills every process in it.
@@ -49,7 +51,8 @@ pub struct Jail {
     registration: Registration,
     relays: Vec<Relay>,
     terminal: Option<Terminal>,
-    audit: Audit,
+    gateway: Gateway,
+    audit: Arc<Audit>,
     started: Instant,
     deadline: Option<Instant>,
     timed_out: bool,
@@ -90,13 +93,13 @@ impl Remote {
 impl Jail {
     pub(super) fn new(
         parts: Parts,
-        audit: Audit,
+        audit: Arc<Audit>,
         started: Instant,
         deadline: Option<Instant>,
         revision: String,
         enforced: Enforced,
     ) -> Self {
-        let Parts { init, cgroup, channel, signals, registration, relays, terminal } = parts;
+        let Parts { init, cgroup, channel, signals, registration, relays, terminal, gateway } = parts;
         let channel = Arc::new(channel);
         Self {
             init,
@@ -106,6 +109,7 @@ impl Jail {
             registration,
             relays,
             terminal,
+            gateway,
             audit,
             started,
             deadline,
@@ -133,6 +137,7 @@ impl Jail {
         let timed_out = self.timed_out
             || status == libc::SIGKILL && self.deadline.is_some_and(|deadline| deadline <= Instant::now());
         self.drain(true).cannot("pass the last output on")?;
+        self.gateway.finish();
         let report = Report::new(status, timed_out, wall, usage, counters, self.revision, self.enforced);
         self.audit.ended(&report)?;
         self.relays.into_iter().try_for_each(Relay::finish)?;
@@ -150,7 +155,8 @@ impl Jail {
                 vec![PollFd::new(&*self.channel, PollFlags::IN), PollFd::new(&self.registration, PollFlags::IN)];
             fds.extend(self.signals.iter().map(|signals| PollFd::new(signals, PollFlags::IN)));
             fds.extend(keys.into_iter().chain(self.relays.iter().flat_map(Relay::interests)));
-            let mut happened = poll(fds, tick.into_iter().chain(left).min())?;
+            fds.extend(self.gateway.interests());
+            let mut happened = poll(fds, tick.into_iter().chain(left).chain(self.gateway.tick()).min())?;
             let mut next = || happened.next().unwrap_or(PollFlags::empty());
             let (has_message, has_visitor) = (!next().is_empty(), !next().is_empty());
             let has_signal = self.signals.is_some() && !next().is_empty();
@@ -159,6 +165,7 @@ impl Jail {
                 self.send(SIGHUP, Whom::Foreground);
             }
             self.relays.iter_mut().for_each(|relay| relay.advance(&mut happened));
+            self.gateway.advance(&mut happened);
             if has_visitor {
                 self.registration.answer(&self.init.pidfd);
             }

@@ -5,6 +5,7 @@ mod audit;
 mod command;
 mod diagnose;
 mod doctor;
+mod event;
 mod ids;
 mod jail;
 mod registry;
@@ -14,8 +15,10 @@ mod start;
 mod streams;
 mod terminal;
 
+pub(crate) use audit::Audit;
 pub use command::{Command, Output};
 pub use doctor::{Finding, Health, examine};
+pub use event::{Event, Refusal, Subject};
 pub use jail::{Jail, Remote};
 pub use registry::{Listing, Running, running};
 pub use report::{Enforced, GuardMode, Outcome, Report};

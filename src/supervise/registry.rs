@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{self, Signal};
@@ -18,7 +17,7 @@ use crate::enter::END_SIGNAL;
 use crate::error::{Context, Error, Result};
 use crate::plan::GRACE;
 use crate::policy::Policy;
-use crate::sys::descriptors;
+use crate::sys::descriptors::{self, becomes_readable};
 use crate::sys::net::peer;
 
 const PREFIX: &str = "agent-jail/";
@@ -180,8 +179,4 @@ impl Running {
         }
         Err(Error::new(format_args!("`{name}` is killed, but a process of it is stuck in the kernel")))
     }
-}
-
-fn becomes_readable(fd: &OwnedFd, within: Duration) -> bool {
-    rustix::event::poll(&mut [PollFd::new(fd, PollFlags::IN)], Timespec::try_from(within).ok().as_ref()) == Ok(1)
 }

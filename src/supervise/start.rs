@@ -1,6 +1,9 @@
 //! The supervisor's half of a start. It works while the child does, so the order here is for speed.
 
-use std::os::fd::AsFd;
+use crate::gateway::{Gateway, Reach};
+use crate::sys::descriptors::becomes_readable;
+use std::sync::Arc;
+use std::time::Duration;
 use std::time::Instant;
 
 use super::audit::Audit;
@@ -18,15 +21,17 @@ use crate::sys::process;
 use crate::sys::signal::Signals;
 
 pub(super) fn start(mut command: Command) -> Result<Jail> {
-    let mut audit = Audit::new(command.audit.take(), command.name.as_deref())?;
-    launch(command, &mut audit).inspect_err(|error| audit.failed(error))
+    let audit = Arc::new(Audit::new(command.audit.take(), command.listener.take(), command.name.as_deref())?);
+    launch(command, &audit).inspect_err(|error| audit.failed(error))
 }
 
-fn launch(command: Command, audit: &mut Audit) -> Result<Jail> {
-    let Command { policy, words, streams, in_front, .. } = command;
+fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
+    let Command { policy, words, streams, in_front, reach, .. } = command;
     let (id, limits) = (audit.id.clone(), policy.limits());
     let rules = policy.rules()?;
-    let plan = Plan::new(policy, &rules, &Host::probe(), &words)?;
+    let reach = reach.unwrap_or_else(|| Reach::at_start(policy));
+    let plan = Plan::new(policy, &rules, &reach, &Host::probe(), &words)?;
+    let mut gateway = Gateway::prepare(policy, reach, plan.identity, audit)?;
     let streams = Streams::arrange(streams, &plan, &rules)?;
     let trees = ids::copy_trees(&plan.view.trees)?;
     let (channel, childs_end) = Channel::pair().cannot("make a socket pair")?;
@@ -68,6 +73,7 @@ fn launch(command: Command, audit: &mut Audit) -> Result<Jail> {
     loop {
         match channel.receive().cannot("hear from the jail")? {
             Some((Message::Terminal, [Some(master), Some(slave), ..])) => terminal_sides = Some((master, slave)),
+            Some((Message::Door, [Some(door), ..])) => gateway.add_door(door),
             Some((Message::Started, _)) => break,
             Some((Message::Failed(failure), _)) if cgroup.counters().oom_kills == 0 => {
                 return Err(diagnose::failure(failure, &plan, policy, &rules, &words));
@@ -85,15 +91,13 @@ fn launch(command: Command, audit: &mut Audit) -> Result<Jail> {
     };
     let (relays, terminal) = streams.connect(terminal_sides)?;
     let deadline = limits.timeout.map(|timeout| started + timeout.0);
-    let parts = super::jail::Parts { init, cgroup, channel, signals, registration, relays, terminal };
-    Ok(Jail::new(parts, audit.take(), started, deadline, revision, enforced))
+    let parts = super::jail::Parts { init, cgroup, channel, signals, registration, relays, terminal, gateway };
+    Ok(Jail::new(parts, audit.clone(), started, deadline, revision, enforced))
 }
 
 /// What the child has reported already, without waiting. It is the cause of whatever failed next.
 fn earlier_failure(channel: &Channel) -> Option<crate::enter::Failure> {
-    rustix::io::ioctl_fionread(channel.as_fd()).ok().filter(|waiting| *waiting > 0)?;
-    match channel.receive() {
-        Ok(Some((Message::Failed(failure), _))) => Some(failure),
-        _ => None,
-    }
+    let waiting =
+        std::iter::from_fn(|| becomes_readable(channel, Duration::ZERO).then(|| channel.receive().ok())??);
+    waiting.filter_map(|(message, _)| if let Message::Failed(failure) = message { Some(failure) } else { None }).next()
 }

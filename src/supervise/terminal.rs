@@ -8,12 +8,13 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, Result};
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 
 use super::relay::Relay;
 use crate::enter::TerminalSettings;
+use crate::sys::descriptors::becomes_readable;
 
 /// How often to look for what raises no event: coming to the foreground, and a change of modes.
 const TICK: Duration = Duration::from_millis(50);
@@ -121,7 +122,9 @@ impl Terminal {
             self.restore();
             // A pager further down the pipeline may have taken the keyboard. And one line at a time,
             // since under EXTPROC an end of input counts only when it comes alone.
-            return Ok(self.outer.is_stdin && modes.local_modes & LINE_MODES == usual && self.is_all_read());
+            return Ok(self.outer.is_stdin
+                && modes.local_modes & LINE_MODES == usual
+                && !becomes_readable(&self.slave, Duration::ZERO));
         }
         if self.saved.as_ref().is_none_or(|(_, asked)| *asked != wanted) {
             self.saved = Some((self.saved.take().map_or_else(|| modes.clone(), |(saved, _)| saved), wanted));
@@ -130,10 +133,6 @@ impl Terminal {
             termios::tcsetattr(&self.outer.screen, OptionalActions::Now, &modes)?;
         }
         Ok(true)
-    }
-
-    fn is_all_read(&self) -> bool {
-        rustix::event::poll(&mut [PollFd::new(&self.slave, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
     }
 
     /// Gives the caller's terminal its own modes back.

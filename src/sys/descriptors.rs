@@ -1,9 +1,11 @@
-//! Closing descriptors wholesale, and passing them between processes.
+//! Closing descriptors wholesale, passing them between processes, and waiting for one.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Result, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -58,4 +60,9 @@ pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> Result<(usize, Passed)> {
         passed.iter_mut().zip(fds).for_each(|(slot, fd)| *slot = Some(fd));
     }
     Ok((got.bytes, passed))
+}
+
+pub fn becomes_readable(fd: impl AsFd, within: Duration) -> bool {
+    let within = Timespec::try_from(within).ok();
+    retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::IN)], within.as_ref())) == Ok(1)
 }

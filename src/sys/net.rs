@@ -1,19 +1,140 @@
-//! Network interfaces, and who is at the other end of a socket.
+//! Network interfaces and namespaces, and sockets beyond what `rustix` has.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::io::Result;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, ipproto};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-/// Brings up `lo`, which a new network namespace has but leaves down.
-pub fn raise_loopback() -> Result<()> {
-    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+use super::{check, check_fd};
+
+/// A socket that never blocks, of the family of `address`.
+pub fn socket_for(address: IpAddr, kind: SocketType) -> Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}
+
+pub fn listen(address: SocketAddr, kind: SocketType) -> Result<OwnedFd> {
+    let socket = socket_for(address.ip(), kind)?;
+    if address.is_ipv6() {
+        // A new IPv6 address takes a moment to count as ours.
+        net::sockopt::set_ip_freebind(&socket, true)?;
+    }
+    net::bind(&socket, &address)?;
+    if kind == SocketType::STREAM {
+        net::listen(&socket, libc::SOMAXCONN)?;
+    }
+    Ok(socket)
+}
+
+/// Sets something of the loopback, or of its alias `lo:N`, each of which holds one more address.
+fn configure(
+    socket: &OwnedFd,
+    request: libc::Ioctl,
+    alias: Option<u8>,
+    value: libc::__c_anonymous_ifr_ifru,
+) -> Result<()> {
     let mut name = [0; libc::IFNAMSIZ];
-    name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
-    let request =
-        libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 } };
-    // SAFETY: this request reads one `ifreq`.
-    super::check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) }).map(drop)
+    let alias = alias.map_or([0; 3], |alias| [b':', b'a' + alias / 16, b'a' + alias % 16]);
+    name.iter_mut().zip(b"lo".iter().chain(&alias)).for_each(|(to, from)| *to = *from as libc::c_char);
+    let request_data = libc::ifreq { ifr_name: name, ifr_ifru: value };
+    // SAFETY: each of our requests reads one `ifreq`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw const request_data) }).map(drop)
+}
+
+/// Brings up the loopback of a new network namespace, and gives it these addresses with their
+/// prefix lengths. On the loopback, every address of a prefix is local.
+pub fn raise_loopback(addresses: &[(IpAddr, u8)]) -> Result<()> {
+    let socket = socket_for(Ipv4Addr::LOCALHOST.into(), SocketType::DGRAM)?;
+    configure(
+        &socket,
+        libc::SIOCSIFFLAGS as _,
+        None,
+        libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 },
+    )?;
+    for (alias, (address, prefix)) in (0..=u8::MAX).zip(addresses) {
+        match address {
+            IpAddr::V4(address) => {
+                for (request, bits) in
+                    [(libc::SIOCSIFADDR, address.to_bits()), (libc::SIOCSIFNETMASK, u32::MAX << (32 - prefix))]
+                {
+                    // A `sockaddr_in` has the address after two bytes of port.
+                    let mut value = libc::sockaddr { sa_family: libc::AF_INET as u16, sa_data: [0; 14] };
+                    value.sa_data[2..6].copy_from_slice(&bits.to_be_bytes().map(|byte| byte as libc::c_char));
+                    configure(&socket, request as _, Some(alias), libc::__c_anonymous_ifr_ifru { ifru_addr: value })?;
+                }
+            }
+            IpAddr::V6(v6) => {
+                let value = libc::in6_ifreq {
+                    ifr6_addr: libc::in6_addr { s6_addr: v6.octets() },
+                    ifr6_prefixlen: (*prefix).into(),
+                    ifr6_ifindex: 1,
+                };
+                let socket = socket_for(*address, SocketType::DGRAM)?;
+                // SAFETY: on an IPv6 socket this request reads one `in6_ifreq`.
+                check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &raw const value) })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The addresses of this network namespace's interfaces. It allocates.
+pub fn own_addresses() -> Result<Vec<IpAddr>> {
+    let (mut first, mut addresses) = (std::ptr::null_mut(), Vec::new());
+    // SAFETY: the list is valid until it is freed, and each address has the type of its family.
+    unsafe {
+        check(libc::getifaddrs(&raw mut first))?;
+        for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            match entry.ifa_addr.as_ref().map(|address| i32::from(address.sa_family)) {
+                Some(libc::AF_INET) => {
+                    addresses.push((*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into())
+                }
+                Some(libc::AF_INET6) => {
+                    addresses.push((*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into())
+                }
+                _ => {}
+            }
+        }
+        libc::freeifaddrs(first);
+    }
+    Ok(addresses)
+}
+
+/// Moves this process into the network namespace of `socket`, and into the user namespace that owns it.
+pub fn join_namespace_of(socket: &OwnedFd) -> Result<()> {
+    const SIOCGSKNS: libc::Ioctl = 0x894c;
+    // SAFETY: neither request takes an argument, and each returns a new descriptor.
+    let get = |of: &OwnedFd, request| unsafe { check_fd(libc::ioctl(of.as_raw_fd(), request)) };
+    let network = get(socket, SIOCGSKNS)?;
+    move_into_link_name_space(get(&network, libc::NS_GET_USERNS)?.as_fd(), Some(LinkNameSpaceType::User))?;
+    move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+}
+
+/// A socket that receives the start of each IPv4 packet that opens a TCP connection.
+pub fn watch_connects() -> Result<OwnedFd> {
+    use libc::{BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET};
+    let socket = net::socket_with(
+        AddressFamily::INET,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        Some(ipproto::TCP),
+    )?;
+    // Skip the IP header, load TCP's flags, and keep the packet if they are just SYN.
+    let mut filter = [
+        (BPF_LDX | BPF_B | BPF_MSH, 0, 0),
+        (BPF_LD | BPF_B | BPF_IND, 0, 13),
+        (BPF_JMP | BPF_JEQ, 1, 2),
+        (BPF_RET, 0, 64),
+        (BPF_RET, 0, 0),
+    ]
+    .map(|(code, jf, k)| libc::sock_filter { code: code as u16, jt: 0, jf, k });
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let (fd, size) = (socket.as_raw_fd(), size_of_val(&program) as libc::socklen_t);
+    // SAFETY: the kernel reads one `sock_fprog`, and the instructions that it counts.
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, (&raw const program).cast(), size) })
+        .map(|_| socket)
 }
 
 /// The peer of a Unix socket. Its pid is 0 if it lies outside our pid namespace.
@@ -21,8 +142,6 @@ pub fn peer(socket: impl AsFd) -> Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let (fd, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
     // SAFETY: it writes at most `size` bytes to `peer`.
-    super::check(unsafe {
-        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size)
-    })?;
+    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) })?;
     Ok(peer)
 }

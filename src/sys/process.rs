@@ -15,8 +15,7 @@ use super::signal::Blocked;
 /// Proof that this process is a copy of another, and ends without returning into its code.
 pub struct Copy(());
 
-/// A child that raises no SIGCHLD, so that only its owner ever waits for it.
-/// Dropping it kills it, and waits.
+/// A child process. Dropping it kills it, and waits.
 #[derive(Debug)]
 pub struct Child {
     pub pid: Pid,
@@ -34,7 +33,7 @@ pub struct Usage {
 /// Runs `body` in a copy of this thread, in new `namespaces`, and born into `cgroup`.
 ///
 /// Other threads may hold locks at this moment, so `body` must not allocate. It starts with every
-/// signal blocked and no handler.
+/// signal blocked and no handler, and raises no SIGCHLD, so that only its owner ever waits for it.
 pub fn copy_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
@@ -60,6 +59,18 @@ pub fn copy_into(
     };
     // SAFETY: the kernel has just made this descriptor for us.
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
+}
+
+/// Runs `body` in a copy of this thread that may allocate, which the C library's `fork` sees to.
+/// It must take no other lock. Its signals stay blocked.
+pub fn fork(body: impl FnOnce(&Copy) -> i32) -> Result<Child> {
+    let _blocked = Blocked::all()?;
+    // SAFETY: the child never leaves this function, and `body` keeps the promise above.
+    let Some(pid) = Pid::from_raw(check(unsafe { libc::fork() })? as i32) else {
+        let _on_panic = ExitOnDrop;
+        exit(body(&Copy(())))
+    };
+    Ok(Child { pid, pidfd: rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?, reaped: false })
 }
 
 struct ExitOnDrop;

@@ -4,6 +4,11 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
+/// Keeps the add-ons' aliases from standing for any host.
+fn offline(host: &Host) -> &Host {
+    host.file("home/.config/jail/site.toml", "indexes = { pip = [], npm = [], cargo = [] }")
+}
+
 /// What `program` prints of its own installation.
 fn installation(program: &str, arguments: &[&str]) -> PathBuf {
     std::process::Command::new(program).args(arguments).ran().stdout().into()
@@ -11,14 +16,14 @@ fn installation(program: &str, arguments: &[&str]) -> PathBuf {
 
 /// Runs a script in a namespace in which `real` lies at `inside` the scratch home.
 fn with_installation(host: &Host, real: &Path, inside: &str, script: &str) -> Ran {
-    let mounted = format!("mount --bind '{}' {} && {script}", real.display(), host.dir(inside).at(inside));
+    let mounted = format!("mount --bind -o ro '{}' {} && {script}", real.display(), host.dir(inside).at(inside));
     host.command("unshare").args([if is_root() { "-m" } else { "-rm" }, "sh", "-c", &mounted]).ran()
 }
 
 #[test]
 fn a_rust_project_builds_and_passes_its_tests() {
     let host = Host::new();
-    host.file("work/Cargo.toml", "[package]\nname = 'demo'\nversion = '0.1.0'\nedition = '2021'");
+    offline(&host).file("work/Cargo.toml", "[package]\nname = 'demo'\nversion = '0.1.0'\nedition = '2021'");
     host.file("work/src/lib.rs", "#[test] fn adds() { assert_eq!(1 + 1, 2) }")
         .file("home/.cargo/credentials.toml", "decoy");
     host.file(
@@ -44,7 +49,7 @@ fn a_rust_project_builds_and_passes_its_tests() {
 #[test]
 fn a_node_project_passes_its_tests() {
     let host = Host::new();
-    host.file("work/package.json", r#"{"scripts": {"test": "node --test"}}"#).file("home/.npmrc", "decoy");
+    offline(&host).file("work/package.json", r#"{"scripts": {"test": "node --test"}}"#).file("home/.npmrc", "decoy");
     host.file(
         "work/a.test.js",
         "require('node:test')('runs from nvm', () => require('assert').match(process.execPath, /nvm/))",
@@ -63,7 +68,7 @@ fn a_node_project_passes_its_tests() {
 #[test]
 fn a_python_project_passes_its_tests_under_each_manager() {
     as_each_user(|host| {
-        host.file(
+        offline(host).file(
             "work/test_a.py",
             "import unittest, installed\nclass A(unittest.TestCase):\n  def test(self): self.assertTrue(installed.OK)",
         );

@@ -80,6 +80,35 @@ pub(super) fn wishes(account: &Account, caller: &Caller, mode: FilesMode) -> Vec
     wishes
 }
 
+/// What resolves names on the host's network.
+pub(super) fn name_service() -> impl Iterator<Item = Wish> {
+    // The directories, since their files are replaced whenever the network changes.
+    let dirs = ["/run/systemd/resolve", "/run/NetworkManager", "/run/resolvconf"];
+    let current = Path::new("/etc/resolv.conf").canonicalize().unwrap_or_default();
+    let paths = ["/etc/resolv.conf", "/etc/hosts", "/etc/gai.conf"]
+        .into_iter()
+        .chain(dirs.into_iter().filter(move |dir| current.starts_with(dir)));
+    paths.map(|path| Wish::new(path, Access::Read, &MINIMAL_ALIAS, Terms::Offered))
+}
+
+/// The certificate authorities that the caller's variables name, as behind a company's proxy.
+pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static str, Wish)> {
+    let variables = [
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+        "CURL_CA_BUNDLE",
+        "REQUESTS_CA_BUNDLE",
+        "NODE_EXTRA_CA_CERTS",
+        "GIT_SSL_CAINFO",
+        "PIP_CERT",
+        "CARGO_HTTP_CAINFO",
+    ];
+    let wish = |name| {
+        Wish::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), Terms::Offered).into()
+    };
+    variables.into_iter().filter_map(move |name| Some(name).zip(wish(name)))
+}
+
 /// Debian's Java links to its settings in `/etc/java-N-openjdk`, and does not start without them.
 fn java_settings() -> impl Iterator<Item = PathBuf> {
     let installed = Path::new("/usr/lib/jvm").read_dir().into_iter().flatten().flatten();

@@ -7,11 +7,17 @@ use super::resolve;
 use super::rules::{Access, Node, Rule, Rules};
 
 /// What is asked of a path. Writing includes creating it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     Read,
     Write,
+}
+
+impl Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Read { "read" } else { "write" })
+    }
 }
 
 /// The answer, and the rule behind it.

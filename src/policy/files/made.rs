@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
 use super::gitconfig::Settings;
+use super::resolve::{Resolver, look};
 use super::rules::{Access, Node, Rule, Rules};
 use crate::policy::Account;
 use crate::sys::users;
@@ -12,7 +13,7 @@ use crate::sys::users;
 /// What git needs to commit as the user. Credentials, helpers and URL rewrites stay outside.
 const GIT_KEYS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
 
-pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings) {
+pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings, has_gateway: bool) {
     let Account { uid, gid, name, home, .. } = account;
     let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
     let group = account.listed_home.as_ref().and_then(|_| users::group_name(*gid)).unwrap_or_else(|| name.clone());
@@ -24,10 +25,24 @@ pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings) {
     let group = format!("root:x:0:\n{group}:x:{gid}:\nnogroup:x:65534:\n");
     for (path, content) in [("/etc/passwd", passwd), ("/etc/group", group)] {
         // The host's file, where it is granted, serves unless the account is not in it.
-        place(rules, path.into(), content, account.listed_home.is_none());
+        place(
+            rules,
+            path.into(),
+            content,
+            account.listed_home.is_none() && rules.access(path.as_ref()) != Some(Access::Write),
+        );
     }
-    place(rules, "/etc/hosts".into(), format!("127.0.0.1 localhost {host}\n::1 localhost\n"), false);
-    place(rules, "/etc/nsswitch.conf".into(), "passwd: files\ngroup: files\nhosts: files dns\n".into(), false);
+    for (path, content) in [
+        ("/etc/hosts", format!("127.0.0.1 localhost {host}\n::1 localhost\n")),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+        // The first answer may wait for a package index to be asked.
+        ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions timeout:30\n".into()),
+    ] {
+        // Where the host's is shown and is a link, as into /run, the file goes where that leads.
+        let shown = rules.access(path.as_ref()).is_some_and(Access::shows);
+        let path = if has_gateway && shown { Resolver::default().resolve(path.as_ref()).path } else { path.into() };
+        place(rules, path, content, has_gateway);
+    }
 
     let mut config = String::new();
     for (section, key) in GIT_KEYS {
@@ -42,19 +57,14 @@ pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings) {
     }
 }
 
-/// Adds the file where the host's does not show. With `cover`, also over a read-only one.
+/// Adds the file where the host's does not show. With `cover`, also over one that does.
 fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) {
     let free = match rules.above(&path).next() {
         None => true,
-        Some((at, _)) if at == path => false,
-        Some((at, rule)) => match rule.access {
-            Access::Private => true,
-            Access::Deny => at == Path::new("/"),
-            Access::Read | Access::Protect => cover && super::resolve::look(&path) == Node::File,
-            Access::Write => false,
-        },
+        Some((_, rule)) if rule.access.shows() => cover && look(&path) == Node::File,
+        Some((at, rule)) => at != path && (rule.access == Access::Private || at == Path::new("/")),
     };
     if free {
-        rules.add(path, Rule::new(Access::Read, BASELINE, Node::Made(content.into())));
+        rules.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Made(content.into())));
     }
 }

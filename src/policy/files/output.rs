@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
-use super::resolve::Resolver;
+use super::resolve::{Resolver, Writable};
 use super::rules::Access;
 use super::wishes::{Terms, Wish};
 use crate::error::{Context, Error, Result};
@@ -50,20 +50,17 @@ impl Request {
 
 /// In a `writable` place it follows no link, and opens only a regular file.
 fn open<'a>(path: &Path, writable: impl Iterator<Item = &'a Path>, how: OFlags) -> Result<File> {
-    let mut resolver = Resolver::default();
-    let writable: Vec<PathBuf> = writable.map(|place| resolver.resolve(place).path).collect();
-    let exposed = |path: &Path| writable.iter().any(|place| path.starts_with(place));
-    let resolved = resolver.resolve(path);
+    let (writable, resolved) = (Writable::new(writable), Resolver::default().resolve(path));
     let trap = |what: &Path, kind: &str| {
         Error::new(format_args!("{} is {kind}, which a jail may have made", what.display()))
             .with_fix("remove it, or write elsewhere")
     };
-    if let Some(link) = resolved.links.iter().find(|link| exposed(&link.path)) {
+    if let Some(link) = resolved.links.iter().find(|link| writable.holds(&link.path)) {
         return Err(trap(&link.path, "a link"));
     }
     let flags = how | OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
     let (mode, doing) = (Mode::from_raw_mode(0o666), format!("write {}", path.display()));
-    if !exposed(&resolved.path) {
+    if !writable.holds(&resolved.path) {
         return rustix::fs::open(path, flags, mode).map(File::from).cannot(doing);
     }
     let file = rustix::fs::openat2(CWD, &resolved.path, flags | OFlags::NONBLOCK, mode, ResolveFlags::NO_SYMLINKS);

@@ -90,3 +90,24 @@ pub(super) fn look(path: &Path) -> Node {
         Err(_) => Node::Closed,
     }
 }
+
+/// Places that an earlier jail may have written.
+pub(crate) struct Writable(Vec<PathBuf>);
+
+impl Writable {
+    pub fn new<'a>(places: impl Iterator<Item = &'a Path>) -> Self {
+        let mut resolver = Resolver::default();
+        Self(places.map(|place| resolver.resolve(place).path).collect())
+    }
+
+    /// For a path with no link in it.
+    pub fn holds(&self, path: &Path) -> bool {
+        self.0.iter().any(|place| path.starts_with(place))
+    }
+
+    /// Whether `path`, or a link on the way to it, lies in one.
+    pub fn leads_through(&self, path: &Path) -> bool {
+        let resolved = Resolver::default().resolve(path);
+        resolved.links.iter().map(|link| &link.path).chain([&resolved.path]).any(|path| self.holds(path))
+    }
+}

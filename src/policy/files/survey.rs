@@ -54,7 +54,7 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
         Ok(globs) => survey.apply(globs),
         Err(error) => survey.problems.push(error),
     }
-    made::add(&mut survey.rules, account, &git_settings);
+    made::add(&mut survey.rules, account, &git_settings, wishes.has_gateway);
     survey.check_workspace();
     (survey.rules, survey.problems)
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::gitconfig::read_small;
+use super::resolve::Writable;
 use super::rules::Access;
 use super::wishes::{Terms, Wish};
 use crate::policy::Caller;
@@ -29,13 +30,13 @@ const CARGO_TABLES: [&str; 8] = ["alias", "build", "net", "profile", "registries
 pub(super) struct Toolchains<'a> {
     caller: &'a Caller,
     /// What an earlier jail may have written. Nothing found there may lead elsewhere.
-    writable: Vec<PathBuf>,
+    writable: Writable,
     origin: Origin,
     pub wishes: Vec<Wish>,
 }
 
 impl<'a> Toolchains<'a> {
-    pub fn new(caller: &'a Caller, writable: Vec<PathBuf>) -> Self {
+    pub fn new(caller: &'a Caller, writable: Writable) -> Self {
         let origin = Origin::named(Layer::Baseline, "the active Python environment");
         Self { caller, writable, origin, wishes: Vec::new() }
     }
@@ -51,7 +52,7 @@ impl<'a> Toolchains<'a> {
         for (variable, mark) in [("VIRTUAL_ENV", "pyvenv.cfg"), ("CONDA_PREFIX", "conda-meta")] {
             let Some(prefix) = self.caller.path(variable).filter(|prefix| prefix.join(mark).exists()) else { continue };
             variables.push(variable);
-            let planted = self.is_writable(&prefix);
+            let planted = self.writable.leads_through(&prefix);
             let settings = read_small(&prefix.join("pyvenv.cfg")).unwrap_or_default();
             let home = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
             if let Some(base) = home.and_then(|(_, bin)| Path::new(bin.trim()).parent()).filter(|base| is_python(base))
@@ -106,7 +107,7 @@ impl<'a> Toolchains<'a> {
         self.show(self.caller.dir("RUSTUP_HOME", ".rustup"));
         self.show(cargo.join("bin"));
         self.programs(&["cargo", "rustc", "rustup"], |prefix| prefix.join("lib/rustlib").is_dir());
-        if self.is_writable(&cargo) {
+        if self.writable.leads_through(&cargo) {
             return;
         }
         // An empty home for cargo is its private cache, and hides `credentials.toml`.
@@ -121,7 +122,7 @@ impl<'a> Toolchains<'a> {
 
     /// Shows each program that `PATH` finds, and its installation if that `is_one`.
     fn programs(&mut self, names: &[&str], is_one: fn(&Path) -> bool) {
-        let dirs: Vec<PathBuf> = self.caller.search_path().filter(|dir| !self.is_writable(dir)).collect();
+        let dirs: Vec<PathBuf> = self.caller.search_path().filter(|dir| !self.writable.leads_through(dir)).collect();
         for program in names.iter().filter_map(|name| dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file()))
         {
             for path in program.canonicalize().iter().chain([&program]) {
@@ -135,7 +136,7 @@ impl<'a> Toolchains<'a> {
     }
 
     fn installation(&mut self, prefix: &Path) {
-        if self.is_writable(prefix) {
+        if self.writable.leads_through(prefix) {
             return;
         }
         // The home and `~/.local` can be a prefix too, and hold much else.
@@ -153,14 +154,6 @@ impl<'a> Toolchains<'a> {
     fn blank_tokens(&mut self, prefix: &Path) {
         let files = TOKEN_FILES.iter().map(|name| prefix.join(name)).filter(|file| file.is_file());
         self.wishes.extend(files.map(|file| Wish::made(file, "", &self.origin)));
-    }
-
-    fn is_writable(&self, path: &Path) -> bool {
-        let resolved = super::resolve::Resolver::default().resolve(path);
-        let places = self.writable.iter().map(|place| place.canonicalize().unwrap_or_else(|_| place.clone()));
-        let mut touched = resolved.links.iter().map(|link| &link.path).chain([&resolved.path]);
-        let places: Vec<PathBuf> = places.collect();
-        touched.any(|path| places.iter().any(|place| path.starts_with(place)))
     }
 }
 

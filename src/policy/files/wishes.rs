@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::globs::{self, Glob};
+use super::resolve::Writable;
 use super::rules::{Access, Node};
 use super::toolchains::{self, Toolchains};
 use super::workspace::Workspace;
@@ -11,7 +12,7 @@ use super::{baseline, mandatory, spelling};
 use crate::error::{Error, Result, unknown};
 use crate::policy::format::{Entry, Files, Key, Site};
 use crate::policy::origin::{Layer, Origin};
-use crate::policy::{Account, Caller, Request, Sources, Switches};
+use crate::policy::{Account, Caller, NetworkMode, Request, Sources, Switches};
 
 /// One rule as it was asked for. Its path may hold links, and may be missing.
 #[derive(Debug, Clone)]
@@ -66,6 +67,8 @@ pub(crate) struct Wishes {
     pub policy_files: Vec<PathBuf>,
     /// The caller's variables that go with what is shown.
     pub variables: Vec<&'static str>,
+    /// The jail's names are resolved by the gateway, whatever the host's `/etc` says.
+    pub(super) has_gateway: bool,
 }
 
 const ALIASES: [&str; 7] = [":root", ":minimal", ":workspace_roots", ":tmpdir", ":python", ":node", ":rust"];
@@ -82,8 +85,15 @@ impl Wishes {
         let mut paths = mandatory::built_in(caller, account, switches);
         paths.extend(baseline::wishes(account, caller, switches.mode));
         let policy_files = sources.files().map(Path::to_owned).collect();
-        let wishes =
-            Self { workspace, paths, globs: Vec::new(), reserved: Vec::new(), policy_files, variables: Vec::new() };
+        let wishes = Self {
+            workspace,
+            paths,
+            globs: Vec::new(),
+            reserved: Vec::new(),
+            policy_files,
+            variables: Vec::new(),
+            has_gateway: false,
+        };
         let mut merger = Merger { wishes, caller, roots: BTreeMap::new(), toolchains: Vec::new() };
         for (document, site) in &sources.sites {
             merger.site(site, switches, |path, index| Key { document: document.clone(), path, index })?;
@@ -93,6 +103,25 @@ impl Wishes {
         }
         merger.flags(request)?;
         Ok(merger.finish())
+    }
+
+    /// The workspace and the user's write grants.
+    pub(in crate::policy) fn writable(&self) -> Writable {
+        let writes = self.paths.iter().filter(|wish| wish.access == Access::Write && wish.origin.is_users());
+        Writable::new(writes.map(|wish| &*wish.path).chain([&*self.workspace.path]))
+    }
+
+    pub(in crate::policy) fn prepare_for_network(&mut self, caller: &Caller, mode: NetworkMode, allows_any: bool) {
+        self.has_gateway = allows_any;
+        if mode == NetworkMode::Host {
+            self.paths.extend(baseline::name_service());
+        }
+        if mode == NetworkMode::Host || allows_any {
+            for (variable, wish) in baseline::certificates(caller) {
+                self.variables.push(variable);
+                self.paths.push(wish);
+            }
+        }
     }
 }
 
@@ -244,9 +273,7 @@ impl Merger<'_> {
     }
 
     fn finish(mut self) -> Wishes {
-        let writes = self.wishes.paths.iter().filter(|wish| wish.access == Access::Write && wish.origin.is_users());
-        let writable = writes.map(|wish| wish.path.clone()).chain([self.wishes.workspace.path.clone()]).collect();
-        let mut found = Toolchains::new(self.caller, writable);
+        let mut found = Toolchains::new(self.caller, self.wishes.writable());
         self.wishes.variables = found.active_python();
         for (finder, origin) in self.toolchains {
             found.find(finder, origin);

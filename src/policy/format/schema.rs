@@ -194,9 +194,49 @@ pub(crate) struct Site {
     /// Directories that profiles may name by `knowledgeRootId`.
     #[serde(deserialize_with = "unique")]
     pub knowledge_roots: BTreeMap<String, String>,
+    /// What the aliases of package indexes stand for, in place of asking the tools.
+    #[serde(deserialize_with = "table")]
+    pub indexes: Indexes,
     /// Ceilings: they lower a default, and asking for more is an error.
     #[serde(deserialize_with = "table")]
     pub limits: Limits,
+}
+
+/// Entries as in `network.allow`, for each alias.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Indexes {
+    pip: Option<Vec<String>>,
+    npm: Option<Vec<String>>,
+    cargo: Option<Vec<String>>,
+}
+
+/// A package index that `network.allow` can name by an alias.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    Pip,
+    Npm,
+    Cargo,
+}
+
+impl Index {
+    pub const ALL: [Self; 3] = [Self::Pip, Self::Npm, Self::Cargo];
+
+    pub fn alias(self) -> &'static str {
+        [":pip", ":npm", ":cargo"][self as usize]
+    }
+}
+
+impl Indexes {
+    /// Those that are set, each with its key.
+    pub fn each(&self) -> impl Iterator<Item = (Index, &'static str, &Vec<String>)> {
+        let all = Index::ALL.into_iter().zip([
+            ("indexes.pip", &self.pip),
+            ("indexes.npm", &self.npm),
+            ("indexes.cargo", &self.cargo),
+        ]);
+        all.filter_map(|(index, (key, entries))| Some((index, key, entries.as_ref()?)))
+    }
 }
 
 /// The JSON Schema of a profile.

@@ -1,0 +1,158 @@
+//! Makes the gateway's connections, in the supervisor. It takes nothing on the process's word.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use super::indexes::{Reach, Scout};
+use super::protocol::{ForwardProxy, FromDialer, Line, ToDialer};
+use super::proxy::Proxies;
+use crate::error::{quoted, reason};
+use crate::policy::{AddressClass, Host, Hosts};
+use crate::supervise::{Audit, Refusal, Subject};
+use crate::sys::net::own_addresses;
+
+/// Resolving and connecting block, so each takes a thread for as long as that lasts.
+const MOST_THREADS: usize = 64;
+const MOST_WAITING: usize = 8192;
+/// How long an address gets while there are others to try, and how long the last one gets.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+
+pub(super) struct Dialer {
+    line: Arc<Line>,
+    hosts: Hosts,
+    scout: Option<Arc<Scout>>,
+    proxies: Proxies,
+    audit: Arc<Audit>,
+    /// The dials that have been asked for and not answered.
+    busy: AtomicUsize,
+}
+
+impl Dialer {
+    pub fn new(line: Arc<Line>, reach: &Reach, proxies: Proxies, audit: Arc<Audit>) -> Arc<Self> {
+        Arc::new(Self {
+            line,
+            hosts: reach.hosts.clone(),
+            scout: reach.scout.clone(),
+            proxies,
+            audit,
+            busy: AtomicUsize::new(0),
+        })
+    }
+
+    /// Returns when the process has gone. A thread that is still connecting ends by itself.
+    pub fn serve(self: Arc<Self>) {
+        let (queue, jobs) = mpsc::sync_channel(MOST_WAITING);
+        let (jobs, mut threads) = (Arc::new(Mutex::new(jobs)), 0);
+        // The process may put anything in a name.
+        let checked = |host: &Host| Host::parse(&host.to_string()).as_ref() == Some(host);
+        while let Some((message, _)) = self.line.receive() {
+            match message {
+                ToDialer::Dial { host, .. } | ToDialer::Refused { host, .. } | ToDialer::Stopped { host, .. }
+                    if !checked(&host) =>
+                {
+                    break;
+                }
+                ToDialer::Refused { host, port } => self.refuse_name(&host, port),
+                ToDialer::Stopped { host, port, why } => self.refuse(&host, Some(port), why, None),
+                ToDialer::Dial { id, host, port } => {
+                    if self.busy.fetch_add(1, Ordering::Relaxed) >= threads && threads < MOST_THREADS {
+                        let (dialer, jobs) = (self.clone(), jobs.clone());
+                        threads += usize::from(std::thread::Builder::new().spawn(move || dialer.work(&jobs)).is_ok());
+                    }
+                    if threads == 0 || queue.try_send((id, host, port)).is_err() {
+                        break;
+                    }
+                }
+            }
+        }
+        let _ = rustix::net::shutdown(&*self.line, rustix::net::Shutdown::Both);
+    }
+
+    fn work(&self, jobs: &Mutex<mpsc::Receiver<(u64, Host, u16)>>) {
+        let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        while let Some((id, host, port)) = next() {
+            let (stream, proxy) =
+                self.dial(&host, port).filter(|(stream, _)| stream.set_nonblocking(true).is_ok()).unzip();
+            self.busy.fetch_sub(1, Ordering::Relaxed);
+            if self
+                .line
+                .send(&FromDialer::Dialed { id, proxy: proxy.flatten() }, stream.as_ref().map(AsFd::as_fd))
+                .is_err()
+            {
+                break;
+            }
+        }
+    }
+
+    fn dial(&self, host: &Host, port: u16) -> Option<(TcpStream, Option<ForwardProxy>)> {
+        if !self.hosts.decide(host, port).allowed {
+            self.refuse_name(host, Some(port));
+            return None;
+        }
+        let resolved = resolve(host, port);
+        let addresses = self.permitted(host, port, resolved.as_deref().unwrap_or_default())?;
+        let direct = || resolved.and_then(|_| connect(&addresses)).map(|stream| (stream, None));
+        let dialed = match self.proxies.for_target(host, port, &addresses) {
+            // Outside a jail, only web clients would have used the proxy.
+            Some(proxy) if port != 80 && port != 443 => proxy.connect(host, port).or_else(|_| direct()),
+            Some(proxy) => proxy.connect(host, port),
+            None => direct(),
+        };
+        // The jail sees only a reset, which says nothing of the cause.
+        dialed.inspect_err(|error| self.audit.unreachable(format!("{host}:{port}"), reason(error))).ok()
+    }
+
+    /// Those of `addresses` that the jail may reach, or `None` if that leaves none of them.
+    fn permitted(&self, host: &Host, port: u16, addresses: &[SocketAddr]) -> Option<Vec<SocketAddr>> {
+        let own = own_addresses().ok()?;
+        let scouted = self.scout.as_ref().map(|scout| scout.visit(host, port, addresses, &own, &self.hosts));
+        let refuses = |address: &SocketAddr| scouted.as_ref().unwrap_or(&self.hosts).refuses(*address, &own);
+        let permitted: Vec<SocketAddr> =
+            addresses.iter().filter(|address| refuses(address).is_none()).copied().collect();
+        let Some(first) = addresses.first().filter(|_| permitted.is_empty()) else { return Some(permitted) };
+        let opens = AddressClass::of(first.ip(), &own).can_be_opened()
+            && self.hosts.decide(&Host::Address(first.ip()), port).rule.is_none();
+        self.refuse(host, Some(port), refuses(first).unwrap_or_default(), opens.then(|| first.to_string()));
+        None
+    }
+
+    fn refuse_name(&self, host: &Host, port: Option<u16>) {
+        let decision = self.hosts.decide(host, port.unwrap_or(443));
+        let entry = match port {
+            None | Some(80 | 443) => host.to_string(),
+            Some(port) => format!("{host}:{port}"),
+        };
+        self.refuse(host, port, decision.to_string(), decision.rule.is_none().then_some(entry));
+    }
+
+    fn refuse(&self, host: &Host, port: Option<u16>, rule: String, entry: Option<String>) {
+        let fix = entry.as_ref().map(|entry| format!("--allow-host {}", quoted(entry)));
+        self.audit.refused(Refusal { subject: Subject::Host { host: host.to_string(), port, entry }, rule, fix });
+    }
+}
+
+/// The one look-up whose answer is both checked and connected to.
+fn resolve(host: &Host, port: u16) -> std::io::Result<Vec<SocketAddr>> {
+    match host {
+        Host::Name(name) => (name.as_str(), port).to_socket_addrs().map(Iterator::collect),
+        // A server on `localhost` may have either family. Each is checked like any address.
+        Host::Address(address) if *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST => {
+            Ok([IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
+                .map(|address| (address, port).into())
+                .to_vec())
+        }
+        Host::Address(address) => Ok(vec![(*address, port).into()]),
+    }
+}
+
+pub(super) fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
+    let mut result = Err(std::io::ErrorKind::AddrNotAvailable.into());
+    for (index, address) in addresses.iter().enumerate() {
+        result = result
+            .or_else(|_| TcpStream::connect_timeout(address, PATIENCE[usize::from(index + 1 == addresses.len())]));
+    }
+    result
+}

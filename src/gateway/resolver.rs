@@ -1,0 +1,51 @@
+//! The jail's DNS server. It asks nobody: an allowed name gets an address of ours, and the rest NXDOMAIN.
+
+use std::net::Ipv4Addr;
+
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+
+use crate::policy::Host;
+
+const SECONDS_TO_LIVE: u32 = 300;
+
+/// What the policy says of a name.
+pub(crate) enum Answer {
+    At(Ipv4Addr),
+    Refused,
+    /// It is allowed, and we have run out of something.
+    Failed,
+}
+
+/// The reply to `query`, if it is one.
+pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host) -> Answer) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let [question] = &query.questions[..] else { return None };
+    // A label may hold any byte, a dot too.
+    let labels = question
+        .qname
+        .as_bytes()
+        .map(|label| str::from_utf8(label).ok().filter(|label| label.is_ascii() && !label.contains('.')));
+    let name = labels.collect::<Option<Vec<&str>>>().and_then(|labels| Host::parse(&labels.join(".")));
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE | PacketFlag::AUTHORITATIVE_ANSWER);
+    reply.questions.push(question.clone());
+    // Looking up an address's name is no attempt to reach it.
+    match name
+        .filter(|host| matches!(host, Host::Name(name) if !name.ends_with(".arpa")))
+        .map_or(Answer::Refused, decide)
+    {
+        Answer::At(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+            reply.answers.push(ResourceRecord::new(
+                question.qname.clone(),
+                CLASS::IN,
+                SECONDS_TO_LIVE,
+                RData::A(address.into()),
+            ));
+        }
+        Answer::At(_) => {}
+        Answer::Refused => *reply.rcode_mut() = RCODE::NameError,
+        Answer::Failed => *reply.rcode_mut() = RCODE::ServerFailure,
+    }
+    reply.build_bytes_vec_compressed().ok()
+}

@@ -1,0 +1,102 @@
+//! The network half of a policy.
+
+mod addresses;
+mod hosts;
+mod tools;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use addresses::AddressClass;
+pub use hosts::{Host, HostDecision, HostRule, Hosts};
+
+use super::format::{Index, Key};
+use super::{Layer, NetworkMode, Origin, Request, Sources, Switches, UnixSockets};
+use crate::error::{Error, Result, unknown};
+
+/// The most addresses and published ports. Each takes a socket at the start.
+const MOST_FIXED: usize = 128;
+
+/// What the profiles and flags say about the network.
+#[derive(Debug, Default)]
+pub struct Network {
+    pub hosts: Hosts,
+    /// The package indexes that aliases ask for.
+    pub indexes: BTreeMap<Index, Origin>,
+    /// What site files say that those aliases stand for.
+    pub(crate) site_indexes: BTreeMap<Index, Vec<HostRule>>,
+    pub publish: BTreeSet<u16>,
+}
+
+impl Network {
+    pub(super) fn merge(sources: &Sources, request: &Request, switches: &Switches) -> Result<Self> {
+        let mut network = Self { publish: request.publish.iter().copied().collect(), ..Self::default() };
+        for (document, site) in &sources.sites {
+            for (index, key, entries) in site.indexes.each() {
+                for (item, entry) in entries.iter().enumerate() {
+                    let origin = Origin::file(Layer::Baseline, Key::item(document, key, item));
+                    let rule = HostRule::allowing(entry, &origin).map_err(|error| origin.blame(error))?;
+                    network.site_indexes.entry(index).or_default().push(rule);
+                }
+                network.site_indexes.entry(index).or_default();
+            }
+        }
+        for (document, profile) in &sources.profiles {
+            let origin = |key, item| Origin::file(Layer::Profile, Key::item(document, key, item));
+            for (item, entry) in profile.network.allow.iter().enumerate() {
+                network.allow(entry, origin("network.allow", item))?;
+            }
+            for (item, entry) in profile.network.deny.iter().enumerate() {
+                let origin = origin("network.deny", item);
+                network.hosts.deny.push(HostRule::parse(entry, &origin).map_err(|error| origin.blame(error))?);
+            }
+        }
+        for entry in &request.allow_hosts {
+            network.allow(entry, Origin::flag("--allow-host"))?;
+        }
+        network.check(switches)
+    }
+
+    fn allow(&mut self, entry: &str, origin: Origin) -> Result<()> {
+        if let Some(index) = Index::ALL.into_iter().find(|index| index.alias() == entry) {
+            self.indexes.insert(index, origin);
+        } else if entry.starts_with(':') && entry.contains(char::is_alphabetic) && entry.matches(':').count() == 1 {
+            return Err(origin.blame(unknown("alias", entry, Index::ALL.map(Index::alias))));
+        } else {
+            self.hosts.allow.push(HostRule::allowing(entry, &origin).map_err(|error| origin.blame(error))?);
+        }
+        Ok(())
+    }
+
+    /// Whether anything outside can be reached.
+    pub fn allows_any(&self) -> bool {
+        !self.hosts.allow.is_empty() || !self.indexes.is_empty()
+    }
+
+    fn check(self, switches: &Switches) -> Result<Self> {
+        let shared = switches.network_mode == NetworkMode::Host;
+        if switches.unix_sockets == UnixSockets::Listen && (shared || self.allows_any() || !self.publish.is_empty()) {
+            return Err(Error::new("`listen` sockets refuse every connect, so they go only with no network")
+                .with_fix("drop the allowed hosts and published ports, or use `--unix-sockets private`"));
+        }
+        if shared {
+            let rules = self.hosts.allow.iter().chain(&self.hosts.deny).map(|rule| &rule.origin);
+            let publishing = (!self.publish.is_empty()).then_some(Origin::flag("--publish"));
+            let error = Error::new("nothing is filtered on the host's network")
+                .with_fix("drop this, or set `network.mode = \"private\"`");
+            // What a built-in add-on allows is there anyway.
+            let written = rules.chain(self.indexes.values()).chain(&publishing).find(|origin| origin.is_users());
+            return written.map_or(Ok(Self::default()), |origin| Err(origin.blame(error)));
+        }
+        let addresses = self.hosts.addresses();
+        if addresses.len() + self.publish.len() > MOST_FIXED {
+            return Err(Error::new(format_args!("more than the limit of {MOST_FIXED} addresses and published ports")));
+        }
+        match addresses.iter().find(|address| address.ip().is_loopback() && self.publish.contains(&address.port())) {
+            Some(address) => {
+                Err(Error::new(format_args!("port {} is both published and allowed on localhost", address.port()))
+                    .with_fix("it is either the jail's or the host's: drop one of the two"))
+            }
+            None => Ok(self),
+        }
+    }
+}
