@@ -1,0 +1,54 @@
+//! Ends conversions from another thread.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
+
+use super::error::{Code, Result};
+use crate::{Jail, Remote, Report};
+
+/// Ends the conversions that were given it or a clone of it, now and later.
+#[derive(Debug, Clone, Default)]
+pub struct Cancel(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    cancelled: bool,
+    /// Each jail, by the thread that waits for it.
+    jails: HashMap<ThreadId, Remote>,
+}
+
+impl Cancel {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A conversion that has begun to write its output finishes. Any other leaves nothing.
+    pub fn cancel(&self) {
+        let mut state = self.state();
+        state.cancelled = true;
+        state.jails.values().for_each(Remote::kill);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.state().cancelled
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.is_cancelled() { Err(Code::Cancelled.because("the conversion was cancelled")) } else { Ok(()) }
+    }
+
+    /// Waits for `jail`, which cancelling kills.
+    pub(super) fn wait(&self, jail: Jail) -> Result<Report> {
+        let waiter = thread::current().id();
+        self.state().jails.insert(waiter, jail.remote());
+        let report = self.check().map(|()| jail.wait());
+        self.state().jails.remove(&waiter);
+        self.check()?;
+        report?.map_err(|error| Code::Failed.of(error))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,119 @@
+//! Checks a ZIP package: Microsoft's new formats, and OpenDocument.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use quick_xml::events::{BytesStart, Event};
+use zip::ZipArchive;
+
+use super::{Traits, unsupported};
+use crate::office::error::{Code, Result, corrupt, password_protected};
+use crate::office::{Cancel, Format};
+use crate::policy::Size;
+
+pub(super) const SIGNATURE: &[u8] = b"PK\x03\x04";
+
+/// The most that a package may unpack to.
+const LARGEST: Size = Size(1 << 30);
+/// Deeper XML is no document's, and costs memory to check.
+const DEEPEST: usize = 10_000;
+
+type Package<'a> = ZipArchive<Cursor<&'a [u8]>>;
+
+pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<(Format, Traits)> {
+    let mut package =
+        ZipArchive::new(Cursor::new(bytes)).map_err(|_| corrupt("it is cut short, or its end is damaged"))?;
+    if beginning(&mut package, "META-INF/manifest.xml").contains(":encryption-data") {
+        return Err(password_protected());
+    }
+    let types = beginning(&mut package, "mimetype") + &beginning(&mut package, "[Content_Types].xml");
+    let uncalculated = check_parts(&mut package, cancel)?;
+    let format = match types.strip_prefix("application/vnd.oasis.opendocument.") {
+        Some(kind) if kind.starts_with("text") => Some(Format::Odt),
+        Some(kind) if kind.starts_with("spreadsheet") => Some(Format::Ods),
+        Some(kind) if kind.starts_with("presentation") => Some(Format::Odp),
+        Some(_) => None,
+        // A package also lists the types of what it embeds, but those lie in the main part's directory.
+        None => [("/word/", Format::Docx), ("/ppt/", Format::Pptx), ("/xl/", Format::Xlsx)]
+            .into_iter()
+            .find_map(|(dir, format)| types.contains(dir).then_some(format))
+            .or_else(|| types.contains("wordprocessingml.document.main").then_some(Format::Docx))
+            .or_else(|| types.contains("spreadsheetml.sheet.main").then_some(Format::Xlsx)),
+    };
+    let format = format.ok_or_else(|| unsupported("a ZIP archive that is no text, spreadsheet or presentation"))?;
+    Ok((format, Traits { uncalculated, ..Traits::default() }))
+}
+
+/// Of a part that lists the others. Empty if there is none.
+fn beginning(package: &mut Package, name: &str) -> String {
+    let mut bytes = Vec::new();
+    // Damage is found when all parts are checked.
+    let _ = package.by_name(name).map(|part| part.take(1 << 20).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Unpacks each part to nowhere, since LibreOffice leaves a damaged sheet or slide out and goes on.
+/// Returns whether formulas need calculating.
+fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<bool> {
+    let (mut room, mut uncalculated) = (LARGEST.0, false);
+    for index in 0..package.len() {
+        cancel.check()?;
+        let part = package.by_index(index).map_err(|error| match error {
+            zip::result::ZipError::UnsupportedArchive(zip::result::ZipError::PASSWORD_REQUIRED) => password_protected(),
+            error => corrupt(error),
+        })?;
+        let (name, size) = (String::from_utf8_lossy(part.name_raw()).into_owned(), part.size());
+        room = room.checked_sub(size).ok_or_else(|| {
+            Code::TooLarge.because(format_args!("it unpacks to more than {LARGEST}")).with_fix("split it")
+        })?;
+        // One byte more, so that the reader reaches the end and compares the checksum.
+        let mut content = BufReader::new(part.take(size + 1));
+        let mut check = || {
+            if holds_content(&name) && !matches!(content.fill_buf()?, [0xff | 0xfe, ..]) {
+                uncalculated |= check_xml(&mut content)? && name.starts_with("xl/");
+            }
+            io::copy(&mut content, &mut io::sink())
+        };
+        check().map_err(|error| corrupt(format_args!("its part {name} is damaged: {error}")))?;
+    }
+    Ok(uncalculated)
+}
+
+fn holds_content(name: &str) -> bool {
+    let places = ["content", "word/document", "xl/workbook", "xl/sharedStrings", "xl/worksheets/", "ppt/slides/"];
+    name.ends_with(".xml") && places.iter().any(|place| name.starts_with(place))
+}
+
+/// Fails unless the XML is well-formed. Returns whether, as a part of a workbook, it lacks results.
+pub(super) fn check_xml(content: impl BufRead) -> io::Result<bool> {
+    let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content), Vec::new());
+    reader.config_mut().expand_empty_elements = true;
+    let (mut depth, mut awaits_result, mut uncalculated) = (0usize, false, false);
+    loop {
+        buffer.clear();
+        match reader.read_event_into(&mut buffer).map_err(io::Error::other)? {
+            Event::Start(_) if depth == DEEPEST => return Err(io::Error::other("it nests too deep")),
+            Event::Start(element) => {
+                depth += 1;
+                match element.local_name().into_inner() {
+                    "f" => awaits_result = true,
+                    "v" => awaits_result = false,
+                    // Scripts store a zero or nothing for each result, and ask for this.
+                    "calcPr" => uncalculated |= asks_for_calculation(&element),
+                    _ => {}
+                }
+            }
+            Event::End(element) => {
+                depth = depth.saturating_sub(1);
+                uncalculated |= element.local_name().into_inner() == "c" && std::mem::take(&mut awaits_result);
+            }
+            Event::Eof if depth > 0 => return Err(io::Error::other("it is cut short")),
+            Event::Eof => return Ok(uncalculated),
+            _ => {}
+        }
+    }
+}
+
+fn asks_for_calculation(settings: &BytesStart) -> bool {
+    let flag = settings.try_get_attribute("fullCalcOnLoad").ok().flatten();
+    flag.is_some_and(|flag| matches!(&*flag.value, "1" | "true"))
+}

@@ -1,0 +1,148 @@
+//! Serves `convert_document` over the Model Context Protocol.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::error::{Code, Result};
+use super::{Cancel, Conversion, Format, batch, convert};
+use crate::{Context, Error, Policy};
+
+const TOOL: &str = "convert_document";
+const DESCRIPTION: &str = "Converts an office file in the workspace with LibreOffice, which a shell here cannot run. \
+    Text documents (docx, doc, odt, rtf, html, txt), spreadsheets (xlsx, xls, ods, csv) and slides (pptx, ppt, odp) \
+    convert to the other formats of their kind, and all to pdf, html, txt and png. \
+    Use txt to read a document, and png to see its pages. \
+    png gives a file a page, and csv a file a sheet. Returns the paths that it wrote; a failure writes nothing.";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    /// The file to convert: absolute, or relative to the workspace.
+    input: PathBuf,
+    /// The format to convert to.
+    #[schemars(extend("enum" = Format::ALL.iter().map(|format| format.extension()).collect::<Vec<_>>()))]
+    to: String,
+    /// A file to write or replace, or a directory to write in. By default the output lies beside the input, with the new extension, and replaces nothing.
+    output: Option<PathBuf>,
+    /// The encoding of a csv, txt or html input that is not in UTF-8, such as gbk or windows-1252.
+    encoding: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Written {
+    /// The absolute paths of the files written, in the order of the pages or sheets.
+    outputs: Vec<String>,
+}
+
+/// Serves one client, with a message a line, and blocks until it closes `input`. Conversions that
+/// are still running a few seconds later are cancelled.
+///
+/// The two may be pipes, or copies of one socket. Call it on a thread with no async runtime.
+pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl Into<OwnedFd>) -> crate::Result<()> {
+    let stream = |fd: OwnedFd| {
+        rustix::io::ioctl_fionbio(&fd, false).cannot("use the MCP client's stream")?;
+        Ok(tokio::fs::File::from_std(File::from(fd)))
+    };
+    let transport = (stream(input.into())?, stream(output.into())?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().cannot("start the MCP server")?;
+    let places = batch::at_once();
+    let turns = Arc::new(Semaphore::new(places));
+    let server = Server { policy, turns: turns.clone() };
+    let failed = |error: &dyn std::fmt::Display| Error::new(format_args!("cannot serve MCP: {error}"));
+    let served = runtime.block_on(async {
+        let served = match server.serve(transport).await {
+            Ok(service) => service.waiting().await.map(drop).map_err(|error| failed(&error)),
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(error) => Err(failed(&error)),
+        };
+        // The end of the service has cancelled each call. They give their turns back once their jails are gone.
+        let _ = turns.acquire_many(places as u32).await;
+        served
+    });
+    // A thread may still wait for input that never comes.
+    runtime.shutdown_background();
+    served
+}
+
+struct Server {
+    policy: Arc<Policy>,
+    turns: Arc<Semaphore>,
+}
+
+/// Cancels a conversion that nobody waits for any more.
+struct Awaited(Cancel);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+impl Server {
+    async fn convert(&self, arguments: JsonObject) -> Result<Written> {
+        let Arguments { input, to, output, encoding } = serde_path_to_error::deserialize(json!(arguments))
+            .map_err(|error| Code::Invalid.because(error).with_fix("give `input` and `to`, each as a string"))?;
+        // Models write an empty string for what they mean to leave out.
+        let output = output.filter(|output| !output.as_os_str().is_empty());
+        let conversion = Conversion { input, to: to.parse()?, output, encoding: encoding.filter(|e| !e.is_empty()) };
+        let turn = self.turns.clone().acquire_owned().await;
+        let awaited = Awaited(Cancel::new());
+        let (policy, cancel) = (self.policy.clone(), awaited.0.clone());
+        let converted = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            convert(&policy, &conversion, &cancel)
+        });
+        let converted = converted.await.map_err(|error| Code::Failed.because(error))??;
+        Ok(Written { outputs: converted.outputs.iter().map(|path| path.display().to_string()).collect() })
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("jail", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool = Tool::new(TOOL, DESCRIPTION, JsonObject::new())
+            .with_title("Convert a document")
+            .with_input_schema::<Arguments>()
+            .with_output_schema::<Written>()
+            .with_annotations(ToolAnnotations::new().read_only(false).open_world(false));
+        Ok(ListToolsResult::with_all_items(vec![tool]))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        if request.name != TOOL {
+            return Err(ErrorData::invalid_params(format!("there is no tool `{}`, only `{TOOL}`", request.name), None));
+        }
+        let converted = context.ct.run_until_cancelled(self.convert(request.arguments.unwrap_or_default())).await;
+        let result = match converted.unwrap_or_else(|| Err(Code::Cancelled.because("the call was cancelled"))) {
+            Ok(written) => CallToolResult::structured(json!(written)),
+            // Structured content would have to fit the output schema.
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(json!(error).to_string())]),
+        };
+        Ok(result.into())
+    }
+}

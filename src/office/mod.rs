@@ -1,0 +1,98 @@
+//! Converts office files with LibreOffice, in a jail that holds one document and nothing else.
+//!
+//! `workspace` reads the input under the caller's policy, `input` finds out what it is, `recipe`
+//! has the `converter` make the result and checks it, and `destination` puts that in its place.
+//!
+//! ```no_run
+//! use jail::office::{self, Cancel, Conversion, Format};
+//!
+//! let policy = jail::Policy::load(&jail::Request::default())?;
+//! let converted = office::convert(&policy, &Conversion::new("report.docx", Format::Pdf), &Cancel::new())?;
+//! println!("{:?}", converted.outputs);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod batch;
+mod cancel;
+mod converter;
+mod destination;
+mod error;
+mod flat;
+mod format;
+mod input;
+mod mcp;
+mod recipe;
+mod staging;
+mod workspace;
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+pub use batch::convert_all;
+pub use cancel::Cancel;
+pub use converter::examine;
+pub use error::{Code, ConvertError};
+pub use format::Format;
+pub use mcp::serve_mcp;
+
+use crate::Policy;
+use converter::Converter;
+use destination::Destination;
+use input::Document;
+use workspace::Workspace;
+
+/// One file to convert. A relative path starts at the workspace.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Conversion {
+    pub input: PathBuf,
+    pub to: Format,
+    /// A file to write or replace, or a directory to write in. By default, the input's directory.
+    pub output: Option<PathBuf>,
+    /// What a CSV, text or HTML input is written in, such as `gbk`, if not in UTF-8.
+    pub encoding: Option<String>,
+}
+
+impl Conversion {
+    pub fn new(input: impl Into<PathBuf>, to: Format) -> Self {
+        Self { input: input.into(), to, output: None, encoding: None }
+    }
+
+    fn stem(&self) -> &OsStr {
+        self.input.file_stem().unwrap_or_default()
+    }
+}
+
+/// What a conversion wrote.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Converted {
+    /// Absolute paths: one, or one for each page or sheet in their order.
+    pub outputs: Vec<PathBuf>,
+}
+
+/// Converts one file, and blocks until its output is in place. Any number of threads may call it.
+pub fn convert(policy: &Policy, conversion: &Conversion, cancel: &Cancel) -> Result<Converted, ConvertError> {
+    convert_as(policy, conversion, conversion.stem(), cancel)
+}
+
+/// An output that the caller has not named is called `stem`.
+fn convert_as(policy: &Policy, conversion: &Conversion, stem: &OsStr, cancel: &Cancel) -> error::Result<Converted> {
+    let attempt = || {
+        cancel.check()?;
+        let workspace = Workspace::open(policy)?;
+        let bytes = workspace.read(&conversion.input)?;
+        let document = Document::prepare(bytes, conversion, cancel)?;
+        recipe::check_route(document.family, conversion.to)?;
+        let destination = Destination::choose(&workspace, conversion, stem)?;
+        let parts = recipe::make(&Converter::new(policy, workspace.rules(), cancel)?, &document, conversion)?;
+        cancel.check()?;
+        destination.publish(&parts).map(|outputs| Converted { outputs })
+    };
+    attempt().map_err(|error: ConvertError| error.at(name_of(policy, conversion).display()))
+}
+
+/// The input, as a message names it.
+fn name_of<'a>(policy: &Policy, conversion: &'a Conversion) -> &'a std::path::Path {
+    let inside = conversion.input.strip_prefix(policy.workspace()).ok();
+    inside.filter(|rest| !rest.as_os_str().is_empty()).unwrap_or(&conversion.input)
+}
