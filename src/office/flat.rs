@@ -4,9 +4,9 @@ use quick_xml::events::Event;
 
 use super::error::{Code, Result};
 
-/// Text that describes or repeats what is on the page, or was deleted from it.
+/// What is no part of the text: pictures, remarks, deletions, and numbers that only a layout has.
 const UNSEEN: [&str; 6] =
-    ["office:binary-data", "office:annotation", "text:tracked-changes", "svg:title", "svg:desc", "office:document"];
+    ["office:binary-data", "office:annotation", "text:tracked-changes", "svg:title", "svg:desc", "text:page-number"];
 
 /// The text of each outermost element that has one of the names `wanted`, in their order.
 /// A paragraph is a line, and so is a row of a table, with tabs between its cells.
@@ -20,12 +20,10 @@ fn read(xml: &[u8], wanted: &[&str]) -> Result<Vec<String>, quick_xml::Error> {
     let (mut texts, mut text) = (Vec::new(), String::new());
     // The open elements from the wanted one on, each with whether its characters are text.
     let mut open: Vec<bool> = Vec::new();
-    let mut in_document = false;
     loop {
         let in_paragraph = open.last() == Some(&true);
         match reader.read_event()? {
             Event::Start(element) => match element.name().0 {
-                _ if !in_document => in_document = true,
                 name if UNSEEN.contains(&name) => drop(reader.read_to_end(element.name())?),
                 name if open.is_empty() && !wanted.contains(&name) => {}
                 name => {

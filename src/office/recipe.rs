@@ -1,5 +1,7 @@
 //! How each format is made of each kind of document, and how the result is checked.
 
+use std::collections::HashSet;
+
 use base64::Engine;
 
 use super::converter::{Converter, Export, Files};
@@ -154,15 +156,15 @@ impl Recipe<'_> {
             Family::Text => "html:HTML (StarWriter):EmbedImages",
             Family::Sheets | Family::Slides => "html",
         })?;
-        let mut html = utf8(files.main()?, Format::Html)?;
-        for (name, bytes) in files.by_name {
-            let kind = match name.rsplit('.').next().unwrap_or_default() {
-                "jpg" => "jpeg",
-                "svg" => "svg+xml",
-                kind => kind,
-            };
-            let data = base64::engine::general_purpose::STANDARD.encode(bytes);
-            html = html.replace(&format!("src=\"{name}\""), &format!("src=\"data:image/{kind};base64,{data}\""));
+        let page = utf8(files.main()?, Format::Html)?;
+        let mut html = String::new();
+        for piece in page.split_inclusive('"') {
+            let name = piece.strip_suffix('"').filter(|_| html.ends_with("src=\""));
+            match name.and_then(|name| files.by_name.get_key_value(name)) {
+                Some((name, picture)) => html.extend([&*data_url(name, picture), "\""]),
+                None => html.push_str(piece),
+            }
+            self.converter.check_size(html.len())?;
         }
         if html.trim_end().ends_with("</html>") { Ok(html) } else { Err(broken(Format::Html)) }
     }
@@ -173,11 +175,10 @@ impl Recipe<'_> {
             Family::Text => {
                 let body = utf8(self.export("txt:Text (encoded):UTF8,LF")?.main()?, Format::Txt)?;
                 sections.push(body.trim_start_matches('\u{feff}').to_owned());
-                for aside in flat::texts(&self.export("fodt")?.main()?, &ASIDES)? {
-                    if !aside.is_empty() && !sections.contains(&aside) {
-                        sections.push(aside);
-                    }
-                }
+                let asides = flat::texts(&self.export("fodt")?.main()?, &ASIDES)?;
+                // Each style of page has the header again.
+                let mut seen = HashSet::new();
+                sections.extend(asides.iter().filter(|aside| !aside.is_empty() && seen.insert(*aside)).cloned());
             }
             Family::Sheets => {
                 let sheets = self.sheets(TABBED)?;
@@ -194,6 +195,15 @@ impl Recipe<'_> {
         }
         Ok(sections.iter().map(|section| section.trim_end_matches('\n')).collect::<Vec<_>>().join("\n\n") + "\n")
     }
+}
+
+fn data_url(name: &str, picture: &[u8]) -> String {
+    let kind = match name.rsplit('.').next().unwrap_or_default() {
+        "jpg" => "jpeg",
+        "svg" => "svg+xml",
+        kind => kind,
+    };
+    format!("data:image/{kind};base64,{}", base64::engine::general_purpose::STANDARD.encode(picture))
 }
 
 fn utf8(bytes: Vec<u8>, format: Format) -> Result<String> {

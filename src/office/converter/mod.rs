@@ -88,7 +88,8 @@ impl<'a> Converter<'a> {
         let policy = confinement::load(&request).map_err(unavailable)?;
         let name = plain_name(export.name);
         let (report, stream) = self.exchange(self.command(&policy, document, export, &name), &document.bytes)?;
-        self.check_limits(&report, &policy, stream.len())?;
+        self.check_outcome(&report, &policy)?;
+        self.check_size(stream.len())?;
 
         let extension = export.filter.split(':').next().unwrap_or_default();
         let files = Files::parse(&stream, format!("{name}.{extension}"));
@@ -107,7 +108,7 @@ impl<'a> Converter<'a> {
     }
 
     fn command<'p>(&self, policy: &'p Policy, document: &Document, export: &Export, name: &str) -> Command<'p> {
-        // 0 is always, 1 never. LibreOffice lacks some of Excel's functions, so stored results are kept.
+        // 0 is always, 1 never. A stored result may come of a link that cannot be followed here.
         let recalculation = if document.traits.uncalculated { "0" } else { "1" };
         let settings = SETTINGS.replace("@BUILD@", &self.installation.build).replace("@RECALCULATION@", recalculation);
         let variables = [
@@ -148,21 +149,23 @@ impl<'a> Converter<'a> {
         Ok((report, stream.cannot("collect the result").map_err(failed)?))
     }
 
-    fn check_limits(&self, report: &Report, policy: &Policy, written: usize) -> Result<()> {
-        let (code, cause, fix) = match report.outcome {
-            Outcome::Timeout => {
-                (Code::TimedOut, format!("the conversion timed out after {}", self.time_limit), ", or raise --timeout")
-            }
+    fn check_outcome(&self, report: &Report, policy: &Policy) -> Result<()> {
+        let (code, cause, flag) = match report.outcome {
+            Outcome::Timeout => (Code::TimedOut, format!("timed out after {}", self.time_limit), "--timeout"),
             Outcome::Memory => {
-                let limit = policy.limits().memory.value;
-                (Code::OutOfMemory, format!("the conversion needs more than {limit} of memory"), ", or raise --memory")
-            }
-            _ if written as u64 > self.largest_output.0 => {
-                (Code::TooLarge, format!("the output is larger than {}", self.largest_output), "")
+                (Code::OutOfMemory, format!("needs more than {} of memory", policy.limits().memory.value), "--memory")
             }
             _ => return Ok(()),
         };
-        Err(code.because(cause).with_fix(format_args!("split the document{fix}")))
+        Err(code.because(format_args!("the conversion {cause}")).with_fix(format_args!("split it, or raise {flag}")))
+    }
+
+    /// Fails if an output may not have that many bytes.
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes as u64 <= self.largest_output.0 {
+            return Ok(());
+        }
+        Err(Code::TooLarge.because(format_args!("the output is over {}", self.largest_output)).with_fix("split it"))
     }
 }
 

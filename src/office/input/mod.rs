@@ -5,6 +5,7 @@
 
 mod compound;
 mod package;
+mod results;
 mod sheet;
 mod table;
 mod text;
@@ -12,6 +13,7 @@ mod text;
 use super::error::{Code, Result, corrupt};
 use super::format::{Family, Format};
 use super::{Cancel, Conversion};
+use crate::policy::Size;
 
 /// What LibreOffice is given to read.
 pub(super) struct Document {
@@ -28,6 +30,8 @@ pub(super) struct Document {
 pub(super) struct Traits {
     /// Its formulas have no stored results, or none to be believed.
     pub uncalculated: bool,
+    /// Its formulas call functions that LibreOffice may lack.
+    pub newer_functions: bool,
     /// It is encrypted, but perhaps only with the built-in password that LibreOffice knows.
     pub maybe_locked: bool,
 }
@@ -38,6 +42,8 @@ const BINARY: [&str; 16] = [
     "otp",
 ];
 
+/// Text takes many times its size to lay out.
+const LARGEST_TEXT: Size = Size(64 << 20);
 const FLAT_SHEETS: &str = "OpenDocument Spreadsheet Flat XML";
 
 impl Document {
@@ -48,6 +54,11 @@ impl Document {
             return Err(text::empty());
         }
         if let Some((format, traits)) = identify(&bytes, cancel)? {
+            let shows_results = !matches!(conversion.to, Format::Xlsx | Format::Xls | Format::Ods);
+            let bytes = match traits.newer_functions && !traits.uncalculated && shows_results {
+                true => results::keep_only(&bytes).map_err(corrupt)?,
+                false => bytes,
+            };
             let family = format.family().unwrap_or(Family::Text);
             return Ok(Self { bytes, family, extension: format.extension(), filter: None, traits });
         }
@@ -55,6 +66,9 @@ impl Document {
         let html = || text::decode(&bytes, encoding.or_else(|| text::declared_in_html(&bytes)));
         match &*extension {
             _ if bytes.starts_with(b"%PDF-") => Err(unsupported("a PDF")),
+            "csv" | "tsv" | "txt" | "text" | "md" | "log" if bytes.len() as u64 > LARGEST_TEXT.0 => {
+                Err(Code::TooLarge.because(format_args!("it is larger than {LARGEST_TEXT}")).with_fix("split it"))
+            }
             "csv" | "tsv" => {
                 let text = decoded()?;
                 let name = conversion.stem().to_string_lossy();
@@ -87,7 +101,7 @@ impl Document {
     }
 
     fn flat(bytes: Vec<u8>, family: Family, extension: &'static str, filter: &'static str) -> Result<Self> {
-        package::check_xml(&*bytes).map_err(corrupt)?;
+        package::check_xml(&*bytes, Traits::default()).map_err(corrupt)?;
         if !String::from_utf8_lossy(&bytes).contains("application/vnd.oasis.opendocument.") {
             return Err(corrupt(format_args!("its content is not a .{extension} document")));
         }

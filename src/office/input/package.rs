@@ -14,7 +14,8 @@ pub(super) const SIGNATURE: &[u8] = b"PK\x03\x04";
 
 /// The most that a package may unpack to.
 const LARGEST: Size = Size(1 << 30);
-/// Deeper XML is no document's, and costs memory to check.
+/// Longer or deeper XML is no document's, and costs memory to check.
+const LONGEST_TEXT: u64 = 128 << 20;
 const DEEPEST: usize = 10_000;
 
 type Package<'a> = ZipArchive<Cursor<&'a [u8]>>;
@@ -26,7 +27,7 @@ pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<(Format, Traits)
         return Err(password_protected());
     }
     let types = beginning(&mut package, "mimetype") + &beginning(&mut package, "[Content_Types].xml");
-    let uncalculated = check_parts(&mut package, cancel)?;
+    let traits = check_parts(&mut package, cancel)?;
     let format = match types.strip_prefix("application/vnd.oasis.opendocument.") {
         Some(kind) if kind.starts_with("text") => Some(Format::Odt),
         Some(kind) if kind.starts_with("spreadsheet") => Some(Format::Ods),
@@ -40,7 +41,7 @@ pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<(Format, Traits)
             .or_else(|| types.contains("spreadsheetml.sheet.main").then_some(Format::Xlsx)),
     };
     let format = format.ok_or_else(|| unsupported("a ZIP archive that is no text, spreadsheet or presentation"))?;
-    Ok((format, Traits { uncalculated, ..Traits::default() }))
+    Ok((format, traits))
 }
 
 /// Of a part that lists the others. Empty if there is none.
@@ -52,9 +53,8 @@ fn beginning(package: &mut Package, name: &str) -> String {
 }
 
 /// Unpacks each part to nowhere, since LibreOffice leaves a damaged sheet or slide out and goes on.
-/// Returns whether formulas need calculating.
-fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<bool> {
-    let (mut room, mut uncalculated) = (LARGEST.0, false);
+fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Traits> {
+    let (mut room, mut traits) = (LARGEST.0, Traits::default());
     for index in 0..package.len() {
         cancel.check()?;
         let part = package.by_index(index).map_err(|error| match error {
@@ -69,13 +69,15 @@ fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<bool> {
         let mut content = BufReader::new(part.take(size + 1));
         let mut check = || {
             if holds_content(&name) && !matches!(content.fill_buf()?, [0xff | 0xfe, ..]) {
-                uncalculated |= check_xml(&mut content)? && name.starts_with("xl/");
+                let found = check_xml(&mut content, traits)?;
+                traits = if name.starts_with("xl/") { found } else { traits };
             }
-            io::copy(&mut content, &mut io::sink())
+            io::copy(&mut content, &mut io::sink())?;
+            if content.get_ref().limit() == 0 { Err(io::Error::other("it is longer than stated")) } else { Ok(()) }
         };
         check().map_err(|error| corrupt(format_args!("its part {name} is damaged: {error}")))?;
     }
-    Ok(uncalculated)
+    Ok(traits)
 }
 
 fn holds_content(name: &str) -> bool {
@@ -83,13 +85,14 @@ fn holds_content(name: &str) -> bool {
     name.ends_with(".xml") && places.iter().any(|place| name.starts_with(place))
 }
 
-/// Fails unless the XML is well-formed. Returns whether, as a part of a workbook, it lacks results.
-pub(super) fn check_xml(content: impl BufRead) -> io::Result<bool> {
-    let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content), Vec::new());
+/// Fails unless the XML is well-formed. Adds to `traits` what it says as a part of a workbook.
+pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result<Traits> {
+    let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content.take(0)), Vec::new());
     reader.config_mut().expand_empty_elements = true;
-    let (mut depth, mut awaits_result, mut uncalculated) = (0usize, false, false);
+    let (mut depth, mut awaits_result) = (0usize, false);
     loop {
         buffer.clear();
+        reader.get_mut().set_limit(LONGEST_TEXT);
         match reader.read_event_into(&mut buffer).map_err(io::Error::other)? {
             Event::Start(_) if depth == DEEPEST => return Err(io::Error::other("it nests too deep")),
             Event::Start(element) => {
@@ -98,16 +101,19 @@ pub(super) fn check_xml(content: impl BufRead) -> io::Result<bool> {
                     "f" => awaits_result = true,
                     "v" => awaits_result = false,
                     // Scripts store a zero or nothing for each result, and ask for this.
-                    "calcPr" => uncalculated |= asks_for_calculation(&element),
+                    "calcPr" => traits.uncalculated |= asks_for_calculation(&element),
                     _ => {}
                 }
             }
             Event::End(element) => {
                 depth = depth.saturating_sub(1);
-                uncalculated |= element.local_name().into_inner() == "c" && std::mem::take(&mut awaits_result);
+                traits.uncalculated |= element.local_name().into_inner() == "c" && std::mem::take(&mut awaits_result);
             }
+            _ if reader.get_ref().limit() == 0 => return Err(io::Error::other("a text in it is too long")),
+            // Excel starts the name of each newer function, and each of an add-in, with this.
+            Event::Text(formula) if awaits_result => traits.newer_functions |= formula.contains("_xl"),
             Event::Eof if depth > 0 => return Err(io::Error::other("it is cut short")),
-            Event::Eof => return Ok(uncalculated),
+            Event::Eof => return Ok(traits),
             _ => {}
         }
     }

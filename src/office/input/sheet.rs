@@ -19,7 +19,7 @@ const LONGEST_FIELD: usize = 32_767;
 const DIGITS: usize = 15;
 /// In characters. Longer text wraps.
 const WIDEST_COLUMN: usize = 60;
-const LARGEST: usize = 1 << 30;
+const LARGEST: usize = 512 << 20;
 
 pub(super) fn write(table: &Table, name: &str) -> Result<String> {
     let (mut rows, mut widths, mut last) = (String::new(), Vec::new(), 0);
