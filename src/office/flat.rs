@@ -24,7 +24,7 @@ fn read(xml: &[u8], wanted: &[&str]) -> Result<Vec<String>, quick_xml::Error> {
         let in_paragraph = open.last() == Some(&true);
         match reader.read_event()? {
             Event::Start(element) => match element.name().0 {
-                name if UNSEEN.contains(&name) => drop(reader.read_to_end(element.name())?),
+                name if UNSEEN.contains(&name) => _ = reader.read_to_end(element.name())?,
                 name if open.is_empty() && !wanted.contains(&name) => {}
                 name => {
                     let count = element.try_get_attribute("text:c")?.and_then(|count| count.value.parse::<u8>().ok());

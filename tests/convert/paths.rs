@@ -98,7 +98,10 @@ fn a_link_swapped_in_for_a_directory_gives_no_input_from_outside() {
 #[test]
 fn a_link_swapped_in_during_a_conversion_takes_no_output_outside() {
     let host = Host::new();
-    host.file("work/raced.txt", "text").dir("work/dir").dir("other").link("work/swap", "other");
+    host.file("work/raced.txt", "long enough to be caught\n".repeat(20_000))
+        .dir("work/dir")
+        .dir("other")
+        .link("work/swap", "other");
     std::thread::scope(|scope| {
         let running = scope.spawn(|| host.cli(&["convert", "raced.txt", "--to", "pdf", "--output", "dir"]).ran());
         eventually("the converter starts", || !processes_with("/tmp/in/raced.txt").is_empty());
