@@ -10,6 +10,7 @@ mod cgroup;
 mod enter;
 mod error;
 mod gateway;
+pub mod office;
 mod plan;
 pub mod policy;
 mod supervise;

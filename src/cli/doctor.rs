@@ -13,7 +13,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
-    let findings = jail::examine();
+    let findings = [jail::examine(), jail::office::examine()].concat();
     let usable = findings.iter().all(|finding| finding.health != Health::Broken);
     if arguments.json {
         print(json!({ "usable": usable, "findings": findings }))?;

@@ -1,9 +1,11 @@
 //! The command line, one file a subcommand. It parses and prints, and decides nothing.
 
 mod check;
+mod convert;
 mod doctor;
 mod explain;
 mod kill;
+mod mcp;
 mod ps;
 mod run;
 mod schema;
@@ -35,6 +37,10 @@ enum Action {
     Ps(ps::Arguments),
     /// End a running jail, with every process in it
     Kill(kill::Arguments),
+    /// Convert office files, each in a jail of its own
+    Convert(convert::Arguments),
+    /// Serve `convert_document` over MCP, on standard input and output
+    Mcp(mcp::Arguments),
     /// Print the JSON Schema of profiles or of site files
     Schema(schema::Arguments),
 }
@@ -49,6 +55,8 @@ pub fn main() -> u8 {
         Ok(Action::Doctor(arguments)) => doctor::main(&arguments),
         Ok(Action::Ps(arguments)) => ps::main(&arguments),
         Ok(Action::Kill(arguments)) => kill::main(&arguments),
+        Ok(Action::Convert(arguments)) => convert::main(&arguments),
+        Ok(Action::Mcp(arguments)) => mcp::main(&arguments),
         Ok(Action::Schema(arguments)) => schema::main(&arguments),
         Err(usage) => {
             let _ = usage.print();
