@@ -10,6 +10,9 @@ mod cgroup;
 mod enter;
 mod error;
 mod gateway;
+mod guard;
+mod lesson;
+mod line;
 pub mod office;
 mod plan;
 pub mod policy;
@@ -19,8 +22,10 @@ mod sys;
 pub use cgroup::Mechanism;
 pub use error::{Context, Error, ErrorKind, Result, printable};
 pub use gateway::Reach;
-pub use policy::{Policy, Request};
+pub use lesson::Lesson;
+pub use plan::Watching;
+pub use policy::{GuardMode, Policy, Request};
 pub use supervise::{
-    Command, Enforced, Event, Finding, GuardMode, Health, Jail, Listing, Outcome, Output, Refusal, Remote, Report,
-    Running, Subject, examine, running,
+    Command, Enforced, Event, Finding, Health, Jail, Listing, Outcome, Output, Refusal, Remote, Report, Running,
+    Subject, examine, running,
 };

@@ -42,6 +42,20 @@ impl Directory {
         rustix::io::write(self.open(file, OFlags::WRONLY)?, value.to_string().as_bytes()).map(drop)
     }
 
+    /// Makes the cgroup `name` beneath this one, for `owner` to divide and to move processes in.
+    pub fn delegate(&self, name: &str, (uid, gid): (u32, u32)) -> Result<()> {
+        fs::mkdirat(&self.locked, name, Mode::from_raw_mode(0o755))?;
+        for file in [".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control", "tasks"] {
+            let (uid, gid) = (Some(fs::Uid::from_raw(uid)), Some(fs::Gid::from_raw(gid)));
+            match fs::chownat(&self.locked, format!("{name}/{file}"), uid, gid, fs::AtFlags::empty()) {
+                // It is a file of the other version.
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(())
+    }
+
     /// The number after `key` on a line of `file`. With an empty key, the file's only number.
     pub fn number(&self, file: &str, key: &str) -> Option<u64> {
         let mut text = [0; 1024];

@@ -2,17 +2,19 @@
 #![forbid(unsafe_code)]
 
 mod directory;
+mod manager;
 mod own;
 mod v1;
 mod v2;
 
+use std::ffi::{CStr, CString};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::policy::MergedLimits;
+use crate::policy::{MergedLimits, Policy};
 use own::Membership;
 
 /// The scheduler's period for a CPU limit, in microseconds. It is the kernel's default.
@@ -38,18 +40,30 @@ pub(crate) struct Counters {
 
 /// The limits, as the kernel takes them.
 #[derive(Debug, Clone, Copy)]
-struct Values {
+pub(crate) struct Values {
     memory: u64,
     /// Microseconds in each period.
     quota: u64,
     cpu_required: bool,
     tasks: u64,
+    /// A nesting jail gets a cgroup to divide, one level below its limits, with this owner.
+    nesting: Option<(u32, u32)>,
+}
+
+/// The cgroup that a nesting jail gets.
+const INNER: &str = "inner";
+
+/// A hierarchy, as a nesting jail mounts it.
+pub(crate) struct InnerMount {
+    pub kind: &'static CStr,
+    pub options: Vec<CString>,
+    pub point: CString,
 }
 
 /// A jail's cgroup. Dropping it removes it.
 pub(crate) enum Cgroup {
     /// A v1 cgroup is joined after the clone, so it can be made while the child is busy.
-    Later(Membership),
+    Later(Membership, Values),
     V1(v1::Group),
     V2(v2::Group),
     /// Why there is none.
@@ -58,20 +72,21 @@ pub(crate) enum Cgroup {
 
 impl Cgroup {
     /// Does what must come before the clone.
-    pub fn prepare(id: &str, limits: &MergedLimits) -> Result<Self> {
+    /// `own_tasks` come on top of the limit.
+    pub fn prepare(id: &str, policy: &Policy, own_tasks: u64) -> Result<Self> {
+        let (limits, values) = (policy.limits(), Values::of(policy, own_tasks));
         let made = Membership::read().and_then(|own| match own.has_v1() {
-            true => Ok(Self::Later(own)),
-            false => v2::Group::create(&own, id, Values::of(limits)).map(Self::V2),
+            true => Ok(Self::Later(own, values)),
+            false => v2::Group::create(&own, id, values).map(Self::V2),
         });
         made.or_else(|error| Self::fall_back(error, limits))
     }
 
     /// Does the rest.
     pub fn complete(&mut self, id: &str, limits: &MergedLimits) -> Result<()> {
-        if let Self::Later(own) = self {
-            *self = v1::Group::create(own, id, Values::of(limits))
-                .map(Self::V1)
-                .or_else(|error| Self::fall_back(error, limits))?;
+        if let Self::Later(own, values) = self {
+            *self =
+                v1::Group::create(own, id, *values).map(Self::V1).or_else(|error| Self::fall_back(error, limits))?;
         }
         Ok(())
     }
@@ -91,14 +106,31 @@ impl Cgroup {
 
     /// The files to which the child writes itself.
     pub fn task_lists(&self) -> Vec<BorrowedFd<'_>> {
-        if let Self::V1(group) = self { group.task_lists() } else { Vec::new() }
+        match self {
+            Self::V1(group) => group.task_lists(),
+            Self::V2(group) => group.leaf().into_iter().collect(),
+            Self::Later(..) | Self::Unavailable(_) => Vec::new(),
+        }
+    }
+
+    /// What a nesting jail mounts.
+    pub fn inner_mounts(&self) -> Vec<InnerMount> {
+        match self {
+            Self::Later(own, Values { nesting: Some(_), .. }) => v1::inner_mounts(own),
+            Self::V2(group) => group
+                .leaf()
+                .map(|_| InnerMount { kind: c"cgroup2", options: Vec::new(), point: c"/sys/fs/cgroup".into() })
+                .into_iter()
+                .collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn mechanism(&self) -> Mechanism {
         match self {
             Self::V1(_) => Mechanism::Cgroup1,
             Self::V2(_) => Mechanism::Cgroup2,
-            Self::Later(_) | Self::Unavailable(_) => Mechanism::Rlimit,
+            Self::Later(..) | Self::Unavailable(_) => Mechanism::Rlimit,
         }
     }
 
@@ -106,7 +138,7 @@ impl Cgroup {
         match self {
             Self::V1(group) => group.counters(),
             Self::V2(group) => group.counters(),
-            Self::Later(_) | Self::Unavailable(_) => Counters::default(),
+            Self::Later(..) | Self::Unavailable(_) => Counters::default(),
         }
     }
 
@@ -115,19 +147,20 @@ impl Cgroup {
         match self {
             Self::V1(group) => group.sweep(),
             Self::V2(group) => group.sweep(),
-            Self::Later(_) | Self::Unavailable(_) => {}
+            Self::Later(..) | Self::Unavailable(_) => {}
         }
     }
 }
 
 impl Values {
-    fn of(limits: &MergedLimits) -> Self {
+    fn of(policy: &Policy, own_tasks: u64) -> Self {
+        let (limits, account) = (policy.limits(), policy.account());
         Self {
             memory: limits.memory.value.0,
             quota: u64::from(limits.cpu.value.0) * PERIOD / 100,
             cpu_required: limits.cpu.required,
-            // The init is one more.
-            tasks: u64::from(limits.tasks.value.0) + 1,
+            tasks: u64::from(limits.tasks.value.0) + own_tasks,
+            nesting: policy.switches().nesting.then_some((account.uid, account.gid)),
         }
     }
 }

@@ -23,12 +23,18 @@ impl Membership {
         self.path("memory").is_some()
     }
 
-    /// In the v1 hierarchy of `controller`, or with an empty name in the v2 one.
+    pub(super) fn is_in(&self, name: &str) -> bool {
+        self.path("").is_some_and(|path| path.ends_with(name))
+    }
+
+    /// All controllers of the v1 hierarchy that has `controller`, and our cgroup in it. An empty name is the v2 one.
+    pub(super) fn hierarchy(&self, controller: &str) -> Option<(&str, &str)> {
+        let mut lines = self.0.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        lines.find(|(controllers, _)| controllers.split(',').any(|name| name == controller))
+    }
+
     fn path(&self, controller: &str) -> Option<&Path> {
-        self.0.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|name| name == controller).then_some(Path::new(path))
-        })
+        self.hierarchy(controller).map(|(_, path)| Path::new(path))
     }
 
     pub(super) fn locate(&self, controller: &str, mounts: &[Mount]) -> Result<Location> {

@@ -1,5 +1,7 @@
 //! cgroup v1: a directory beneath our own in each controller's hierarchy.
 
+use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::OFlags;
@@ -7,13 +9,15 @@ use rustix::io::Errno;
 
 use super::directory::Directory;
 use super::own::Membership;
-use super::{Counters, Values};
+use super::{Counters, INNER, InnerMount, Values};
 use crate::error::{Context, Result};
 use crate::sys::mountinfo;
 
 pub(crate) struct Group {
     /// The memory controller's comes first.
     dirs: Vec<Directory>,
+    /// Where in those the processes are.
+    occupied: &'static str,
     task_lists: Vec<OwnedFd>,
 }
 
@@ -22,7 +26,8 @@ type Setter = fn(&Directory, Values) -> rustix::io::Result<()>;
 impl Group {
     pub(super) fn create(own: &Membership, id: &str, values: Values) -> Result<Self> {
         let mounts = mountinfo::read().cannot("list the mounts")?;
-        let mut group = Self { dirs: Vec::new(), task_lists: Vec::new() };
+        let mut group =
+            Self { dirs: Vec::new(), occupied: values.nesting.map_or(".", |_| INNER), task_lists: Vec::new() };
         for (controller, set) in [("memory", limit_memory as Setter), ("pids", limit_tasks), ("cpu", limit_cpu)] {
             let parent = own.locate(controller, &mounts)?.own;
             // Two controllers may share a hierarchy.
@@ -31,7 +36,14 @@ impl Group {
                 let dir = dir.map_err(|error| {
                     error.with_fix("start jail as root, or have root give you your memory, pids and cpu cgroups")
                 })?;
-                group.task_lists.push(dir.open("tasks", OFlags::WRONLY).cannot("open the new cgroup")?);
+                values
+                    .nesting
+                    .iter()
+                    .try_for_each(|owner| dir.delegate(INNER, *owner))
+                    .cannot("make the inner cgroup")?;
+                group.task_lists.push(
+                    dir.open(&format!("{}/tasks", group.occupied), OFlags::WRONLY).cannot("open the new cgroup")?,
+                );
                 group.dirs.push(dir);
             }
             for dir in group.dirs.iter().filter(|dir| dir.path.parent() == Some(&parent)) {
@@ -46,9 +58,10 @@ impl Group {
     }
 
     pub(super) fn counters(&self) -> Counters {
-        let number = |file, key| self.dirs.first()?.number(file, key);
+        let number = |file: &str, key| self.dirs.first()?.number(file, key);
         Counters {
-            oom_kills: number("memory.oom_control", "oom_kill ").unwrap_or(0),
+            // It counts the victims in this very cgroup, and so not those of inner jails.
+            oom_kills: number(&format!("{}/memory.oom_control", self.occupied), "oom_kill ").unwrap_or(0),
             peak_memory: number("memory.max_usage_in_bytes", ""),
             cpu: None,
         }
@@ -57,6 +70,25 @@ impl Group {
     pub(super) fn sweep(&self) {
         self.dirs.iter().for_each(Directory::sweep);
     }
+}
+
+pub(super) fn inner_mounts(own: &Membership) -> Vec<InnerMount> {
+    let hierarchies: BTreeSet<&str> =
+        ["memory", "pids", "cpu"].iter().filter_map(|name| Some(own.hierarchy(name)?.0)).collect();
+    let mount = |controllers: &str| {
+        let options = controllers
+            .split(',')
+            .filter(|name| !name.contains('='))
+            .map(CString::new)
+            .collect::<Result<_, _>>()
+            .ok()?;
+        Some(InnerMount {
+            kind: c"cgroup",
+            options,
+            point: CString::new(format!("/sys/fs/cgroup/{controllers}")).ok()?,
+        })
+    };
+    hierarchies.into_iter().filter_map(mount).collect()
 }
 
 fn limit_memory(dir: &Directory, values: Values) -> rustix::io::Result<()> {

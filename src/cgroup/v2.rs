@@ -4,16 +4,16 @@
 //! beneath our own cgroup if it is delegated, once its processes have moved to a leaf; beside
 //! that leaf; or in `jail/` under the highest cgroup that we may write, which systemd leaves alone.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 
 use super::directory::Directory;
 use super::own::{Location, Membership};
-use super::{Counters, PERIOD, Values};
+use super::{Counters, INNER, PERIOD, Values, manager};
 use crate::error::{Context, Error, Result};
 use crate::sys::mountinfo;
 
@@ -28,6 +28,8 @@ const TRIES: usize = 100;
 const REMEDY: &str = "run it in a unit with `Delegate=yes`, as in `systemd-run --user --scope -p Delegate=yes jail …`";
 
 pub(crate) struct Group {
+    /// For a nesting jail: its inner cgroup, and the list of processes of the leaf in that.
+    inner: Option<(OwnedFd, OwnedFd)>,
     dir: Directory,
     /// After `dir`, so that it is dropped after it.
     _shared: Option<Shared>,
@@ -44,10 +46,17 @@ impl Drop for Shared {
 
 impl Group {
     pub(super) fn create(membership: &Membership, id: &str, mut values: Values) -> Result<Self> {
-        let Location { top, own } = membership.locate("", &mountinfo::read().cannot("list the mounts")?)?;
-        let group = if let Some(parent) = delegated(&top, &own)? {
+        let mounts = mountinfo::read().cannot("list the mounts")?;
+        let Location { top, mut own } = membership.locate("", &mounts)?;
+        // A unit's own processes must stay in it, or they would outlive its stop.
+        let is_login = own.iter().any(|name| name.as_encoded_bytes().starts_with(b"session-"));
+        if let Some(moved) = (is_login && !is_writable(&own)).then(|| manager::join_scope(id).ok()).flatten() {
+            values.lower_to(&own);
+            own = moved.locate("", &mounts)?.own;
+        }
+        let mut group = if let Some(parent) = delegated(&top, &own)? {
             let dir = Directory::create(&parent, id).cannot(format_args!("make a cgroup in {}", parent.display()))?;
-            Self { dir, _shared: None }
+            Self { inner: None, dir, _shared: None }
         } else {
             let highest = own.ancestors().take_while(|dir| dir.starts_with(&top) && is_writable(dir)).last();
             let closed =
@@ -60,7 +69,23 @@ impl Group {
                 .map_err(|error| error.with_fix(REMEDY))?
         };
         group.limit(values)?;
+        group.inner =
+            values.nesting.map(|owner| group.make_inner(owner)).transpose().cannot("make the inner cgroup")?;
         Ok(group)
+    }
+
+    fn make_inner(&self, owner: (u32, u32)) -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+        hand_down(&self.dir.path)?;
+        self.dir.delegate(INNER, owner)?;
+        self.dir.delegate(&format!("{INNER}/{LEAF}"), owner)?;
+        Ok((
+            self.dir.open(INNER, OFlags::PATH)?,
+            self.dir.open(&format!("{INNER}/{LEAF}/cgroup.procs"), OFlags::WRONLY)?,
+        ))
+    }
+
+    pub(super) fn leaf(&self) -> Option<BorrowedFd<'_>> {
+        self.inner.as_ref().map(|(_, leaf)| leaf.as_fd())
     }
 
     fn in_shared(highest: &Path, id: &str) -> rustix::io::Result<Self> {
@@ -74,7 +99,7 @@ impl Group {
         };
         let lasting =
             std::iter::repeat_with(attempt).take(TRIES).find(|made| !matches!(made, Err(Errno::NOENT | Errno::NODEV)));
-        Ok(Self { dir: lasting.unwrap_or(Err(Errno::NOENT))?, _shared: Some(shared) })
+        Ok(Self { inner: None, dir: lasting.unwrap_or(Err(Errno::NOENT))?, _shared: Some(shared) })
     }
 
     fn limit(&self, values: Values) -> Result<()> {
@@ -98,12 +123,14 @@ impl Group {
     }
 
     pub(super) fn birthplace(&self) -> BorrowedFd<'_> {
-        self.dir.as_fd()
+        self.inner.as_ref().map_or(self.dir.as_fd(), |(inner, _)| inner.as_fd())
     }
 
     pub(super) fn counters(&self) -> Counters {
+        // An inner jail that reaches its own limit is none of this one's business.
+        let is_ours = self.inner.is_none() || self.dir.number("memory.events.local", "oom ") > Some(0);
         Counters {
-            oom_kills: self.dir.number("memory.events", "oom_kill ").unwrap_or(0),
+            oom_kills: self.dir.number("memory.events", "oom_kill ").filter(|_| is_ours).unwrap_or(0),
             peak_memory: self.dir.number("memory.peak", ""),
             cpu: self.dir.number("cpu.stat", "usage_usec ").map(Duration::from_micros),
         }

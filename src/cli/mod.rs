@@ -5,6 +5,7 @@ mod convert;
 mod doctor;
 mod explain;
 mod kill;
+mod learn;
 mod mcp;
 mod ps;
 mod run;
@@ -37,6 +38,8 @@ enum Action {
     Ps(ps::Arguments),
     /// End a running jail, with every process in it
     Kill(kill::Arguments),
+    /// Run a command, still confined, and print the profile that it lacked
+    Learn(learn::Arguments),
     /// Convert office files, each in a jail of its own
     Convert(convert::Arguments),
     /// Serve `convert_document` over MCP, on standard input and output
@@ -57,6 +60,7 @@ pub fn main() -> u8 {
         Ok(Action::Kill(arguments)) => kill::main(&arguments),
         Ok(Action::Convert(arguments)) => convert::main(&arguments),
         Ok(Action::Mcp(arguments)) => mcp::main(&arguments),
+        Ok(Action::Learn(arguments)) => learn::main(arguments),
         Ok(Action::Schema(arguments)) => schema::main(&arguments),
         Err(usage) => {
             let _ = usage.print();

@@ -3,8 +3,9 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType};
+use rustix::net::SendFlags;
 
+use crate::cgroup::Mechanism;
 use crate::sys::descriptors::{self, Passed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,15 +13,19 @@ pub(crate) enum Message {
     /// To the init: its ids are mapped.
     Mapped,
     /// To the init: join the cgroups that come with this.
-    Limited {
-        use_rlimits: bool,
-    },
+    Limited(Mechanism),
     /// To the init: pass a signal on.
     Signal(i32, Whom),
     /// From the init, with the master side of the jail's terminal.
     Terminal,
     /// From the init, with a socket on which the jail calls the gateway.
     Door,
+    /// From the init, with the socket on which the service notifies.
+    Notifier,
+    /// To the init, which answers with `Written`.
+    Measure,
+    /// The bytes that the jail has written to disks.
+    Written(u64),
     Started,
     Failed(Failure),
     /// The command was stopped.
@@ -55,6 +60,7 @@ pub(crate) enum Stage {
     Root,
     View,
     Terminal,
+    Notifier,
     Cgroup,
     Privileges,
     Landlock,
@@ -67,8 +73,8 @@ pub(crate) enum Stage {
 
 impl Stage {
     #[rustfmt::skip]
-    const ALL: [Self; 14] = [
-        Self::Descriptors, Self::Network, Self::Identity, Self::Root, Self::View, Self::Terminal, Self::Cgroup,
+    const ALL: [Self; 15] = [
+        Self::Descriptors, Self::Network, Self::Identity, Self::Root, Self::View, Self::Terminal, Self::Notifier, Self::Cgroup,
         Self::Privileges, Self::Landlock, Self::Seccomp, Self::Directory, Self::Spawn, Self::Execute, Self::Supervise,
     ];
 }
@@ -88,12 +94,15 @@ impl Message {
     fn encode(self) -> [i32; 4] {
         match self {
             Self::Mapped => [0; 4],
-            Self::Limited { use_rlimits } => [1, use_rlimits.into(), 0, 0],
+            Self::Limited(mechanism) => [1, mechanism as i32, 0, 0],
             Self::Signal(signal, whom) => [2, signal, whom as i32, 0],
             Self::Terminal => [3, 0, 0, 0],
             Self::Started => [4, 0, 0, 0],
             Self::Failed(Failure { stage, index, errno }) => [5, stage as i32, index as i32, errno.raw_os_error()],
             Self::Door => [8, 0, 0, 0],
+            Self::Notifier => [9, 0, 0, 0],
+            Self::Measure => [10, 0, 0, 0],
+            Self::Written(bytes) => [11, (bytes >> 32) as i32, bytes as i32, 0],
             Self::Stopped => [6, 0, 0, 0],
             Self::Ended(status) => [7, status, 0, 0],
         }
@@ -102,7 +111,7 @@ impl Message {
     fn decode([kind, first, second, third]: [i32; 4]) -> Option<Self> {
         Some(match kind {
             0 => Self::Mapped,
-            1 => Self::Limited { use_rlimits: first != 0 },
+            1 => Self::Limited(*[Mechanism::Cgroup1, Mechanism::Cgroup2, Mechanism::Rlimit].get(first as usize)?),
             2 => Self::Signal(first, *[Whom::Command, Whom::Foreground, Whom::Everyone].get(second as usize)?),
             3 => Self::Terminal,
             4 => Self::Started,
@@ -112,6 +121,9 @@ impl Message {
             }
             6 => Self::Stopped,
             8 => Self::Door,
+            9 => Self::Notifier,
+            10 => Self::Measure,
+            11 => Self::Written((first as u64) << 32 | u64::from(second as u32)),
             7 => Self::Ended(first),
             _ => return None,
         })
@@ -124,9 +136,7 @@ pub(crate) struct Channel(OwnedFd);
 
 impl Channel {
     pub fn pair() -> Result<(Self, Self)> {
-        let (one, other) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        Ok((Self(one), Self(other)))
+        descriptors::message_pair().map(|(one, other)| (Self(one), Self(other)))
     }
 
     /// Never waits: neither side may be held up by the other being stopped.

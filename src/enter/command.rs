@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
-use rustix::process::{self, Pid, Rlimit};
+use rustix::process::{self, Pid};
 
 use super::channel::{During, Failure, Stage};
 use crate::plan::{Plan, Program};
@@ -15,7 +15,7 @@ use crate::sys::{descriptors, exec, signal};
 pub(super) fn start(
     copy: &Copy,
     plan: &Plan,
-    use_rlimits: bool,
+    sockets: &[OwnedFd],
     terminal: Option<&OwnedFd>,
     stack: &mut [MaybeUninit<u8>],
 ) -> Result<Pid, Failure> {
@@ -25,7 +25,7 @@ pub(super) fn start(
     signal::reset(libc::SIGPIPE);
     let mut failure = None;
     let child = spawn(copy, stack, || {
-        let Err(failed) = become_command(copy, plan, use_rlimits, terminal);
+        let Err(failed) = become_command(copy, plan, sockets, terminal);
         failure = Some(failed);
         125
     });
@@ -35,7 +35,7 @@ pub(super) fn start(
 fn become_command(
     copy: &Copy,
     plan: &Plan,
-    use_rlimits: bool,
+    sockets: &[OwnedFd],
     terminal: Option<&OwnedFd>,
 ) -> Result<Infallible, Failure> {
     let prepare = || {
@@ -44,12 +44,7 @@ fn become_command(
             process::setpgid(None, None)?;
             rustix::termios::tcsetpgrp(terminal, process::getpid())?;
         }
-        for (resource, most) in plan.rlimits.into_iter().filter(|_| use_rlimits) {
-            let old = process::getrlimit(resource);
-            let lower = |old: Option<u64>| Some(old.map_or(most, |old| old.min(most)));
-            process::setrlimit(resource, Rlimit { current: lower(old.current), maximum: lower(old.maximum) })?;
-        }
-        descriptors::close_all_but(copy, &[0, 1, 2])?;
+        descriptors::keep_only(copy, sockets)?;
         signal::unblock_all()
     };
     prepare().during(Stage::Spawn)?;

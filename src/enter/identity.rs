@@ -24,9 +24,16 @@ pub(super) fn assume(identity: &Identity) -> Result<()> {
     process::setsid().map(drop)
 }
 
-pub(super) fn give_up_privileges() -> Result<()> {
+/// Gives up every capability but `kept`, and every way to gain one.
+pub(super) fn give_up_privileges(kept: CapabilitySet) -> Result<()> {
     clear_bounding_set()?;
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    thread::set_no_new_privs(true)
+    thread::set_no_new_privs(true)?;
+    keep_capabilities(kept)
+}
+
+pub(super) fn keep_capabilities(kept: CapabilitySet) -> Result<()> {
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )
 }

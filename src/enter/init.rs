@@ -1,6 +1,6 @@
 //! The jail's init: reaps, passes signals on, and takes every process along when it ends.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -8,8 +8,6 @@ use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::channel::{Channel, Message, Whom};
-use crate::sys::descriptors;
-use crate::sys::process::Copy;
 use crate::sys::signal::{self, Signals};
 
 /// From outside the jail, this signal makes the init kill everything. SIGKILL would too, but the
@@ -29,18 +27,12 @@ pub(super) struct Init<'a> {
 
 impl<'a> Init<'a> {
     pub fn new(
-        copy: &Copy,
         channel: &'a Channel,
         command: Pid,
         terminal: Option<OwnedFd>,
         backstop: Option<Duration>,
     ) -> Result<Self> {
         channel.send(Message::Started, &[])?;
-        // The streams go too, so that only the command decides when they close.
-        let own = channel.as_fd().as_raw_fd();
-        let mut kept = [own, terminal.as_ref().map_or(own, AsRawFd::as_raw_fd)];
-        kept.sort_unstable();
-        descriptors::close_all_but(copy, &kept)?;
         let signals = Signals::catch(&[libc::SIGCHLD, END_SIGNAL.as_raw()])?;
         Ok(Self { channel, command, terminal, signals, backstop: backstop.map(|wait| Instant::now() + wait) })
     }
@@ -55,6 +47,7 @@ impl<'a> Init<'a> {
             if !fds[0].revents().is_empty() {
                 match self.channel.receive()? {
                     Some((Message::Signal(number, whom), _)) => self.pass_on(number, whom),
+                    Some((Message::Measure, _)) => self.tell(Message::Written(super::written::total()?))?,
                     _ => return Ok(()),
                 }
             }
@@ -78,15 +71,17 @@ impl<'a> Init<'a> {
         while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
             match pid == self.command {
                 // Only a terminal has job control, and so only then does anyone need to know.
-                true if status.stopped() && self.terminal.is_some() => match self.channel.send(Message::Stopped, &[]) {
-                    Ok(()) | Err(Errno::AGAIN) => {}
-                    Err(errno) => return Err(errno),
-                },
+                true if status.stopped() && self.terminal.is_some() => self.tell(Message::Stopped)?,
                 true if !status.stopped() => return Ok(Some(status.as_raw())),
                 _ => {}
             }
         }
         Ok(None)
+    }
+
+    /// For news that a stopped supervisor can do without.
+    fn tell(&self, message: Message) -> Result<()> {
+        self.channel.send(message, &[]).or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })
     }
 
     fn pass_on(&self, number: i32, whom: Whom) {

@@ -1,111 +1,106 @@
 //! Carries out a Plan in the child, one file a stage, and then is the jail's init.
 //!
-//! The child is a copy of a caller that may have threads, so nothing here allocates.
+//! The child is a copy of a caller that may have threads, so nothing here allocates. A guard does,
+//! and a jail that has one is started in a way that allows it.
 #![forbid(unsafe_code)]
 
 mod channel;
 mod command;
 mod identity;
 mod init;
+mod limits;
 mod mounts;
 mod network;
 mod terminal;
+mod written;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use rustix::io::Errno;
-use rustix::thread::UnshareFlags;
+use rustix::thread::CapabilitySet;
 
 pub(crate) use channel::{Channel, Failure, Message, Stage, Whom};
 pub(crate) use init::END_SIGNAL;
 pub(crate) use terminal::TerminalSettings;
 
+use crate::cgroup::InnerMount;
+use crate::guard;
+use crate::line::Line;
 use crate::plan::{Landlock, Plan};
-use crate::sys::process::{self, Copy};
+use crate::sys::process::{self, Child, Copy};
 use crate::sys::{descriptors, mount, seccomp};
 use channel::During;
 
-/// A plan, and the descriptors and memory that carrying it out takes.
+/// A plan, and the descriptors that carrying it out takes. None of them may be 0, 1 or 2.
 pub(crate) struct Entry<'a> {
-    plan: &'a Plan,
-    channel: &'a Channel,
-    trees: &'a [OwnedFd],
+    pub plan: &'a Plan,
+    pub channel: &'a Channel,
+    /// On which the guard tells of refusals.
+    pub witness: Option<Line>,
+    pub trees: &'a [OwnedFd],
     /// Standard input, output and error. `None` is the jail's terminal.
-    streams: [Option<BorrowedFd<'a>>; 3],
-    terminal: Option<&'a TerminalSettings>,
-    /// All of the above, sorted.
-    descriptors: Vec<RawFd>,
-    stack: Box<[MaybeUninit<u8>]>,
+    pub streams: [Option<BorrowedFd<'a>>; 3],
+    pub terminal: Option<&'a TerminalSettings>,
+    /// A service's listening sockets.
+    pub sockets: &'a [OwnedFd],
+    pub cgroup_mounts: &'a [InnerMount],
 }
 
 impl<'a> Entry<'a> {
-    /// No descriptor may be 0, 1 or 2.
-    pub fn new(
-        plan: &'a Plan,
-        channel: &'a Channel,
-        trees: &'a [OwnedFd],
-        streams: [Option<BorrowedFd<'a>>; 3],
-        terminal: Option<&'a TerminalSettings>,
-    ) -> Self {
+    /// Makes the jail's first process, born into `cgroup`.
+    pub fn begin(mut self, cgroup: Option<BorrowedFd>) -> rustix::io::Result<Child> {
+        let plan = self.plan;
         let ruleset = plan.landlock.iter().map(|landlock| landlock.ruleset.as_fd());
-        let all =
-            trees.iter().map(AsFd::as_fd).chain(streams.into_iter().flatten()).chain(ruleset).chain([channel.as_fd()]);
+        let passing = self.trees.iter().chain(self.sockets).map(AsFd::as_fd).chain(self.streams.into_iter().flatten());
         // The caller's standard streams hold those numbers until the jail's replace them.
-        let mut descriptors: Vec<RawFd> = all.map(|fd| fd.as_raw_fd()).chain(0..3).collect();
-        descriptors.sort_unstable();
-        Self {
-            plan,
-            channel,
-            trees,
-            streams,
-            terminal,
-            descriptors,
-            stack: Box::new_uninit_slice(plan.program.stack_bytes),
+        let passing: Vec<RawFd> = passing.chain(ruleset).map(|fd| fd.as_raw_fd()).chain(0..3).collect();
+        let lasting = self.witness.iter().map(AsFd::as_fd).chain([self.channel.as_fd()]);
+        let mut kept: Vec<RawFd> = lasting.map(|fd| fd.as_raw_fd()).chain(passing.iter().copied()).collect();
+        kept.sort_unstable();
+        let mut stack = Box::new_uninit_slice(plan.program.stack_bytes);
+        let life = |copy: &Copy| {
+            let entered = descriptors::close_all_but(copy, &kept)
+                .during(Stage::Descriptors)
+                .and_then(|()| self.enter(copy, &mut stack));
+            // The streams go too, so that only the command decides when they close.
+            descriptors::close(copy, passing.iter().copied());
+            let served = entered.and_then(|init| init.serve().during(Stage::Supervise));
+            served.or_else(|failure| self.channel.send(Message::Failed(failure), &[])).is_err().into()
+        };
+        match plan.guard {
+            Some(_) => process::fork_into(plan.namespaces, cgroup, life),
+            None => process::copy_into(plan.namespaces, cgroup, life),
         }
     }
 
-    /// The whole life of the jail's first process.
-    pub fn run(mut self, copy: &Copy) -> i32 {
-        let ended = self.enter(copy).and_then(|init| init.serve().during(Stage::Supervise));
-        if let Err(failure) = ended {
-            let _ = self.channel.send(Message::Failed(failure), &[]);
-        }
-        std::mem::forget(self);
-        0
-    }
-
-    fn enter(&mut self, copy: &Copy) -> Result<init::Init<'a>, Failure> {
+    fn enter(&mut self, copy: &Copy, stack: &mut [MaybeUninit<u8>]) -> Result<init::Init<'a>, Failure> {
         let (plan, channel) = (self.plan, self.channel);
-        descriptors::close_all_but(copy, &self.descriptors).during(Stage::Descriptors)?;
-        plan.network.iter().try_for_each(|network| network::build(copy, network, channel)).during(Stage::Network)?;
+        plan.network.iter().try_for_each(|network| network::build(network, channel)).during(Stage::Network)?;
         channel.expect(Message::Mapped).during(Stage::Identity)?;
         identity::assume(&plan.identity).during(Stage::Identity)?;
         mounts::build(&plan.view, self.trees)?;
         let terminal =
             self.terminal.map(|settings| terminal::open(settings, channel)).transpose().during(Stage::Terminal)?;
         terminal::connect(self.streams, terminal.as_ref()).during(Stage::Descriptors)?;
-        let use_rlimits = join_cgroups(copy, channel).during(Stage::Cgroup)?;
-        identity::give_up_privileges().during(Stage::Privileges)?;
+        plan.notifies.then(|| network::open_notifier(channel)).transpose().during(Stage::Notifier)?;
+        limits::apply(plan, channel, self.cgroup_mounts).during(Stage::Cgroup)?;
+        // The guard must read the memory of processes that are not dumpable, too.
+        let kept = if plan.guard.is_some() { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
+        identity::give_up_privileges(kept).during(Stage::Privileges)?;
         // Landlock forbids mounting, so it comes after the view is complete.
         plan.landlock.iter().try_for_each(restrict).during(Stage::Landlock)?;
-        seccomp::install(&plan.filter).during(Stage::Seccomp)?;
-        let command = command::start(copy, plan, use_rlimits, terminal.as_ref(), &mut self.stack)?;
-        init::Init::new(copy, channel, command, terminal, plan.backstop).during(Stage::Supervise)
+        self.filter(copy).during(Stage::Seccomp)?;
+        let command = command::start(copy, plan, self.sockets, terminal.as_ref(), stack)?;
+        init::Init::new(channel, command, terminal, plan.backstop).during(Stage::Supervise)
     }
-}
 
-/// Waits until the supervisor has made the cgroups. Returns whether rlimits must stand in for them.
-fn join_cgroups(copy: &Copy, channel: &Channel) -> rustix::io::Result<bool> {
-    let Some((Message::Limited { use_rlimits }, task_lists)) = channel.receive()? else {
-        return Err(Errno::PIPE);
-    };
-    for tasks in task_lists.iter().flatten() {
-        // A thread that moves itself needs no system-wide lock, which would take milliseconds.
-        rustix::io::write(tasks, b"0")?;
+    fn filter(&mut self, copy: &Copy) -> rustix::io::Result<()> {
+        let Some(guard) = &self.plan.guard else {
+            return seccomp::install(&self.plan.filter);
+        };
+        guard::start(copy, guard, self.witness.take(), &self.plan.filter)?;
+        identity::keep_capabilities(CapabilitySet::empty())
     }
-    process::unshare(copy, UnshareFlags::NEWCGROUP)?;
-    Ok(use_rlimits)
 }
 
 fn restrict(landlock: &Landlock) -> rustix::io::Result<()> {

@@ -9,7 +9,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::channel::{During, Failure, Stage};
 use crate::plan::{Source, Step, View};
-use crate::sys::mount::{attach, copy, create, locate, restrict, seal};
+use crate::sys::mount::{attach, copy, create, locate, open_name, restrict, seal};
 
 const PLAIN: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const NO_PROGRAMS: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
@@ -113,9 +113,7 @@ impl<'a> Site<'a> {
     fn mask_the_way_to(&self, path: &CStr) -> Result<()> {
         let mut dir = locate(&self.root, c".")?;
         for name in path.to_bytes().split(|byte| *byte == b'/') {
-            let mut terminated = [0; 257];
-            terminated.get_mut(..name.len()).ok_or(Errno::NAMETOOLONG)?.copy_from_slice(name);
-            match locate(&dir, CStr::from_bytes_until_nul(&terminated).map_err(|_| Errno::NAMETOOLONG)?) {
+            match open_name(&dir, name, OFlags::PATH, Mode::empty()) {
                 Err(Errno::ACCESS) => return attach(self.mask_for(&dir)?, &dir, c""),
                 next => dir = next?,
             }

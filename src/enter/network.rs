@@ -1,17 +1,18 @@
-//! The jail's own network namespace.
+//! The jail's own network namespace, and the sockets on which it calls the supervisor.
 
 use std::os::fd::AsFd;
 
 use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::thread::UnshareFlags;
 
 use super::channel::{Channel, Message};
-use crate::plan::PrivateNetwork;
+use crate::plan::{NOTIFY_PATH, PrivateNetwork};
 use crate::sys::net;
-use crate::sys::process::{self, Copy};
+use crate::sys::process;
 
-pub(super) fn build(copy: &Copy, network: &PrivateNetwork, channel: &Channel) -> Result<()> {
-    process::unshare(copy, UnshareFlags::NEWNET)?;
+pub(super) fn build(network: &PrivateNetwork, channel: &Channel) -> Result<()> {
+    process::unshare(UnshareFlags::NEWNET)?;
     net::raise_loopback(&network.addresses)?;
     for (address, kind) in &network.doors {
         match net::listen(*address, *kind) {
@@ -21,4 +22,10 @@ pub(super) fn build(copy: &Copy, network: &PrivateNetwork, channel: &Channel) ->
         }
     }
     Ok(())
+}
+
+pub(super) fn open_notifier(channel: &Channel) -> Result<()> {
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    rustix::net::bind(&socket, &SocketAddrUnix::new(NOTIFY_PATH)?)?;
+    channel.send(Message::Notifier, &[socket.as_fd()])
 }

@@ -9,10 +9,10 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::Doors;
 use super::process::Process;
-use super::protocol::Line;
+use crate::line::Line;
 use crate::plan::{Identity, gateway_filter};
 use crate::policy::Hosts;
-use crate::sys::process::{Child, Copy, fork};
+use crate::sys::process::{Child, Copy, fork, join};
 use crate::sys::{descriptors, net, seccomp};
 
 /// What it may allocate, beyond its copy of the caller.
@@ -43,7 +43,7 @@ fn confine(copy: &Copy, doors: &Doors, line: &Line, identity: &Identity, supervi
     let files = process::getrlimit(Resource::Nofile).maximum;
     process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
 
-    net::join_namespace_of(doors.inside.first().ok_or(Errno::NOTSOCK)?)?;
+    join(&net::namespace_of(doors.inside.first().ok_or(Errno::NOTSOCK)?)?, thread::LinkNameSpaceType::Network)?;
     if identity.by_root {
         let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
         thread::set_thread_groups(&[])?;

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use super::indexes::{Reach, Scout};
-use super::protocol::{ForwardProxy, FromDialer, Line, ToDialer};
+use super::protocol::{ForwardProxy, FromDialer, ToDialer};
 use super::proxy::Proxies;
 use crate::error::{quoted, reason};
+use crate::line::Line;
 use crate::policy::{AddressClass, Host, Hosts};
 use crate::supervise::{Audit, Refusal, Subject};
 use crate::sys::net::own_addresses;

@@ -29,13 +29,14 @@ use rustix::event::{PollFd, PollFlags};
 pub use indexes::Reach;
 
 use crate::error::{Context, Result};
+use crate::line::Line;
 use crate::plan::Identity;
 use crate::policy::{HostRule, Policy};
 use crate::supervise::Audit;
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::Child;
 use dialer::Dialer;
-use protocol::{FromDialer, Line};
+use protocol::FromDialer;
 use proxy::Proxies;
 
 /// How long the jail's last bytes may take to leave once it has ended.

@@ -11,8 +11,9 @@ use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use super::Doors;
 use super::connection::{Connection, Cut, Next, Tools};
-use super::protocol::{FromDialer, Line, ToDialer};
+use super::protocol::{FromDialer, ToDialer};
 use super::resolver::{self, Answer};
+use crate::line::Line;
 use crate::plan::NAMES_RANGE;
 use crate::policy::{Host, Hosts};
 use crate::sys::net::{listen, socket_for};

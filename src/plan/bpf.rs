@@ -24,6 +24,8 @@ const ARGUMENTS: u32 = 16;
 pub(super) enum Verdict {
     Allow,
     Refuse(i32),
+    /// The guard answers.
+    Notify,
     /// The first if the test on an argument holds, else the second.
     If(Test, Box<[Verdict; 2]>),
 }
@@ -33,6 +35,31 @@ pub(super) enum Verdict {
 pub(super) enum Test {
     OneOf { argument: u32, mask: u32, values: Vec<u32> },
     AnyBit { argument: u32, bits: u32 },
+}
+
+impl Verdict {
+    /// The error for a call with these arguments, if it is refused.
+    pub fn refusal(&self, arguments: &[u64; 6]) -> Option<i32> {
+        let (test, verdicts) = match self {
+            Self::Allow | Self::Notify => return None,
+            Self::Refuse(errno) => return Some(*errno),
+            Self::If(test, verdicts) => (test, verdicts),
+        };
+        let holds = match test {
+            Test::OneOf { argument, mask, values } => values.contains(&(arguments[*argument as usize] as u32 & mask)),
+            Test::AnyBit { argument, bits } => arguments[*argument as usize] as u32 & bits != 0,
+        };
+        verdicts[usize::from(!holds)].refusal(arguments)
+    }
+
+    /// Leaves the refusing to the guard.
+    pub fn notify_of_refusals(&mut self) {
+        match self {
+            Self::Refuse(_) => *self = Self::Notify,
+            Self::If(_, verdicts) => verdicts.iter_mut().for_each(Self::notify_of_refusals),
+            Self::Allow | Self::Notify => {}
+        }
+    }
 }
 
 impl Test {
@@ -78,6 +105,7 @@ fn search(spans: &[(i64, &Verdict)]) -> Vec<Instruction> {
 fn answer(verdict: &Verdict) -> Vec<Instruction> {
     let (test, [holds, otherwise]) = match verdict {
         Verdict::Allow => return vec![statement(BPF_RET, libc::SECCOMP_RET_ALLOW)],
+        Verdict::Notify => return vec![statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF)],
         Verdict::Refuse(errno) => return vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | *errno as u32)],
         Verdict::If(test, verdicts) => (test, verdicts.each_ref().map(answer)),
     };

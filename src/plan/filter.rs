@@ -3,147 +3,248 @@
 use std::collections::BTreeMap;
 
 use libc::*;
+use rustix::io::Errno;
 
-use super::bpf::Verdict::{self, Allow, Refuse};
+use super::bpf::Verdict::{self, Allow, Notify, Refuse};
 use super::bpf::{self, Test};
-use crate::policy::{Policy, UnixSockets};
+use super::guard::{GuardPlan, Watching};
+use crate::guard::calls::{EXECUTING, LOOKING, NAMING, OPENING, SYS_FCHMODAT2};
+use crate::policy::{GuardMode, Policy, UnixSockets};
 use crate::sys::seccomp::Instruction;
 
 /// The newest call that these rules have considered: `file_setattr`, of Linux 6.17.
 const LAST_KNOWN: c_long = 469;
 
 // The same on every architecture, and newer than the `libc` crate's lists.
-const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
+
+/// A call's number, and the name of its constant.
+type Call = (c_long, &'static str);
+
+macro_rules! call {
+    ($name:ident) => {
+        ($name, stringify!($name))
+    };
+}
+
+macro_rules! calls {
+    ($($name:ident)*) => {
+        &[$(call!($name)),*]
+    };
+}
 
 /// No honest command needs these. Most want a capability anyway; the filter keeps the jail from
 /// the code that checks for it.
-#[rustfmt::skip]
-const NEVER: &[c_long] = &[
+const NEVER: &[&[Call]] = &[
     // The caller's keyrings belong to no namespace.
-    SYS_add_key, SYS_request_key, SYS_keyctl,
+    calls![SYS_add_key SYS_request_key SYS_keyctl],
     // Much kernel code that unprivileged users reach, with a long record of exploits.
-    SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_fanotify_init,
+    calls![SYS_bpf SYS_perf_event_open SYS_userfaultfd SYS_fanotify_init],
     // Opens a file without a path, and so without the view.
-    SYS_open_by_handle_at,
+    calls![SYS_open_by_handle_at],
     // The kernel's log tells of the host.
-    SYS_syslog,
+    calls![SYS_syslog],
     // Running the machine.
-    SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load, SYS_reboot, SYS_swapon, SYS_swapoff,
-    SYS_acct, SYS_quotactl, SYS_settimeofday, SYS_clock_settime, SYS_vhangup,
+    calls![SYS_init_module SYS_finit_module SYS_delete_module SYS_kexec_load SYS_kexec_file_load SYS_reboot],
+    calls![SYS_swapon SYS_swapoff SYS_acct SYS_quotactl SYS_settimeofday SYS_clock_settime SYS_vhangup],
+    #[cfg(target_arch = "x86_64")]
+    calls![SYS_iopl SYS_ioperm SYS_modify_ldt SYS_uselib],
 ];
 
-#[cfg(target_arch = "x86_64")]
-const NEVER_HERE: &[c_long] = &[SYS_iopl, SYS_ioperm, SYS_modify_ldt, SYS_uselib, SYS_kexec_file_load];
-#[cfg(target_arch = "aarch64")]
-const NEVER_HERE: &[c_long] = &[SYS_kexec_file_load];
-
 /// With a user namespace and these, a process could rearrange its view.
-#[rustfmt::skip]
-const MOUNTING: &[c_long] = &[
-    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_setns, SYS_open_tree, SYS_move_mount, SYS_fsopen,
-    SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_OPEN_TREE_ATTR,
+const MOUNTING: &[Call] = calls![
+    SYS_mount SYS_umount2 SYS_pivot_root SYS_chroot SYS_setns SYS_open_tree SYS_move_mount SYS_fsopen
+    SYS_fsconfig SYS_fsmount SYS_fspick SYS_mount_setattr SYS_OPEN_TREE_ATTR
 ];
 
 /// io_uring makes sockets and opens files where no filter sees it. Programs expect it to be absent.
-const IO_URING: &[c_long] = &[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register];
+const IO_URING: &[Call] = calls![SYS_io_uring_setup SYS_io_uring_enter SYS_io_uring_register];
+
+/// Programs try these and do well without, so refusing them is not worth a record.
+const OPTIONAL: [c_long; 2] = [SYS_clone3, SYS_openat2];
 
 const NEW_NAMESPACES: c_int =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
 
 /// The calls that set a file's mode, with the argument that holds it.
-const SETTING_MODE: &[(c_long, u32)] = &[
-    (SYS_fchmod, 1),
-    (SYS_fchmodat, 2),
-    (SYS_FCHMODAT2, 2),
-    (SYS_mknodat, 2),
+const SETTING_MODE: &[(Call, u32)] = &[
+    (call!(SYS_fchmod), 1),
+    (call!(SYS_fchmodat), 2),
+    (call!(SYS_FCHMODAT2), 2),
+    (call!(SYS_mknodat), 2),
     #[cfg(target_arch = "x86_64")]
-    (SYS_chmod, 1),
+    (call!(SYS_chmod), 1),
     #[cfg(target_arch = "x86_64")]
-    (SYS_creat, 1),
+    (call!(SYS_creat), 1),
     #[cfg(target_arch = "x86_64")]
-    (SYS_mknod, 1),
+    (call!(SYS_mknod), 1),
 ];
 
-/// The calls that open a file, with the argument that holds the flags. The mode comes next.
-const OPENING: &[(c_long, u32)] = &[
-    (SYS_openat, 2),
-    #[cfg(target_arch = "x86_64")]
-    (SYS_open, 1),
-];
+/// The calls that a jail is refused, always or for some arguments.
+#[derive(Debug, Default)]
+pub(crate) struct Refusals(BTreeMap<c_long, (&'static str, Verdict)>);
 
-pub(super) fn compile(policy: &Policy) -> Vec<Instruction> {
-    let mut verdicts = BTreeMap::new();
-    let mut refuse = |calls: &[c_long], errno| verdicts.extend(calls.iter().map(|call| (*call, Refuse(errno))));
-    refuse(NEVER, EPERM);
-    refuse(NEVER_HERE, EPERM);
-    refuse(IO_URING, ENOSYS);
-    refuse(MOUNTING, EPERM);
-    // Its flags lie in memory, where a filter cannot look. The C library falls back to `clone`.
-    refuse(&[SYS_clone3], ENOSYS);
-    for call in [SYS_clone, SYS_unshare] {
-        verdicts.insert(call, Test::any_bit(0, NEW_NAMESPACES).then(Refuse(EPERM), Allow));
+impl Refusals {
+    /// With `guarded_sockets`, the guard sees each `connect`, and so nothing else may name a peer.
+    pub(super) fn new(policy: &Policy, guarded_sockets: bool) -> Self {
+        let switches = policy.switches();
+        let mut refusals = Self::always();
+        if !switches.nesting {
+            refusals.no_new_namespaces();
+        }
+        // Asking, and what debuggers and sanitizers set.
+        let personalities = [-1, 0].into_iter().chain((!switches.lock_personality).then_some(ADDR_NO_RANDOMIZE));
+        refusals.add(call!(SYS_personality), Test::one_of(0, personalities).then(Allow, Refuse(EPERM)));
+        refusals.sockets(switches.unix_sockets, guarded_sockets);
+        if policy.account().stands_in_for_root {
+            refusals.no_privileged_files(switches.nesting);
+        }
+        refusals
     }
-    // These type into a terminal, or swap in rarely used drivers.
-    let typing = [TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| request as c_int);
-    verdicts.insert(SYS_ioctl, Test::one_of(1, typing).then(Refuse(EPERM), Allow));
-    // Asking, and what debuggers and sanitizers set.
-    verdicts.insert(SYS_personality, Test::one_of(0, [-1, 0, ADDR_NO_RANDOMIZE]).then(Allow, Refuse(EPERM)));
-    verdicts.extend(sockets(policy.switches().unix_sockets));
-    if policy.account().stands_in_for_root {
-        verdicts.extend(no_setuid_files());
+
+    fn always() -> Self {
+        let mut refusals = Self::default();
+        NEVER.iter().for_each(|calls| refusals.refuse(calls, EPERM));
+        refusals.refuse(IO_URING, ENOSYS);
+        // These type into a terminal, or swap in rarely used drivers.
+        let typing = [TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| request as c_int);
+        refusals.add(call!(SYS_ioctl), Test::one_of(1, typing).then(Refuse(EPERM), Allow));
+        refusals
     }
+
+    fn add(&mut self, (number, name): Call, verdict: Verdict) {
+        self.0.insert(number, (name, verdict));
+    }
+
+    fn refuse(&mut self, calls: &[Call], errno: c_int) {
+        calls.iter().for_each(|call| self.add(*call, Refuse(errno)));
+    }
+
+    fn no_new_namespaces(&mut self) {
+        self.refuse(MOUNTING, EPERM);
+        // Its flags lie in memory, where a filter cannot look. The C library falls back to `clone`.
+        self.refuse(calls![SYS_clone3], ENOSYS);
+        for call in calls![SYS_clone SYS_unshare] {
+            self.add(*call, Test::any_bit(0, NEW_NAMESPACES).then(Refuse(EPERM), Allow));
+        }
+    }
+
+    fn sockets(&mut self, unix: UnixSockets, guarded: bool) {
+        // A datagram socket sends to any path without `connect`, even when it is one of a pair.
+        let connected = || Test::masked(1, 0xf, [SOCK_STREAM, SOCK_SEQPACKET]).then(Allow, Refuse(EPERM));
+        let (unix_socket, pair) = match unix {
+            UnixSockets::None => (Refuse(EPERM), connected()),
+            UnixSockets::Private | UnixSockets::Visible if !guarded => (Allow, Allow),
+            _ => (connected(), connected()),
+        };
+        // Any other protocol would have the host load a module for it.
+        let protocols = [0, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6];
+        let internet = Test::one_of(2, protocols).then(Allow, Refuse(EPROTONOSUPPORT));
+        // `getaddrinfo` and `getifaddrs` list the interfaces with it.
+        let netlink = Test::one_of(2, [NETLINK_ROUTE]).then(Allow, Refuse(EPROTONOSUPPORT));
+        // A list of what is allowed, since some families, such as AF_VSOCK, ignore network namespaces.
+        let others = Test::one_of(0, [AF_NETLINK]).then(netlink, Refuse(EAFNOSUPPORT));
+        let others = Test::one_of(0, [AF_INET, AF_INET6]).then(internet, others);
+        self.add(call!(SYS_socket), Test::one_of(0, [AF_UNIX]).then(unix_socket, others));
+        self.add(call!(SYS_socketpair), Test::one_of(0, [AF_UNIX]).then(pair, Refuse(EAFNOSUPPORT)));
+        if unix == UnixSockets::Listen {
+            self.refuse(calls![SYS_connect], EPERM);
+        }
+    }
+
+    /// Through an idmapped mount a new file is root's, so it must never become setuid or setgid.
+    fn no_privileged_files(&mut self, nesting: bool) {
+        let by_mode = |mode| Test::any_bit(mode, (S_ISUID | S_ISGID) as c_int).then(Refuse(EPERM), Allow);
+        SETTING_MODE.iter().for_each(|(call, mode)| self.add(*call, by_mode(*mode)));
+        for &(number, flags) in OPENING {
+            // An `open` that creates nothing may have anything for a mode.
+            self.add(
+                (number, "SYS_open"),
+                Test::any_bit(flags, O_CREAT | O_TMPFILE & !O_DIRECTORY).then(by_mode(flags + 1), Allow),
+            );
+        }
+        // Its mode lies in memory. Programs fall back to `openat`.
+        self.refuse(calls![SYS_openat2], ENOSYS);
+        if nesting {
+            // From a user namespace of its own, a process could give such a file a real capability.
+            self.refuse(calls![SYS_setxattr SYS_lsetxattr SYS_fsetxattr SYS_SETXATTRAT], EOPNOTSUPP);
+        }
+    }
+
+    /// The name and the error of a call, if it is refused.
+    pub fn judge(&self, number: c_long, arguments: &[u64; 6]) -> Option<(&'static str, Errno)> {
+        let (name, verdict) = self.0.get(&number)?;
+        Some((name.trim_start_matches("SYS_"), Errno::from_raw_os_error(verdict.refusal(arguments)?)))
+    }
+
+    fn verdicts(&self) -> BTreeMap<c_long, Verdict> {
+        self.0.iter().map(|(number, (_, verdict))| (*number, verdict.clone())).collect()
+    }
+}
+
+/// The jail's filter.
+pub(super) fn compile(policy: &Policy, guard: Option<&GuardPlan>) -> Vec<Instruction> {
+    let verdicts = match guard {
+        Some(guard) => guarded(policy, guard),
+        None => Refusals::new(policy, false).verdicts(),
+    };
     bpf::compile(&verdicts, &Allow, LAST_KNOWN)
 }
 
+/// Each trapped call costs time and can be interrupted by a signal, so it traps no more than it must.
+fn guarded(policy: &Policy, guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
+    let mut verdicts = guard.refusals.verdicts();
+    if guard.watching > Watching::Hosts {
+        verdicts
+            .iter_mut()
+            .filter(|(number, _)| !OPTIONAL.contains(number))
+            .for_each(|(_, verdict)| verdict.notify_of_refusals());
+    }
+    let (names, opens) = (guard.mode >= GuardMode::Names, guard.mode == GuardMode::Opens);
+    let binds = guard.holds_sockets || names && policy.switches().unix_sockets != UnixSockets::None;
+    let trapped = [
+        (names, NAMING),
+        (opens, &[EXECUTING]),
+        (guard.watching == Watching::Everything, LOOKING),
+        (binds, &[&[SYS_bind]]),
+        (guard.holds_sockets, &[&[SYS_connect]]),
+    ];
+    for (_, calls) in trapped.iter().filter(|(is_trapped, _)| *is_trapped) {
+        verdicts.extend(calls.iter().copied().flatten().map(|number| (*number, Notify)));
+    }
+    if names {
+        for &(number, flags) in OPENING {
+            let changing = Test::any_bit(flags, O_ACCMODE | O_CREAT | O_TRUNC).then(Notify, Allow);
+            // O_PATH overrides every other flag and gives no access. Reopening it is trapped.
+            verdicts.insert(number, Test::any_bit(flags, O_PATH).then(Allow, if opens { Notify } else { changing }));
+        }
+        // The guard would not keep to Landlock rules that a program adds, so it must find none to add.
+        verdicts.extend([SYS_openat2, SYS_landlock_create_ruleset].map(|number| (number, Refuse(ENOSYS))));
+    }
+    verdicts
+}
+
+/// The filter of the guard's own threads.
+pub(super) fn guards_own() -> Vec<Instruction> {
+    let mut refusals = Refusals::always();
+    refusals.no_new_namespaces();
+    refusals.refuse(calls![SYS_execve SYS_execveat SYS_socket SYS_ptrace], EPERM);
+    bpf::compile(&refusals.verdicts(), &Allow, LAST_KNOWN)
+}
+
 /// All that the gateway's process does: move bytes between sockets, and allocate.
-#[rustfmt::skip]
-const GATEWAY: &[c_long] = &[
-    SYS_socket, SYS_bind, SYS_listen, SYS_accept4, SYS_getsockname, SYS_getsockopt, SYS_setsockopt, SYS_shutdown,
-    SYS_recvfrom, SYS_recvmsg, SYS_sendto, SYS_sendmsg, SYS_write, SYS_splice, SYS_pipe2, SYS_fcntl, SYS_close,
-    SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_exit_group,
-    SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_madvise, SYS_mprotect, SYS_futex, SYS_getrandom,
+const GATEWAY: &[Call] = calls![
+    SYS_socket SYS_bind SYS_listen SYS_accept4 SYS_getsockname SYS_getsockopt SYS_setsockopt SYS_shutdown
+    SYS_recvfrom SYS_recvmsg SYS_sendto SYS_sendmsg SYS_write SYS_splice SYS_pipe2 SYS_fcntl SYS_close
+    SYS_epoll_create1 SYS_epoll_ctl SYS_epoll_pwait SYS_exit_group
+    SYS_brk SYS_mmap SYS_mremap SYS_munmap SYS_madvise SYS_mprotect SYS_futex SYS_getrandom
 ];
 
 /// It connects only to bring a published port's visitors in.
 pub(crate) fn gateway_filter(publishes: bool) -> Vec<Instruction> {
-    let calls = GATEWAY.iter().chain(publishes.then_some(&SYS_connect));
-    let mut verdicts: BTreeMap<c_long, Verdict> = calls.map(|call| (*call, Allow)).collect();
+    let calls = GATEWAY.iter().map(|(number, _)| *number).chain(publishes.then_some(SYS_connect));
+    let mut verdicts: BTreeMap<c_long, Verdict> = calls.map(|call| (call, Allow)).collect();
     verdicts.insert(SYS_socket, Test::one_of(0, [AF_INET, AF_INET6]).then(Allow, Refuse(EPERM)));
     bpf::compile(&verdicts, &Refuse(EPERM), LAST_KNOWN)
-}
-
-fn sockets(unix: UnixSockets) -> Vec<(c_long, Verdict)> {
-    // A datagram socket sends to any path without `connect`, even when it is one of a pair.
-    let connected = || Test::masked(1, 0xf, [SOCK_STREAM, SOCK_SEQPACKET]).then(Allow, Refuse(EPERM));
-    let (unix_socket, pair) = match unix {
-        UnixSockets::None => (Refuse(EPERM), connected()),
-        UnixSockets::Listen => (connected(), connected()),
-        UnixSockets::Private | UnixSockets::Visible => (Allow, Allow),
-    };
-    // Any other protocol would have the host load a module for it.
-    let protocols = [0, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6];
-    let internet = Test::one_of(2, protocols).then(Allow, Refuse(EPROTONOSUPPORT));
-    // `getaddrinfo` and `getifaddrs` list the interfaces with it.
-    let netlink = Test::one_of(2, [NETLINK_ROUTE]).then(Allow, Refuse(EPROTONOSUPPORT));
-    // A list of what is allowed, since some families, such as AF_VSOCK, ignore network namespaces.
-    let others = Test::one_of(0, [AF_NETLINK]).then(netlink, Refuse(EAFNOSUPPORT));
-    let others = Test::one_of(0, [AF_INET, AF_INET6]).then(internet, others);
-    let mut verdicts = vec![
-        (SYS_socket, Test::one_of(0, [AF_UNIX]).then(unix_socket, others)),
-        (SYS_socketpair, Test::one_of(0, [AF_UNIX]).then(pair, Refuse(EAFNOSUPPORT))),
-    ];
-    verdicts.extend((unix == UnixSockets::Listen).then_some((SYS_connect, Refuse(EPERM))));
-    verdicts
-}
-
-/// Through an idmapped mount a new file is root's, so it must never become setuid or setgid.
-fn no_setuid_files() -> impl Iterator<Item = (c_long, Verdict)> {
-    let by_mode = |mode| Test::any_bit(mode, (S_ISUID | S_ISGID) as c_int).then(Refuse(EPERM), Allow);
-    let setting = SETTING_MODE.iter().map(move |&(call, mode)| (call, by_mode(mode)));
-    // An `open` that creates nothing may have anything for a mode.
-    let creating = |flags| Test::any_bit(flags, O_CREAT | O_TMPFILE & !O_DIRECTORY);
-    let opening = OPENING.iter().map(move |&(call, flags)| (call, creating(flags).then(by_mode(flags + 1), Allow)));
-    // Its mode lies in memory. Programs fall back to `openat`.
-    setting.chain(opening).chain([(SYS_openat2, Refuse(ENOSYS))])
 }

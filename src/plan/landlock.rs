@@ -6,7 +6,7 @@ use super::c_string;
 use super::host::Host;
 use super::view::View;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Access, Node};
+use crate::policy::{Access, Node, Switches, UnixSockets};
 use crate::sys::landlock::*;
 
 const READ: u64 = EXECUTE | READ_FILE | READ_DIR;
@@ -22,9 +22,10 @@ pub(crate) struct Landlock {
 }
 
 impl Landlock {
-    pub(super) fn new(view: &View, host: &Host) -> Result<Option<Self>> {
-        // Under ABI 1, any ruleset breaks renaming across directories. The mounts carry the policy alone.
-        let Some(abi) = host.landlock_abi.filter(|abi| *abi >= 2) else {
+    pub(super) fn new(switches: &Switches, view: &View, host: &Host) -> Result<Option<Self>> {
+        // Under ABI 1, any ruleset breaks renaming across directories. And any forbids the mounts
+        // that an inner jail takes. The mounts then carry the policy alone.
+        let Some(abi) = host.landlock_abi.filter(|abi| *abi >= 2 && !switches.nesting) else {
             return match view.places.iter().find(|place| place.devices && place.access != Access::Write) {
                 None => Ok(None),
                 Some(place) => {
@@ -34,7 +35,10 @@ impl Landlock {
             };
         };
         // The root is the jail's own, so a rule on it covers the view and nothing of the host.
-        let mut grants = vec![(c"/".to_owned(), READ)];
+        let mut grants = vec![(
+            c"/".to_owned(),
+            if switches.unix_sockets == UnixSockets::Visible { READ | RESOLVE_UNIX } else { READ },
+        )];
         for place in &view.places {
             let rights = match (&place.node, place.access) {
                 (Node::Processes, _) => WRITE_EXISTING,

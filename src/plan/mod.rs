@@ -2,21 +2,28 @@
 #![forbid(unsafe_code)]
 
 mod bpf;
+mod disk;
 mod filter;
+mod guard;
 mod host;
 mod landlock;
 mod network;
 mod program;
 mod view;
 
-use std::ffi::{CString, OsStr, OsString};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::Resource;
 use rustix::thread::UnshareFlags;
 
+pub(crate) use disk::DiskPlan;
 pub(crate) use filter::gateway_filter;
+pub(crate) use guard::GuardPlan;
+pub use guard::Watching;
 pub(crate) use host::Host;
 pub(crate) use landlock::Landlock;
 pub(crate) use network::{NAMES_RANGE, PrivateNetwork};
@@ -24,12 +31,25 @@ pub(crate) use program::Program;
 pub(crate) use view::{HostTree, Source, Step, View};
 
 use crate::error::{Error, Result};
-use crate::gateway::Reach;
-use crate::policy::{Policy, Rules};
+use crate::policy::{Hosts, Policy, Rules};
 use crate::sys::seccomp::Instruction;
 
 /// How long a command has to end by itself once it is told to.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
+
+/// Where a service's notifications go, in the jail.
+pub(crate) const NOTIFY_PATH: &CStr = c"/run/jail-notify";
+
+/// What is to run, beyond what the policy says.
+pub(crate) struct Job<'a> {
+    pub words: &'a [OsString],
+    pub variables: BTreeMap<OsString, OsString>,
+    /// The policy's, with their aliases expanded.
+    pub hosts: &'a Hosts,
+    pub watching: Watching,
+    /// It may notify systemd.
+    pub notifies: bool,
+}
 
 /// What the jail's init carries out, in this order.
 #[derive(Debug)]
@@ -41,7 +61,12 @@ pub(crate) struct Plan {
     pub identity: Identity,
     pub view: View,
     pub landlock: Option<Landlock>,
+    pub notifies: bool,
+    pub guard: Option<Arc<GuardPlan>>,
     pub filter: Vec<Instruction>,
+    pub disk: DiskPlan,
+    /// The tasks of the jail that are ours: the init, and the guard's threads.
+    pub own_tasks: u64,
     /// The limits for a jail that gets no cgroup.
     pub rlimits: [(Resource, u64); 2],
     pub program: Program,
@@ -59,23 +84,32 @@ pub(crate) struct Identity {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, rules: &Rules, reach: &Reach, host: &Host, command: &[OsString]) -> Result<Self> {
+    pub fn new(policy: &Policy, rules: &Arc<Rules>, host: &Host, job: &Job) -> Result<Self> {
         let (account, limits) = (policy.account(), policy.limits());
         let view = View::new(policy, rules, host)?;
+        let guard = GuardPlan::new(policy, rules, host, job)?;
+        let own_tasks = 1 + guard.as_ref().map_or(0, |guard| guard.threads);
         Ok(Self {
             namespaces: UnshareFlags::NEWUSER
                 | UnshareFlags::NEWNS
                 | UnshareFlags::NEWPID
                 | UnshareFlags::NEWIPC
                 | UnshareFlags::NEWUTS,
-            network: PrivateNetwork::new(policy, &reach.hosts),
+            network: PrivateNetwork::new(policy, job.hosts),
             identity: Identity { uid: account.uid, gid: account.gid, by_root: account.chosen_by_root },
-            landlock: Landlock::new(&view, host)?,
+            landlock: Landlock::new(policy.switches(), &view, host)?,
+            disk: DiskPlan::new(policy, &view),
             view,
-            filter: filter::compile(policy),
+            notifies: job.notifies,
+            filter: filter::compile(policy, guard.as_ref()),
+            guard: guard.map(Arc::new),
+            own_tasks: own_tasks as u64,
             // Never RLIMIT_AS: Node and Java reserve far more than they use.
-            rlimits: [(Resource::Data, limits.memory.value.0), (Resource::Nproc, u64::from(limits.tasks.value.0) + 1)],
-            program: Program::new(policy, &reach.variables, command)?,
+            rlimits: [
+                (Resource::Data, limits.memory.value.0),
+                (Resource::Nproc, u64::from(limits.tasks.value.0) + own_tasks as u64),
+            ],
+            program: Program::new(policy, job, own_tasks + 1)?,
             backstop: limits.timeout.map(|timeout| timeout.0 + 2 * GRACE),
         })
     }

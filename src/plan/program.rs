@@ -1,10 +1,9 @@
 //! The command: where to look for it, and what it starts with.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CString, OsStr};
 use std::path::{Path, PathBuf};
 
-use super::c_string;
+use super::{Job, c_string};
 use crate::error::{Error, Result};
 use crate::policy::Policy;
 use crate::sys::exec::Strings;
@@ -21,10 +20,13 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(super) fn new(policy: &Policy, defaults: &BTreeMap<String, String>, command: &[OsString]) -> Result<Self> {
+    /// `pid` is the one that it will have.
+    pub(super) fn new(policy: &Policy, job: &Job, pid: usize) -> Result<Self> {
+        let (command, mut variables) = (job.words, job.variables.clone());
         let name = command.first().ok_or_else(|| Error::new("there is no command to run"))?;
-        let defaults = defaults.iter().map(|(name, value)| (name.into(), value.into()));
-        let variables: BTreeMap<OsString, OsString> = defaults.chain(policy.environment()).collect();
+        for (_, value) in variables.iter_mut().filter(|(name, _)| *name == "LISTEN_PID" || *name == "WATCHDOG_PID") {
+            *value = pid.to_string().into();
+        }
         let search = variables.get(OsStr::new("PATH")).cloned().unwrap_or_default();
         let candidates: Vec<PathBuf> = match name.as_encoded_bytes() {
             [] => Vec::new(),

@@ -138,10 +138,7 @@ fn top_level(rules: &Rules, links: &mut Vec<(PathBuf, PathBuf)>) -> Result<Vec<(
             match path.read_link() {
                 Ok(target) if links.iter().all(|(link, _)| *link != path) => links.push((path, target)),
                 Ok(_) => {}
-                Err(_) => top.push((
-                    path.clone(),
-                    Rule { node: if path.is_dir() { Node::Dir } else { Node::File }, ..rule.clone() },
-                )),
+                Err(_) => top.push((path.clone(), rule.for_node(if path.is_dir() { Node::Dir } else { Node::File }))),
             }
         }
     }

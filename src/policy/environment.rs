@@ -30,7 +30,9 @@ const API_KEYS: [&str; 7] = [
 pub(crate) struct Environment {
     pub pass: BTreeSet<OsString>,
     pub set: BTreeMap<OsString, OsString>,
-    /// Otherwise the gateway uses the proxies, and no wildcard passes them or their passwords.
+    /// A directory for the end of `PATH`.
+    pub added_to_path: Option<&'static str>,
+    /// Otherwise no wildcard passes the proxies, which the gateway uses, nor systemd's sockets.
     pub shares_network: bool,
 }
 
@@ -79,8 +81,9 @@ impl Environment {
         let wildcards: Vec<&[u8]> =
             self.pass.iter().map(|name| name.as_bytes()).filter(|name| name.contains(&b'*')).collect();
         let by_wildcard = |name: &OsStr| {
-            let is_proxy = name.as_bytes().to_ascii_uppercase().ends_with(b"_PROXY");
-            (self.shares_network || !is_proxy)
+            let upper = name.as_bytes().to_ascii_uppercase();
+            let leads_out = upper.ends_with(b"_PROXY") || upper.starts_with(b"LISTEN_") || upper == b"NOTIFY_SOCKET";
+            (self.shares_network || !leads_out)
                 && wildcards.iter().any(|pattern| fits(pattern, name.as_bytes()))
                 && !API_KEYS.iter().any(|key| name == *key)
         };
@@ -90,6 +93,9 @@ impl Environment {
         variables.insert("HOME".into(), account.home.clone().into());
         variables.extend(["USER", "LOGNAME"].map(|name| (name.into(), account.name.clone().into())));
         variables.extend(self.set.clone());
+        if let Some((path, dir)) = variables.get_mut(OsStr::new("PATH")).zip(self.added_to_path) {
+            path.push(format!(":{dir}"));
+        }
         variables
     }
 }

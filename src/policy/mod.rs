@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use account::{Account, RESERVED_ID};
 pub(crate) use files::Node;
-pub use files::{Access, Decision, Glob, Operation, Rule, Rules};
+pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };
@@ -57,7 +57,9 @@ pub struct Policy {
 #[serde(rename_all = "camelCase")]
 pub struct Switches {
     pub mode: FilesMode,
+    pub live: bool,
     pub nesting: bool,
+    pub lock_personality: bool,
     pub logins: BTreeSet<Login>,
     pub owns_data: bool,
     pub network_mode: NetworkMode,
@@ -77,29 +79,13 @@ impl Policy {
         let mut files = Wishes::merge(&sources, request, &switches, workspace, &caller, &account)?;
         files.prepare_for_network(&caller, switches.network_mode, network.allows_any());
         environment.shares_network = switches.network_mode == NetworkMode::Host;
+        if switches.nesting {
+            files.prepare_for_nesting(&sources, &caller, switches.owns_data);
+            environment.added_to_path = Some(files::nesting::PROGRAM_DIR);
+        }
         environment.pass.extend(files.variables.iter().map(OsString::from));
         let limits = limits::merge(&sources, &request.limits)?;
-        let policy = Self { caller, account, files, network, environment, limits, switches };
-        policy.refuse_unsupported()?;
-        Ok(policy)
-    }
-
-    fn refuse_unsupported(&self) -> Result<()> {
-        let used = [
-            (self.switches.nesting, "nesting"),
-            (
-                matches!(self.switches.unix_sockets, UnixSockets::Private | UnixSockets::Visible),
-                "this Unix socket mode",
-            ),
-            (self.limits.disk.is_some(), "a disk limit"),
-        ];
-        match used.iter().find(|(used, _)| *used) {
-            Some((_, what)) => {
-                Err(Error::new(format_args!("this version cannot enforce {what}"))
-                    .with_fix("remove it from the policy"))
-            }
-            None => Ok(()),
-        }
+        Ok(Self { caller, account, files, network, environment, limits, switches })
     }
 
     /// The file rules as of now. Fails if a grant is missing or conflicts with a mandatory deny.
@@ -168,6 +154,8 @@ impl Switches {
         }
         let switches = Self {
             mode: last(sources, |profile| profile.files.mode),
+            live: last(sources, |profile| profile.files.live),
+            lock_personality: last(sources, |profile| profile.lock_personality),
             nesting: last(sources, |profile| profile.nesting),
             logins: sources.profiles.iter().flat_map(|(_, profile)| profile.logins.iter().copied()).collect(),
             owns_data: last(sources, |profile| profile.owns_data),

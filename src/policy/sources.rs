@@ -15,7 +15,7 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] = built_in!["command", "office", "hardened", "python", "node", "rust"];
+const BUILT_IN: &[(&str, &str)] = built_in!["command", "office", "hardened", "python", "node", "rust", "service"];
 
 /// How many profiles deep `extends` may go.
 const DEEPEST: usize = 32;
@@ -31,8 +31,8 @@ pub(super) struct Sources {
 impl Sources {
     pub fn read(request: &Request, caller: &Caller) -> Result<Self> {
         let mut sources = Self::default();
-        for dir in caller.config_dirs().iter().rev() {
-            let site = dir.join("site.toml");
+        let usual = caller.config_dirs().into_iter().rev().map(|dir| dir.join("site.toml"));
+        for site in usual.chain([super::files::nesting::SITE_FILES[1].into()]) {
             if is_present(&site, caller)? {
                 sources.add_site(&site)?;
             }

@@ -11,6 +11,7 @@ use super::jail::Jail;
 use super::report::Report;
 use crate::error::{Context, Result};
 use crate::gateway::Reach;
+use crate::plan::Watching;
 use crate::policy::Policy;
 
 /// A command to run in a jail, in the manner of [`std::process::Command`].
@@ -31,6 +32,7 @@ pub struct Command<'a> {
     pub(super) listener: Option<Listener>,
     /// In place of what the policy reaches.
     pub(super) reach: Option<Reach>,
+    pub(super) watching: Watching,
     pub(super) in_front: bool,
 }
 
@@ -56,6 +58,7 @@ impl<'a> Command<'a> {
             audit: None,
             listener: None,
             reach: None,
+            watching: Watching::Hosts,
             in_front: false,
         }
     }
@@ -98,13 +101,19 @@ impl<'a> Command<'a> {
     /// Appends JSON lines to a file from [`Policy::open_audit_file`].
     #[must_use]
     pub fn audit(self, log: File) -> Self {
-        Self { audit: Some(log), ..self }
+        Self { audit: Some(log), ..self }.watching(Watching::Refusals)
     }
 
     /// Calls `listener`, on any thread, for each refusal and notice.
     #[must_use]
     pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         Self { listener: Some(Box::new(listener)), ..self }
+    }
+
+    /// Sees at least this much of what is refused.
+    #[must_use]
+    pub fn watching(self, watching: Watching) -> Self {
+        Self { watching: watching.max(self.watching), ..self }
     }
 
     pub(crate) fn reaching(self, reach: Reach) -> Self {

@@ -98,6 +98,7 @@ pub(super) fn failure(failure: Failure, plan: &Plan, policy: &Policy, rules: &Ru
         Stage::Root => "make the jail's root".into(),
         Stage::View => step.map_or_else(String::new, Step::to_string),
         Stage::Terminal => "make the jail's terminal".into(),
+        Stage::Notifier => "make the socket for notifying systemd, in a private /run".into(),
         Stage::Cgroup => "join the jail's cgroup".into(),
         Stage::Privileges => "drop capabilities".into(),
         Stage::Landlock => "apply the Landlock rules".into(),
@@ -121,6 +122,9 @@ pub(super) fn failure(failure: Failure, plan: &Plan, policy: &Policy, rules: &Ru
         (_, _, Errno::AGAIN) => "a limit on processes is reached: raise `ulimit -u`, or the unit's TasksMax",
         (_, _, Errno::MFILE) => "raise `ulimit -n`",
         (Stage::Seccomp, _, Errno::INVAL | Errno::NOSYS) => "use a kernel with CONFIG_SECCOMP_FILTER",
+        (Stage::Seccomp, _, Errno::BUSY) => {
+            "something around jail answers system calls already: set `files.live = false`, and leave --audit out"
+        }
         (Stage::Network, _, Errno::INVAL) => "use a kernel with CONFIG_NET_NS",
         (Stage::Root, _, Errno::INVAL) => "the root must be a mount of its own, not an initramfs or a chroot",
         (Stage::Landlock, _, Errno::TOOBIG) => "the kernel stacks 16 Landlock rulesets at most: nest less deeply",

@@ -91,8 +91,8 @@ fn landlock(abi: Option<u32>) -> Finding {
 
 fn limits(policy: &Policy) -> Finding {
     let id = format!("{:012x}", std::process::id());
-    let made = Cgroup::prepare(&id, policy.limits())
-        .and_then(|mut cgroup| cgroup.complete(&id, policy.limits()).map(|()| cgroup));
+    let made =
+        Cgroup::prepare(&id, policy, 1).and_then(|mut cgroup| cgroup.complete(&id, policy.limits()).map(|()| cgroup));
     match made {
         Ok(Cgroup::Unavailable(why)) => {
             let why = why.at("the default limits fall back to rlimits, and --memory, --cpu and --tasks are refused");

@@ -4,16 +4,21 @@
 mod audit;
 mod command;
 mod diagnose;
+mod disk;
 mod doctor;
 mod event;
+mod front;
 mod ids;
 mod jail;
+mod keeper;
 mod registry;
 mod relay;
 mod report;
+mod service;
 mod start;
 mod streams;
 mod terminal;
+mod watch;
 
 pub(crate) use audit::Audit;
 pub use command::{Command, Output};
@@ -21,4 +26,4 @@ pub use doctor::{Finding, Health, examine};
 pub use event::{Event, Refusal, Subject};
 pub use jail::{Jail, Remote};
 pub use registry::{Listing, Running, running};
-pub use report::{Enforced, GuardMode, Outcome, Report};
+pub use report::{Enforced, Outcome, Report};

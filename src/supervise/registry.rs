@@ -77,7 +77,8 @@ pub(super) struct Registration {
 }
 
 impl Registration {
-    pub fn new(listing: Listing) -> Result<Self> {
+    /// There is none inside a jail that may make no Unix socket.
+    pub fn new(listing: Listing) -> Result<Option<Self>> {
         let listen = || {
             let socket = socket()?;
             net::bind(&socket, &address(process::geteuid().as_raw(), &listing.name)?)?;
@@ -88,7 +89,8 @@ impl Registration {
                 Err(Error::new(format_args!("a jail named `{}` is running already", listing.name))
                     .with_fix(format_args!("choose another --name, or end it with `jail kill {}`", listing.name)))
             }
-            socket => Ok(Self { socket: socket.cannot("register the jail")?, listing }),
+            Err(Errno::PERM) => Ok(None),
+            socket => Ok(Some(Self { socket: socket.cannot("register the jail")?, listing })),
         }
     }
 

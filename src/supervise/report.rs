@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::cgroup::{Counters, Mechanism};
 use crate::error::Error;
+use crate::policy::GuardMode;
 use crate::sys::process::Usage;
 
 /// What `--report` writes.
@@ -37,6 +38,7 @@ pub enum Outcome {
     Timeout,
     /// The memory limit killed a process of the jail, whether or not the command went on.
     Memory,
+    /// A file, or all that the jail added, reached the disk limit.
     Disk,
     SetupFailed,
 }
@@ -52,22 +54,10 @@ pub struct Enforced {
     pub limits: Option<Mechanism>,
 }
 
-/// Which calls the guard answers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum GuardMode {
-    #[default]
-    Off,
-    /// Those that make a name.
-    Names,
-    /// Every open too.
-    Opens,
-}
-
 impl Report {
     pub(super) fn new(
         status: i32,
-        timed_out: bool,
+        stopped_by: Option<Outcome>,
         wall: Duration,
         usage: Usage,
         counters: Counters,
@@ -75,12 +65,12 @@ impl Report {
         enforced: Enforced,
     ) -> Self {
         let status = ExitStatus::from_raw(status);
-        let outcome = match status.signal() {
-            _ if timed_out => Outcome::Timeout,
+        let outcome = stopped_by.unwrap_or(match status.signal() {
+            Some(libc::SIGXFSZ) => Outcome::Disk,
             _ if counters.oom_kills > 0 => Outcome::Memory,
             Some(_) => Outcome::Signaled,
             None => Outcome::Exited,
-        };
+        });
         Self {
             outcome,
             exit_code: status.code(),

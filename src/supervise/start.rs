@@ -1,23 +1,31 @@
 //! The supervisor's half of a start. It works while the child does, so the order here is for speed.
 
-use crate::gateway::{Gateway, Reach};
-use crate::sys::descriptors::becomes_readable;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::audit::Audit;
 use super::command::Command;
-use super::jail::{FORWARDED, Jail};
+use super::disk::Disk;
+use super::front::FORWARDED;
+use super::jail::Jail;
+use super::keeper::Keeper;
 use super::registry::{Listing, Registration};
-use super::report::{Enforced, GuardMode};
+use super::report::Enforced;
+use super::service::{Activation, Notifier};
 use super::streams::Streams;
+use super::watch::Watch;
 use super::{diagnose, ids};
-use crate::cgroup::{Cgroup, Mechanism};
-use crate::enter::{Channel, Entry, Message};
+use crate::cgroup::Cgroup;
+use crate::enter::{Channel, Entry, Failure, Message};
 use crate::error::{Context, Error, Result};
-use crate::plan::{Host, Plan};
-use crate::sys::process;
+use crate::gateway::{Gateway, Reach};
+use crate::line::Line;
+use crate::plan::{Host, Job, Plan, Watching};
+use crate::policy::{GuardMode, Policy, too_little_memory};
+use crate::sys::descriptors::becomes_readable;
 use crate::sys::signal::Signals;
 
 pub(super) fn start(mut command: Command) -> Result<Jail> {
@@ -26,22 +34,36 @@ pub(super) fn start(mut command: Command) -> Result<Jail> {
 }
 
 fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
-    let Command { policy, words, streams, in_front, reach, .. } = command;
-    let (id, limits) = (audit.id.clone(), policy.limits());
-    let rules = policy.rules()?;
+    let Command { policy, words, streams, in_front, reach, watching, .. } = command;
+    let rules = Arc::new(policy.rules()?);
     let reach = reach.unwrap_or_else(|| Reach::at_start(policy));
-    let plan = Plan::new(policy, &rules, &reach, &Host::probe(), &words)?;
+    let mut variables = variables(policy, &reach);
+    let Activation { sockets, manager } = Activation::take(&mut variables, in_front)?;
+    let job = Job { words: &words, variables, hosts: &reach.hosts, watching, notifies: manager.is_some() };
+    let plan = Plan::new(policy, &rules, &Host::probe(), &job)?;
+    let explain = |failure| diagnose::failure(failure, &plan, policy, &rules, &words);
+
     let mut gateway = Gateway::prepare(policy, reach, plan.identity, audit)?;
     let streams = Streams::arrange(streams, &plan, &rules)?;
     let trees = ids::copy_trees(&plan.view.trees)?;
     let (channel, childs_end) = Channel::pair().cannot("make a socket pair")?;
+    let is_witnessed = plan.guard.is_some() && watching > Watching::Hosts;
+    let (witness, guards_end) = is_witnessed.then(Line::pair).transpose().cannot("make a socket pair")?.unzip();
     // From here on a signal must not end us before we have cleaned up.
     let signals = in_front.then(|| Signals::catch(&FORWARDED)).transpose().cannot("catch signals")?;
-    let mut cgroup = Cgroup::prepare(&id, limits)?;
+    let mut cgroup = Cgroup::prepare(&audit.id, policy, plan.own_tasks)?;
 
-    let entry = Entry::new(&plan, &childs_end, &trees, streams.inside(), streams.terminal_settings());
-    let init =
-        process::copy_into(plan.namespaces, cgroup.birthplace(), |copy| entry.run(copy)).map_err(diagnose::clone)?;
+    let entry = Entry {
+        plan: &plan,
+        channel: &childs_end,
+        witness: guards_end,
+        trees: &trees,
+        streams: streams.inside(),
+        terminal: streams.terminal_settings(),
+        sockets: &sockets,
+        cgroup_mounts: &cgroup.inner_mounts(),
+    };
+    let init = entry.begin(cgroup.birthplace()).map_err(diagnose::clone)?;
     drop(childs_end);
 
     // A child that has failed no longer listens, and has said why.
@@ -49,55 +71,96 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let mut prepare = || {
         ids::map(init.pid, &plan.identity)?;
         ids::restrict_trees(&trees, &plan.view.trees)?;
+        let is_watched = guard_mode(&plan) == GuardMode::Off && !policy.switches().nesting;
+        let watch = is_watched.then(|| Watch::new(&rules, init.pid)).transpose().cannot("watch the protected paths")?;
         tell(Message::Mapped, &[]);
-        cgroup.complete(&id, limits)?;
-        Registration::new(Listing::new(&audit.name, policy, &words))
+        cgroup.complete(&audit.id, policy.limits())?;
+        let (registration, revision) =
+            (Registration::new(Listing::new(&audit.name, policy, &words))?, policy.revision());
+        audit.started(policy, &words, &revision).map(|()| (watch, registration, revision))
     };
-    let prepared = prepare().and_then(|registration| {
-        let revision = policy.revision();
-        audit.started(policy, &words, &revision)?;
-        Ok((registration, revision))
-    });
-    let (registration, revision) = match prepared {
-        Ok(prepared) => prepared,
-        Err(error) => {
-            return Err(earlier_failure(&channel)
-                .map_or(error, |failure| diagnose::failure(failure, &plan, policy, &rules, &words)));
-        }
-    };
-    tell(Message::Limited { use_rlimits: cgroup.mechanism() == Mechanism::Rlimit }, &cgroup.task_lists());
+    let (watch, registration, revision) =
+        prepare().map_err(|error| earlier_failure(&channel).map_or(error, explain))?;
+    tell(Message::Limited(cgroup.mechanism()), &cgroup.task_lists());
     let started = Instant::now();
+    let keeper = Keeper::new(policy.limits().timeout, watch.unwrap_or_default(), Disk::new(plan.disk.clone()));
     cgroup.sweep();
 
-    let mut terminal_sides = None;
+    let handed = hear_until_started(&channel, &mut gateway).map_err(|failure| {
+        witness.iter().for_each(|witness| audit.hear_all(witness));
+        match failure {
+            _ if cgroup.counters().oom_kills > 0 => too_little_memory(policy.limits().memory.value),
+            Some(failure) => explain(failure),
+            None => Error::new("the jail's init was killed while it built the jail"),
+        }
+    })?;
+    let (relays, terminal) = streams.connect(handed.terminal)?;
+    Ok(Jail {
+        enforced: enforced(&plan, &cgroup),
+        notifier: handed.notifier.zip(manager).map(|(inside, manager)| Notifier { inside, manager }),
+        channel: Arc::new(channel),
+        audit: audit.clone(),
+        on_this_thread: std::marker::PhantomData,
+        init,
+        cgroup,
+        signals,
+        registration,
+        relays,
+        terminal,
+        gateway,
+        witness,
+        keeper,
+        started,
+        revision,
+    })
+}
+
+/// What the policy sets goes before what the package indexes suggest.
+fn variables(policy: &Policy, reach: &Reach) -> BTreeMap<OsString, OsString> {
+    reach.variables.iter().map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect()
+}
+
+/// What the init hands over.
+#[derive(Default)]
+struct Handed {
+    /// The master and the slave side.
+    terminal: Option<(OwnedFd, OwnedFd)>,
+    notifier: Option<OwnedFd>,
+}
+
+/// The error has no failure if the init died without a word.
+fn hear_until_started(channel: &Channel, gateway: &mut Gateway) -> Result<Handed, Option<Failure>> {
+    let mut handed = Handed::default();
     loop {
-        match channel.receive().cannot("hear from the jail")? {
-            Some((Message::Terminal, [Some(master), Some(slave), ..])) => terminal_sides = Some((master, slave)),
-            Some((Message::Door, [Some(door), ..])) => gateway.add_door(door),
-            Some((Message::Started, _)) => break,
-            Some((Message::Failed(failure), _)) if cgroup.counters().oom_kills == 0 => {
-                return Err(diagnose::failure(failure, &plan, policy, &rules, &words));
-            }
-            _ if cgroup.counters().oom_kills > 0 => return Err(crate::policy::too_little_memory(limits.memory.value)),
-            _ => return Err(Error::new("the jail's init was killed while it built the jail")),
+        match channel.receive().ok().flatten().ok_or(None)? {
+            (Message::Terminal, [Some(master), Some(slave), ..]) => handed.terminal = Some((master, slave)),
+            (Message::Notifier, [socket, ..]) => handed.notifier = socket,
+            (Message::Door, [Some(door), ..]) => gateway.add_door(door),
+            (Message::Started, _) => return Ok(handed),
+            (Message::Failed(failure), _) => return Err(Some(failure)),
+            _ => return Err(None),
         }
     }
-    let enforced = Enforced {
-        namespaces: plan.namespace_names(),
-        landlock_abi: plan.landlock.as_ref().map(|landlock| landlock.abi),
-        seccomp: true,
-        guard: GuardMode::Off,
-        limits: Some(cgroup.mechanism()),
-    };
-    let (relays, terminal) = streams.connect(terminal_sides)?;
-    let deadline = limits.timeout.map(|timeout| started + timeout.0);
-    let parts = super::jail::Parts { init, cgroup, channel, signals, registration, relays, terminal, gateway };
-    Ok(Jail::new(parts, audit.clone(), started, deadline, revision, enforced))
 }
 
 /// What the child has reported already, without waiting. It is the cause of whatever failed next.
-fn earlier_failure(channel: &Channel) -> Option<crate::enter::Failure> {
+fn earlier_failure(channel: &Channel) -> Option<Failure> {
     let waiting =
         std::iter::from_fn(|| becomes_readable(channel, Duration::ZERO).then(|| channel.receive().ok())??);
     waiting.filter_map(|(message, _)| if let Message::Failed(failure) = message { Some(failure) } else { None }).next()
+}
+
+fn guard_mode(plan: &Plan) -> GuardMode {
+    plan.guard.as_ref().map_or(GuardMode::Off, |guard| guard.mode)
+}
+
+fn enforced(plan: &Plan, cgroup: &Cgroup) -> Enforced {
+    let for_sockets = plan.guard.as_ref().is_some_and(|guard| guard.holds_sockets);
+    Enforced {
+        namespaces: plan.namespace_names(),
+        landlock_abi: plan.landlock.as_ref().map(|landlock| landlock.abi),
+        seccomp: true,
+        guard: guard_mode(plan).max(if for_sockets { GuardMode::Names } else { GuardMode::Off }),
+        limits: Some(cgroup.mechanism()),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -65,4 +65,42 @@ pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> Result<(usize, Passed)> {
 pub fn becomes_readable(fd: impl AsFd, within: Duration) -> bool {
     let within = Timespec::try_from(within).ok();
     retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::IN)], within.as_ref())) == Ok(1)
+}
+
+/// Closes descriptors that this copy has no more use for.
+pub fn close(_: &Copy, fds: impl IntoIterator<Item = RawFd>) {
+    for fd in fds {
+        // SAFETY: as in `close_all_but`.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// Makes `fds` the descriptors from 3 up, to stay open across an exec, and closes all above them.
+pub fn keep_only(_: &Copy, fds: &[OwnedFd]) -> Result<()> {
+    for (fd, number) in fds.iter().zip(3..) {
+        // SAFETY: as in `close_all_but`.
+        check(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
+    }
+    // SAFETY: as in `close_all_but`.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3 + fds.len(), u32::MAX, 0) }).map(drop)
+}
+
+/// Copies of the `count` descriptors from 3 up that this program was started with, at higher
+/// numbers than those. It allocates.
+pub fn inherited(count: u32) -> Result<Vec<OwnedFd>> {
+    let end = i32::try_from(count).unwrap_or(i32::MAX).saturating_add(3);
+    // SAFETY: no pointers, and the copy is new. What we opened ourselves is close-on-exec, and so refused.
+    let copy = |fd| unsafe {
+        match check(libc::fcntl(fd, libc::F_GETFD))? {
+            0 => super::check_fd(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, end)),
+            _ => Err(rustix::io::Errno::BADF),
+        }
+    };
+    (3..end).map(copy).collect()
+}
+
+/// Two connected sockets that keep messages apart.
+pub fn message_pair() -> Result<(OwnedFd, OwnedFd)> {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType};
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }

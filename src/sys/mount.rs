@@ -3,14 +3,46 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::io::Result;
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 /// Opens `path` as a place. It follows no link, and a link at the end is itself the place.
 pub fn locate(dir: impl AsFd, path: &CStr) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    rustix::fs::openat2(dir, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    open_directly(dir.as_fd(), path, OFlags::PATH, Mode::empty())
+}
+
+/// Opens `path` without following any link.
+pub fn open_directly(dir: BorrowedFd, path: &CStr, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    match rustix::fs::openat2(dir, path, flags, mode, ResolveFlags::NO_SYMLINKS) {
+        // An enclosing jail may hide this call, so go name by name.
+        Err(Errno::NOSYS) => {}
+        opened => return opened,
+    }
+    let mut at = rustix::fs::openat(
+        dir,
+        if path.to_bytes().starts_with(b"/") { c"/" } else { c"." },
+        OFlags::PATH | OFlags::CLOEXEC,
+        mode,
+    )?;
+    let mut names = path.to_bytes().split(|byte| *byte == b'/').filter(|name| !name.is_empty());
+    let last = names.next_back().unwrap_or(b".");
+    for name in names {
+        at = open_name(&at, name, OFlags::PATH, mode)?;
+        if FileType::from_raw_mode(rustix::fs::fstat(&at)?.st_mode) == FileType::Symlink {
+            return Err(Errno::LOOP);
+        }
+    }
+    open_name(&at, last, flags, mode)
+}
+
+/// Opens one name in `dir`, and does not follow it.
+pub fn open_name(dir: &OwnedFd, name: &[u8], flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    let mut terminated = [0; 256];
+    terminated.get_mut(..name.len()).ok_or(Errno::NAMETOOLONG)?.copy_from_slice(name);
+    let name = CStr::from_bytes_until_nul(&terminated).map_err(|_| Errno::NAMETOOLONG)?;
+    rustix::fs::openat(dir, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
 }
 
 /// A detached copy of `path` in `dir`, or of `dir` if that is empty, with the mounts beneath it.
@@ -19,11 +51,15 @@ pub fn copy(dir: impl AsFd, path: &CStr) -> Result<OwnedFd> {
     mount::open_tree(dir, path, flags | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_SYMLINK_NOFOLLOW)
 }
 
-/// A new, detached filesystem.
+/// A new, detached filesystem. An option with no value is a flag.
 pub fn create(kind: &CStr, options: &[(&CStr, &CStr)], flags: MountAttrFlags) -> Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
-        mount::fsconfig_set_string(&context, *key, *value)?;
+        if value.is_empty() {
+            mount::fsconfig_set_flag(&context, *key)
+        } else {
+            mount::fsconfig_set_string(&context, *key, *value)
+        }?;
     }
     mount::fsconfig_create(&context)?;
     mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::io::Result;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, ipproto};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{check, check_fd};
 
@@ -102,14 +101,25 @@ pub fn own_addresses() -> Result<Vec<IpAddr>> {
     Ok(addresses)
 }
 
-/// Moves this process into the network namespace of `socket`, and into the user namespace that owns it.
-pub fn join_namespace_of(socket: &OwnedFd) -> Result<()> {
+/// The network namespace that `socket` belongs to.
+pub fn namespace_of(socket: &OwnedFd) -> Result<OwnedFd> {
     const SIOCGSKNS: libc::Ioctl = 0x894c;
-    // SAFETY: neither request takes an argument, and each returns a new descriptor.
-    let get = |of: &OwnedFd, request| unsafe { check_fd(libc::ioctl(of.as_raw_fd(), request)) };
-    let network = get(socket, SIOCGSKNS)?;
-    move_into_link_name_space(get(&network, libc::NS_GET_USERNS)?.as_fd(), Some(LinkNameSpaceType::User))?;
-    move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+    // SAFETY: the request takes no argument, and returns a new descriptor.
+    unsafe { check_fd(libc::ioctl(socket.as_raw_fd(), SIOCGSKNS)) }
+}
+
+/// `bind`, to an address of any family as its bytes.
+pub fn bind_raw(socket: &OwnedFd, address: &[u8]) -> Result<()> {
+    // SAFETY: the kernel copies and checks that many bytes.
+    check(unsafe { libc::bind(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as libc::socklen_t) })
+        .map(drop)
+}
+
+/// `connect`, to an address of any family as its bytes.
+pub fn connect_raw(socket: &OwnedFd, address: &[u8]) -> Result<()> {
+    // SAFETY: as in `bind_raw`.
+    check(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as libc::socklen_t) })
+        .map(drop)
 }
 
 /// A socket that receives the start of each IPv4 packet that opens a TCP connection.

@@ -2,12 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::Pid;
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::check;
 use super::signal::Blocked;
@@ -26,6 +26,8 @@ pub struct Child {
 /// What a child and the children that it waited for used.
 #[derive(Debug, Clone, Copy)]
 pub struct Usage {
+    pub succeeded: bool,
+    pub written_bytes: u64,
     pub cpu: Duration,
     pub peak_resident_bytes: u64,
 }
@@ -61,6 +63,27 @@ pub fn copy_into(
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
 }
 
+/// As [`copy_into`], but `body` may allocate and start threads. It costs a second fork.
+pub fn fork_into(
+    namespaces: UnshareFlags,
+    cgroup: Option<BorrowedFd>,
+    body: impl FnOnce(&Copy) -> i32,
+) -> Result<Child> {
+    let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+    let _between = fork(move |_| {
+        let as_sibling = namespaces | UnshareFlags::from_bits_retain(libc::CLONE_PARENT as u32);
+        let made = copy_into(as_sibling, cgroup, body).map(std::mem::ManuallyDrop::new);
+        let word = made.map_or_else(|errno| -errno.raw_os_error(), |child| child.pid.as_raw_nonzero().get());
+        rustix::io::write(writer, &word.to_ne_bytes()).is_err().into()
+    })?;
+    let mut word = [0; 4];
+    retry_on_intr(|| rustix::io::read(&reader, &mut word))?;
+    match i32::from_ne_bytes(word) {
+        errno @ ..0 => Err(Errno::from_raw_os_error(-errno)),
+        pid => Child::of(Pid::from_raw(pid).ok_or(Errno::CHILD)?),
+    }
+}
+
 /// Runs `body` in a copy of this thread that may allocate, which the C library's `fork` sees to.
 /// It must take no other lock. Its signals stay blocked.
 pub fn fork(body: impl FnOnce(&Copy) -> i32) -> Result<Child> {
@@ -70,7 +93,7 @@ pub fn fork(body: impl FnOnce(&Copy) -> i32) -> Result<Child> {
         let _on_panic = ExitOnDrop;
         exit(body(&Copy(())))
     };
-    Ok(Child { pid, pidfd: rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?, reaped: false })
+    Child::of(pid)
 }
 
 struct ExitOnDrop;
@@ -118,10 +141,39 @@ pub fn bare_user_namespace() -> Result<Child> {
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
 }
 
-/// Moves this process into new namespaces.
-pub fn unshare(_: &Copy, namespaces: UnshareFlags) -> Result<()> {
-    // SAFETY: only unsharing descriptors is a hazard, to other threads, and a copy has none.
-    unsafe { rustix::thread::unshare_unsafe(namespaces) }
+/// Gives this thread new namespaces, or a directory and umask of its own.
+pub fn unshare(what: UnshareFlags) -> Result<()> {
+    // SAFETY: only unsharing descriptors is a hazard, and that is left out.
+    unsafe { rustix::thread::unshare_unsafe(what - UnshareFlags::FILES) }
+}
+
+/// Moves this process into `namespace`, and into the user namespace that owns it.
+pub fn join(namespace: &OwnedFd, kind: LinkNameSpaceType) -> Result<()> {
+    // SAFETY: the request takes no argument, and returns a new descriptor.
+    let owner = unsafe { super::check_fd(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS)) }?;
+    move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
+    move_into_link_name_space(namespace.as_fd(), Some(kind))
+}
+
+/// What the children that this process has waited for wrote to disks, in bytes.
+pub fn written_by_reaped_children() -> u64 {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: it is plain integers, zeroed in case the call fails.
+    unsafe {
+        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+        usage.assume_init().ru_oublock as u64 * 512
+    }
+}
+
+impl Copy {
+    /// Starts a thread that the process does not outlive. It allocates.
+    pub fn spawn_vital(&self, stack: usize, body: impl FnOnce() + Send + 'static) -> Result<()> {
+        let thread = std::thread::Builder::new().stack_size(stack).spawn(|| {
+            let _at_its_end = ExitOnDrop;
+            body();
+        });
+        thread.map(drop).map_err(|_| Errno::AGAIN)
+    }
 }
 
 /// Empties the capability bounding set, up to the last capability that this kernel has.
@@ -137,6 +189,10 @@ pub fn clear_bounding_set() -> Result<()> {
 }
 
 impl Child {
+    fn of(pid: Pid) -> Result<Self> {
+        Ok(Self { pid, pidfd: rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?, reaped: false })
+    }
+
     pub fn kill(&self) {
         // It fails only if the child has ended already.
         let _ = rustix::process::pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL);
@@ -147,11 +203,17 @@ impl Child {
         let pid = self.pid.as_raw_nonzero().get();
         self.reaped = true;
         // SAFETY: both pointers are to locals of the right type.
-        retry_on_intr(|| check(unsafe { libc::wait4(pid, &raw mut status, libc::__WALL, usage.as_mut_ptr()) }))?;
+        match retry_on_intr(|| check(unsafe { libc::wait4(pid, &raw mut status, libc::__WALL, usage.as_mut_ptr()) })) {
+            // A caller that ignores SIGCHLD has let the kernel reap it.
+            Ok(_) | Err(Errno::CHILD) => {}
+            Err(errno) => return Err(errno),
+        }
         // SAFETY: it is plain integers, and was zeroed.
         let usage = unsafe { usage.assume_init() };
         let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         Ok(Usage {
+            succeeded: status == 0,
+            written_bytes: usage.ru_oublock as u64 * 512,
             cpu: time(usage.ru_utime) + time(usage.ru_stime),
             peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
         })

@@ -1,16 +1,113 @@
-//! Installing a seccomp filter.
+//! Installing a seccomp filter, and answering the calls that it hands to us.
 
-use rustix::io::Result;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, Result, retry_on_intr};
+
+use super::{check, check_fd};
 
 /// One instruction of classic BPF.
 pub type Instruction = libc::sock_filter;
 
-/// Filters this thread and its future children.
-pub fn install(filter: &[Instruction]) -> Result<()> {
+fn load(filter: &[Instruction], flags: libc::c_ulong) -> libc::c_long {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // Before Linux 5.16 a filter also turns on speculation barriers that slow all code down.
-    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the kernel only reads `len` instructions.
-    super::check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) })
-        .map(drop)
+    unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) }
+}
+
+/// Filters this thread and its future children.
+pub fn install(filter: &[Instruction]) -> Result<()> {
+    check(load(filter, 0)).map(drop)
+}
+
+/// Where the calls arrive for which a filter says "notify".
+#[derive(Debug)]
+pub struct Listener(OwnedFd);
+
+/// A call whose thread waits for our answer.
+#[derive(Debug, Clone, Copy)]
+pub struct Call {
+    pub id: u64,
+    pub thread: i32,
+    pub number: i64,
+    pub arguments: [u64; 6],
+}
+
+impl Listener {
+    /// As [`install`], for a filter that notifies.
+    pub fn install(filter: &[Instruction]) -> Result<Self> {
+        // SAFETY: with this flag the result is a new descriptor.
+        let with = |flags| unsafe { check_fd(load(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags)) };
+        // From Linux 5.19, only a fatal signal interrupts a call that we have taken up.
+        let listener = match with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+            Err(Errno::INVAL) => with(0),
+            listener => listener,
+        }?;
+        const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+        const SYNC_WAKE_UP: u64 = 1;
+        // SAFETY: this request takes its flags by value. From Linux 6.6, it has the caller and us
+        // share a processor, which is only faster.
+        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Ok(Self(listener))
+    }
+
+    /// # Safety
+    /// `T` must be what `request` takes.
+    unsafe fn ask<T>(&self, request: libc::Ioctl, data: &mut T) -> Result<i64> {
+        // SAFETY: the caller's promise.
+        retry_on_intr(|| check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *data) }))
+    }
+
+    /// Waits for a call. ENOENT means that its thread was interrupted first.
+    pub fn receive(&self) -> Result<Call> {
+        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+        let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        // SAFETY: the request takes a `seccomp_notif`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
+        Ok(Call { id: call.id, thread: call.pid as i32, number: call.data.nr.into(), arguments: call.data.args })
+    }
+
+    /// Whether its thread still waits.
+    pub fn is_waiting(&self, call: &Call) -> bool {
+        // SAFETY: the request takes an id.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }) }.is_ok()
+    }
+
+    /// Ends the call with `result`. With none, the kernel carries it out after all.
+    pub fn answer(&self, call: &Call, result: Option<Result<i64>>) -> Result<()> {
+        let mut answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+        match result {
+            Some(Ok(value)) => answer.val = value,
+            Some(Err(errno)) => answer.error = -errno.raw_os_error(),
+            None => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        }
+        // SAFETY: the request takes a `seccomp_notif_resp`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }.map(drop)
+    }
+
+    /// Gives the caller a copy of `file`, and returns its number there. With `ending`, that is the call's result.
+    pub fn give(&self, call: &Call, file: BorrowedFd, close_on_exec: bool, ending: bool) -> Result<i64> {
+        let mut gift = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: if ending { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request takes a `seccomp_notif_addfd`.
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }
+    }
+}
+
+impl Call {
+    /// Copies the caller's memory at `address`. It may fill only the start of `into`.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> Result<usize> {
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+        // SAFETY: it writes only to `into`. The other address is not ours, and the kernel checks it.
+        check(unsafe { libc::process_vm_readv(self.thread, &raw const local, 1, &raw const remote, 1, 0) } as i64)
+            .map(|read| read as usize)
+    }
 }

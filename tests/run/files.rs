@@ -80,7 +80,9 @@ fn the_narrower_rule_wins() {
 fn a_denied_file_cannot_be_reached_by_moving_things() {
     as_each_user(|host| {
         host.file("work/a/b/secret", "decoy").file("work/a/b/other", "text");
-        let jail = || host.jail(&["--deny", "a/b/secret"]);
+        // By the mounts alone.
+        let jail =
+            || host.file("p.toml", "files.live = false").jail(&["--deny", "a/b/secret", "--profile", "../p.toml"]);
         for attempt in ["mv a x", "mv a/b a/x", "mv a/b/secret x", "rm a/b/secret"] {
             jail().sh(attempt).fails(EBUSY);
         }

@@ -29,6 +29,13 @@ fn git_gets_the_users_name_and_none_of_their_credentials() {
 }
 
 #[test]
+fn git_ignores_what_the_user_ignores_everywhere() {
+    let host = Host::new();
+    host.repository("work").file("home/.config/git/ignore", "*.local").file("work/keys.local", "").file("work/new", "");
+    assert_eq!(host.jail(&[]).sh("git status --porcelain").stdout(), "?? new");
+}
+
+#[test]
 fn python_has_what_it_counts_on() {
     let program = "import asyncio, getpass, multiprocessing, os, pty, pwd, ssl
 asyncio.run(asyncio.sleep(0))

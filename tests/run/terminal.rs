@@ -131,7 +131,7 @@ fn a_shell_inside_has_job_control() {
     let mut session = Session::open(&host);
     session.keys("jail run --env 'PS1=in\\side$ ' -- bash --norc --noediting\n").see("inbashide$ ");
     session.keys("sh -c 'echo $((1+1))up; exec sleep 99'\r").see("2up").keys("\x1a").see("Stopped").see("inbashide$ ");
-    session.keys("kill -9 %1; wait; exit 7\r").see("prompt$ ").keys("echo status-$?\n").see("status-7");
+    session.keys("disown; exit 7\r").see("prompt$ ").keys("echo status-$?\n").see("status-7");
 }
 
 #[test]

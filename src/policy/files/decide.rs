@@ -7,7 +7,7 @@ use super::resolve;
 use super::rules::{Access, Node, Rule, Rules};
 
 /// What is asked of a path. Writing includes creating it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     Read,

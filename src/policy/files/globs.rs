@@ -78,6 +78,20 @@ impl Glob {
         }
     }
 
+    /// The glob from the top of `dir`, if it applies there.
+    pub(super) fn within(&self, dir: &Path) -> Option<String> {
+        let anywhere = Some(self.absolute()).filter(|glob| glob.starts_with("**/"));
+        anywhere.or_else(|| {
+            Some(
+                Path::new("/")
+                    .join(self.0.base.strip_prefix(dir).ok()?)
+                    .join(self.0.pattern.glob())
+                    .display()
+                    .to_string(),
+            )
+        })
+    }
+
     /// Whether it matches by the last name alone, so that moving a directory escapes nothing.
     pub(crate) fn is_by_name(&self) -> bool {
         self.0.base.parent().is_none() && self.0.pattern.glob().strip_prefix("**/").is_some_and(|n| !n.contains('/'))

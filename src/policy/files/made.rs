@@ -4,16 +4,16 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
-use super::gitconfig::Settings;
+use super::gitconfig::{self, Settings};
 use super::resolve::{Resolver, look};
 use super::rules::{Access, Node, Rule, Rules};
-use crate::policy::Account;
+use crate::policy::{Account, Caller};
 use crate::sys::users;
 
 /// What git needs to commit as the user. Credentials, helpers and URL rewrites stay outside.
 const GIT_KEYS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
 
-pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings, has_gateway: bool) {
+pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
     let Account { uid, gid, name, home, .. } = account;
     let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
     let group = account.listed_home.as_ref().and_then(|_| users::group_name(*gid)).unwrap_or_else(|| name.clone());
@@ -43,7 +43,10 @@ pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings, has_gate
         let path = if has_gateway && shown { Resolver::default().resolve(path.as_ref()).path } else { path.into() };
         place(rules, path, content, has_gateway);
     }
+}
 
+/// What git needs to work as it does outside.
+pub(super) fn add_for_git(rules: &mut Rules, account: &Account, git: &Settings, workspace: &Path, caller: &Caller) {
     let mut config = String::new();
     for (section, key) in GIT_KEYS {
         if let Some(value) = git.last(&format!("{section}.{key}")) {
@@ -51,9 +54,36 @@ pub(super) fn add(rules: &mut Rules, account: &Account, git: &Settings, has_gate
             let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
         }
     }
+    // Without the user's own list, `git add -A` would commit what they never mean to.
+    let usual = || caller.dir("XDG_CONFIG_HOME", ".config").join("git/ignore");
+    let list = git.last("core.excludesfile").map_or_else(usual, |list| gitconfig::path(list, workspace, caller));
+    let is_plain = |file: &PathBuf| {
+        file.canonicalize()
+            .map_or(true, |file| !matches!(rules.access(&file), Some(Access::Write | Access::Protect | Access::Deny)))
+    };
+    let users = gitconfig::read_small(&list)
+        .filter(|_| git.files.iter().chain([&list]).filter(|file| file.is_file()).all(is_plain));
+    // And it gives up on everything if it meets a file that it cannot open.
+    let denied = rules
+        .beneath(workspace)
+        .filter(|(_, rule)| rule.access == Access::Deny)
+        .filter_map(|(path, _)| path.strip_prefix(workspace).ok()?.to_str());
+    let literal = |path: &str| {
+        path.chars().fold("/".to_owned(), |line, c| {
+            line + &match c {
+                '\n' => "?".to_owned(),
+                '*' | '?' | '[' | '\\' | ' ' => format!("\\{c}"),
+                _ => c.to_string(),
+            }
+        })
+    };
+    let globs = rules.globs().iter().filter_map(|glob| glob.within(workspace)).filter(|glob| !glob.contains('\n'));
+    let ignored: Vec<String> = users.into_iter().chain(globs).chain(denied.map(literal)).collect();
     // Not /etc/gitconfig: where git looks for that depends on how it was built.
-    if !config.is_empty() {
-        place(rules, account.home.join(".gitconfig"), config, false);
+    for (file, content) in [(".gitconfig", config), (".config/git/ignore", ignored.join("\n"))] {
+        if !content.is_empty() {
+            place(rules, account.home.join(file), content, false);
+        }
     }
 }
 

@@ -19,15 +19,8 @@ const IN_EACH_HOME: [&str; 5] =
 /// Under `/run`, and under each user's runtime directory.
 const IN_EACH_RUN: [&str; 5] = ["docker.sock", "docker", "containerd", "podman", "k3s/containerd"];
 
-const SOCKETS: [&str; 7] = [
-    "/var/run/docker.sock",
-    "/var/lib/lxd/unix.socket",
-    "/var/snap/lxd/common/lxd/unix.socket",
-    "/var/snap/lxd/common/lxd-user/unix.socket",
-    "/var/lib/incus/unix.socket",
-    "/var/lib/incus/unix.socket.user",
-    "/run/incus",
-];
+/// Whole directories where possible: a daemon makes its socket anew at each start.
+const SOCKETS: [&str; 5] = ["/var/run/docker.sock", "/var/lib/lxd", "/var/snap/lxd", "/var/lib/incus", "/run/incus"];
 
 /// Where an engine keeps its login, and what else lies there.
 struct Engine {

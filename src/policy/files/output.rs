@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use crate::sys::mount::open_directly;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::path::Arg;
 
 use super::resolve::{Resolver, Writable};
 use super::rules::Access;
@@ -22,7 +24,7 @@ impl Policy {
     /// Opens an audit log to append to. It is out of the jail's reach.
     pub fn open_audit_file(&mut self, path: &Path) -> Result<File> {
         let origin = Origin::named(Layer::Mandatory, "the audit log");
-        self.reserve(Wish::new(self.absolute(path)?, Access::Deny, &origin, Terms::Asked), OFlags::APPEND)
+        self.reserve(Wish::new(self.absolute(path)?, Access::Deny, &origin, Terms::Exact), OFlags::APPEND)
     }
 
     fn reserve(&mut self, wish: Wish, how: OFlags) -> Result<File> {
@@ -63,7 +65,7 @@ fn open<'a>(path: &Path, writable: impl Iterator<Item = &'a Path>, how: OFlags) 
     if !writable.holds(&resolved.path) {
         return rustix::fs::open(path, flags, mode).map(File::from).cannot(doing);
     }
-    let file = rustix::fs::openat2(CWD, &resolved.path, flags | OFlags::NONBLOCK, mode, ResolveFlags::NO_SYMLINKS);
+    let file = resolved.path.into_with_c_str(|path| open_directly(CWD, path, flags | OFlags::NONBLOCK, mode));
     let file = File::from(file.cannot(doing)?);
     if file.metadata().is_ok_and(|file| file.is_file()) { Ok(file) } else { Err(trap(path, "not a regular file")) }
 }

@@ -69,16 +69,23 @@ pub struct Rule {
     pub(crate) node: Node,
     /// Deny globs apply beneath it.
     pub(crate) covered: bool,
+    /// The file is one that `jail` writes, and so nobody replaces.
+    pub(super) is_ours: bool,
 }
 
 impl Rule {
     pub(super) fn new(access: Access, origin: Origin, node: Node) -> Self {
-        Self { access, origin, glob: None, node, covered: false }
+        Self { access, origin, glob: None, node, covered: false, is_ours: false }
     }
 
     /// Whether anything lies at the path now.
     pub fn exists(&self) -> bool {
         self.node != Node::Missing
+    }
+
+    /// The same rule, for something else.
+    pub(crate) fn for_node(&self, node: Node) -> Self {
+        Self { node, ..self.clone() }
     }
 
     /// Whether it is a part of the system that every user can reach.

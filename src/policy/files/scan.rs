@@ -6,8 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use crate::sys::mount::open_directly;
+use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
+use rustix::path::Arg;
 
 use super::resolve;
 use super::rules::{Access, Node, Rule, Rules};
@@ -88,8 +90,8 @@ fn read(
     if dir.as_os_str().len() > LONGEST_DIR {
         return Err(Errno::NAMETOOLONG);
     }
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let opened = rustix::fs::openat2(CWD, dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let opened =
+        dir.into_with_c_str(|dir| open_directly(CWD, dir, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty()))?;
     let mut entries = RawDir::new(opened, buffer);
     let mut path = dir.join("").into_os_string().into_encoded_bytes();
     let stem = path.len();

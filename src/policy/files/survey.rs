@@ -54,8 +54,11 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
         Ok(globs) => survey.apply(globs),
         Err(error) => survey.problems.push(error),
     }
-    made::add(&mut survey.rules, account, &git_settings, wishes.has_gateway);
+    made::add(&mut survey.rules, account, wishes.has_gateway);
+    made::add_for_git(&mut survey.rules, account, &git_settings, workspace, caller);
     survey.check_workspace();
+    survey.cover_proc(wishes.inheritance.is_some());
+    wishes.inheritance.iter().for_each(|inheritance| inheritance.add_to(&mut survey.rules));
     (survey.rules, survey.problems)
 }
 
@@ -90,7 +93,10 @@ impl Survey<'_> {
     fn deny(&mut self, wish: &Wish, at: &Resolved) {
         let names = at.links.iter().filter(|link| link.last).map(|link| (&link.path, Node::Link(link.target.clone())));
         for (path, node) in names.chain([(&at.path, at.node.clone())]) {
-            self.rules.add(path.clone(), Rule::new(Access::Deny, wish.origin.clone(), node));
+            self.rules.add(
+                path.clone(),
+                Rule { is_ours: wish.terms == Terms::Exact, ..Rule::new(Access::Deny, wish.origin.clone(), node) },
+            );
             if matches!(wish.terms, Terms::AroundWorkspaces | Terms::WorkspacesRoot) {
                 self.around_workspace.0.insert(path.clone());
             } else if wish.origin.layer == Layer::Mandatory {
@@ -269,7 +275,17 @@ impl Survey<'_> {
             let error = Error::new(format_args!("this denies the workspace {}", self.workspace.display()));
             self.problems.push(rule.origin.blame(error.with_fix("deny a part of it, or choose another --workspace")));
         }
-        if self.rules.access(Path::new("/proc/keys")) == Some(Access::Read) {
+    }
+
+    /// With any part of `/proc` covered, the kernel gives an inner jail none of its own.
+    fn cover_proc(&mut self, nesting: bool) {
+        if nesting {
+            let error = || {
+                Error::new("a jail with `nesting` can cover nothing in /proc").with_fix("deny it in the inner jails")
+            };
+            let covering = self.rules.beneath(Path::new("/proc")).filter(|(_, rule)| rule.access == Access::Deny);
+            self.problems.extend(covering.map(|(_, rule)| rule.origin.blame(error())));
+        } else if self.rules.access(Path::new("/proc/keys")) == Some(Access::Read) {
             // It lists the keys of every process of this user.
             self.rules.add("/proc/keys".into(), Rule::new(Access::Deny, BASELINE, Node::File));
         }

@@ -1,4 +1,4 @@
-//! Finds the user's own Python, Node and Rust, by where they lie. It runs none of them.
+//! Finds the user's own Python, Node, Rust and engines, by where they lie. It runs none of them.
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,8 @@ pub(super) fn finder(alias: &str) -> Option<Finder> {
         ":python" => Some(|found| found.python()),
         ":node" => Some(|found| found.node()),
         ":rust" => Some(|found| found.rust()),
+        ":claude" => Some(|found| found.engine("claude")),
+        ":codex" => Some(|found| found.engine("codex")),
         _ => None,
     }
 }
@@ -118,6 +120,23 @@ impl<'a> Toolchains<'a> {
             remove_secrets(&mut settings);
             self.wishes.push(Wish::made(cargo.join("config.toml"), settings.to_string(), &self.origin));
         }
+    }
+
+    /// An engine is one file, or a package from npm that needs Node.
+    fn engine(&mut self, name: &str) {
+        let dirs = self.caller.search_path().chain([self.caller.home.join(".local/bin")]);
+        let Some(program) =
+            dirs.map(|dir| dir.join(name)).find(|path| path.is_file() && !self.writable.leads_through(path))
+        else {
+            return;
+        };
+        let real = program.canonicalize().unwrap_or_default();
+        if let Some(packages) = real.ancestors().filter(|dir| dir.ends_with("node_modules")).last() {
+            // Its scope, which also holds the package with its native program.
+            self.show(real.ancestors().find(|dir| dir.parent() == Some(packages)).unwrap_or(packages).to_owned());
+            self.node();
+        }
+        self.show(program);
     }
 
     /// Shows each program that `PATH` finds, and its installation if that `is_one`.

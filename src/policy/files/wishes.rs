@@ -69,9 +69,14 @@ pub(crate) struct Wishes {
     pub variables: Vec<&'static str>,
     /// The jail's names are resolved by the gateway, whatever the host's `/etc` says.
     pub(super) has_gateway: bool,
+    pub(super) knowledge_roots: BTreeMap<String, PathBuf>,
+    /// The sites' `dataDir` and `workspacesRoot`.
+    pub(super) data_dirs: Vec<(Terms, PathBuf)>,
+    pub(super) inheritance: Option<super::nesting::Inheritance>,
 }
 
-const ALIASES: [&str; 7] = [":root", ":minimal", ":workspace_roots", ":tmpdir", ":python", ":node", ":rust"];
+const ALIASES: [&str; 9] =
+    [":root", ":minimal", ":workspace_roots", ":tmpdir", ":python", ":node", ":rust", ":claude", ":codex"];
 
 impl Wishes {
     pub(in crate::policy) fn merge(
@@ -93,8 +98,11 @@ impl Wishes {
             policy_files,
             variables: Vec::new(),
             has_gateway: false,
+            knowledge_roots: BTreeMap::new(),
+            data_dirs: Vec::new(),
+            inheritance: None,
         };
-        let mut merger = Merger { wishes, caller, roots: BTreeMap::new(), toolchains: Vec::new() };
+        let mut merger = Merger { wishes, caller, toolchains: Vec::new() };
         for (document, site) in &sources.sites {
             merger.site(site, switches, |path, index| Key { document: document.clone(), path, index })?;
         }
@@ -128,7 +136,6 @@ impl Wishes {
 struct Merger<'a> {
     wishes: Wishes,
     caller: &'a Caller,
-    roots: BTreeMap<String, PathBuf>,
     /// The toolchain aliases in use. They are looked for last, once the writable places are known.
     toolchains: Vec<(toolchains::Finder, Origin)>,
 }
@@ -145,7 +152,9 @@ impl Merger<'_> {
         for (id, path) in &site.knowledge_roots {
             let origin = origin(Layer::Mandatory, "knowledgeRoots", None);
             let path = self.fixed(path, &origin)?;
-            if let Some(other) = self.roots.insert(id.clone(), path.clone()).filter(|other| *other != path) {
+            if let Some(other) =
+                self.wishes.knowledge_roots.insert(id.clone(), path.clone()).filter(|other| *other != path)
+            {
                 let error = Error::new(format_args!("`{id}` is {} in another site file", other.display()));
                 return Err(origin.blame(error.with_fix("site files only add: give this one another name")));
             }
@@ -157,6 +166,7 @@ impl Merger<'_> {
             if let Some(dir) = dir {
                 let origin = origin(Layer::Mandatory, name, None);
                 let dir = self.fixed(dir, &origin)?;
+                self.wishes.data_dirs.push((terms, dir.clone()));
                 self.wishes.paths.push(mandatory::data(dir, &origin, terms, switches));
             }
         }
@@ -210,10 +220,10 @@ impl Merger<'_> {
         match (&entry.path, &entry.knowledge_root_id) {
             (Some(path), None) => self.path(path.as_ref(), &self.wishes.workspace.path.clone(), access, terms, origin),
             (None, Some(id)) => {
-                let Some(path) = self.roots.get(id) else {
-                    let error = unknown("knowledge root", id, self.roots.keys().map(String::as_str));
+                let Some(path) = self.wishes.knowledge_roots.get(id) else {
+                    let error = unknown("knowledge root", id, self.wishes.knowledge_roots.keys().map(String::as_str));
                     let undefined = error.clone().with_fix("define it under `knowledgeRoots` in a site file");
-                    return Err(origin.blame(if self.roots.is_empty() { undefined } else { error }));
+                    return Err(origin.blame(if self.wishes.knowledge_roots.is_empty() { undefined } else { error }));
                 };
                 self.wishes.paths.push(Wish::new(path, access, origin, terms));
                 Ok(())

@@ -24,6 +24,8 @@ pub(crate) struct Profile {
     pub logins: Vec<Login>,
     /// Opens the data directory and all workspaces. Only for the service.
     pub owns_data: Option<bool>,
+    /// Keeps address randomisation on, which debuggers and sanitizers turn off.
+    pub lock_personality: Option<bool>,
     #[serde(deserialize_with = "table")]
     pub files: Files,
     #[serde(deserialize_with = "table")]
@@ -39,6 +41,8 @@ pub(crate) struct Profile {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Files {
     pub mode: Option<FilesMode>,
+    /// With `false`, the rules hold only for the files as they are at the start, at native speed.
+    pub live: Option<bool>,
     /// Paths to read and run.
     pub read: Vec<Entry>,
     /// Paths to read and write.

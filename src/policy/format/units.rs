@@ -28,8 +28,8 @@ pub struct Span(pub Duration);
 
 const PREFIXES: [&str; 4] = ["K", "M", "G", "T"];
 const MOST_BYTES: f64 = (1u64 << 60) as f64;
-/// The kernel's largest `pids.max`, less one for the jail's init.
-const MOST_TASKS: u32 = (1 << 22) - 1;
+/// The kernel's largest `pids.max`, less room for the jail's init and its threads.
+const MOST_TASKS: u32 = (1 << 22) - 16;
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 impl FromStr for Size {

@@ -1,0 +1,85 @@
+//! Binding a Unix socket makes a name. And where Landlock cannot, this keeps `private` sockets private.
+
+use std::collections::HashMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, sockopt};
+
+use super::caller::Caller;
+use super::calls::At;
+use super::{Answer, naming};
+use crate::sys::net::{bind_raw, connect_raw};
+
+/// The sockets that the jail has bound, by device and inode. Each is held, so that its number is not used again.
+#[derive(Default)]
+pub(super) struct Made(Mutex<HashMap<(u64, u64), OwnedFd>>);
+
+/// The path in `address`, if `socket` is a Unix one and the address is not abstract.
+fn path_in(socket: &OwnedFd, address: &[u8]) -> Result<Option<At>> {
+    let is_unix = sockopt::socket_domain(socket)? == AddressFamily::UNIX;
+    let path = address
+        .strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())
+        .and_then(|rest| rest.split(|byte| *byte == 0).next());
+    Ok(path.filter(|path| is_unix && !path.is_empty()).map(|path| At {
+        dir: libc::AT_FDCWD,
+        path: path.to_vec(),
+        may_be_empty: false,
+    }))
+}
+
+pub(super) fn bind(caller: &Caller, socket: i32, address: &[u8]) -> Result<Answer> {
+    let socket = caller.file(socket)?;
+    let Some(at) = path_in(&socket, address)? else {
+        return bind_raw(&socket, address).map(|()| Answer::Done);
+    };
+    let _alone = caller.guard.names.write().unwrap_or_else(PoisonError::into_inner);
+    let found = naming::vacancy(caller, &at, false)
+        .map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
+    let (dir, name) = found.entry()?;
+    caller.adopt_umask()?;
+    rustix::process::fchdir(dir)?;
+    // A program may ask for the name back and hand it on, so an absolute one stays whole.
+    let whole = SocketAddrUnix::new(&found.path).ok().filter(|_| at.path.starts_with(b"/"));
+    net::bind(&socket, &whole.map_or_else(|| SocketAddrUnix::new(name.as_bytes()), Ok)?)?;
+    if caller.guard.plan.holds_sockets {
+        let made = found.open(caller, OFlags::PATH, Mode::empty())?;
+        let stat = fs::fstat(&made)?;
+        let mut all = caller.guard.sockets.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|_, held| fs::fstat(held).is_ok_and(|stat| stat.st_nlink > 0));
+        all.insert((stat.st_dev, stat.st_ino), made);
+    }
+    Ok(Answer::Done)
+}
+
+/// Every kind of socket is connected by us, since the caller could swap its descriptor after a check.
+pub(super) fn connect(caller: &Caller, socket: i32, address: &[u8]) -> Result<Answer> {
+    let (socket, address) = (caller.file(socket)?, address.to_vec());
+    let server = match path_in(&socket, &address)? {
+        Some(at) => {
+            let server = caller.find(&at, true)?.open(caller, OFlags::PATH, Mode::empty())?;
+            let stat = fs::fstat(&server)?;
+            let all = caller.guard.sockets.0.lock().unwrap_or_else(PoisonError::into_inner);
+            Some(all.contains_key(&(stat.st_dev, stat.st_ino)).then_some(server).ok_or(Errno::ACCESS)?)
+        }
+        // An abstract name belongs to the network namespace.
+        None if caller.guard.plan.shares_network && sockopt::socket_domain(&socket)? == AddressFamily::UNIX => {
+            return Err(Errno::PERM);
+        }
+        None => None,
+    };
+    let blocks = !fs::fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
+    let connect = move |_: &Caller| {
+        match &server {
+            Some(server) => {
+                net::connect(&socket, &SocketAddrUnix::new(format!("/proc/self/fd/{}", server.as_raw_fd()))?)
+            }
+            None => connect_raw(&socket, &address),
+        }
+        .map(|()| Answer::Done)
+    };
+    if blocks { Ok(Answer::Later(Box::new(connect))) } else { connect(caller) }
+}

@@ -1,0 +1,80 @@
+//! Whether the jail gets a guard, and for which calls.
+
+use std::sync::Arc;
+
+use super::Job;
+use super::filter::{self, Refusals};
+use super::host::Host;
+use crate::error::{Error, Result};
+use crate::policy::{GuardMode, NetworkMode, Policy, Rules, UnixSockets};
+use crate::sys::seccomp::Instruction;
+
+const MOST_THREADS: usize = 8;
+/// From this ABI on, Landlock keeps a jail from the host's Unix sockets.
+const LANDLOCK_FOR_SOCKETS: u32 = 9;
+
+/// How much the caller wants to hear of what is refused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Watching {
+    /// Hosts, which cost nothing to see.
+    #[default]
+    Hosts,
+    /// Also system calls, and paths where the policy needs the guard anyway.
+    Refusals,
+    /// Also every path that the command looks for in vain, which slows it down.
+    Everything,
+}
+
+#[derive(Debug)]
+pub(crate) struct GuardPlan {
+    pub mode: GuardMode,
+    pub rules: Arc<Rules>,
+    /// It keeps `private` sockets private.
+    pub holds_sockets: bool,
+    pub shares_network: bool,
+    pub watching: Watching,
+    /// What seccomp would refuse by itself. The guard sees those calls first.
+    pub refusals: Refusals,
+    pub own_filter: Vec<Instruction>,
+    pub threads: usize,
+}
+
+impl GuardPlan {
+    pub(super) fn new(policy: &Policy, rules: &Arc<Rules>, host: &Host, job: &Job) -> Result<Option<Self>> {
+        let switches = policy.switches();
+        let by_landlock = !switches.nesting && host.landlock_abi >= Some(LANDLOCK_FOR_SOCKETS);
+        let holds_sockets = switches.unix_sockets == UnixSockets::Private && !by_landlock;
+        // A process has one guard at most, and the inner jails need that one.
+        if switches.nesting {
+            let cannot = |what, fix| Err(Error::new(format_args!("a jail with `nesting` cannot {what}")).with_fix(fix));
+            return match job.watching {
+                _ if holds_sockets => cannot(
+                    "keep `private` sockets private",
+                    "use `none` or `visible`, and `private` in the inner jails",
+                ),
+                Watching::Everything => cannot("be watched for paths", "learn from the commands of its inner jails"),
+                _ => Ok(None),
+            };
+        }
+        let mode = match job.watching {
+            Watching::Everything => GuardMode::Opens,
+            _ if switches.live => rules.guard_needed(),
+            _ => GuardMode::Off,
+        };
+        let answers = mode != GuardMode::Off || holds_sockets;
+        Ok((answers || job.watching > Watching::Hosts).then(|| Self {
+            mode,
+            rules: rules.clone(),
+            holds_sockets,
+            shares_network: switches.network_mode == NetworkMode::Host,
+            watching: job.watching,
+            refusals: Refusals::new(policy, holds_sockets),
+            own_filter: filter::guards_own(),
+            threads: if answers {
+                rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize).clamp(2, MOST_THREADS)
+            } else {
+                1
+            },
+        }))
+    }
+}
