@@ -6,6 +6,7 @@ mod doctor;
 mod explain;
 mod kill;
 mod learn;
+mod manual;
 mod mcp;
 mod ps;
 mod run;
@@ -24,7 +25,9 @@ struct Arguments {
     action: Action,
 }
 
+// Only the chosen subcommand's flags are built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Run a command in a jail
     Run(run::Arguments),
@@ -46,6 +49,10 @@ enum Action {
     Mcp(mcp::Arguments),
     /// Print the JSON Schema of profiles or of site files
     Schema(schema::Arguments),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Manual,
 }
 
 /// Returns the exit status.
@@ -61,6 +68,8 @@ pub fn main() -> u8 {
         Ok(Action::Convert(arguments)) => convert::main(&arguments),
         Ok(Action::Mcp(arguments)) => mcp::main(&arguments),
         Ok(Action::Learn(arguments)) => learn::main(arguments),
+        Ok(Action::Completions(arguments)) => manual::completions(&arguments),
+        Ok(Action::Manual) => manual::manual(),
         Ok(Action::Schema(arguments)) => schema::main(&arguments),
         Err(usage) => {
             let _ = usage.print();

@@ -18,6 +18,8 @@ pub(super) fn apply(plan: &Plan, channel: &Channel, mounts: &[InnerMount]) -> Re
     let Some((Message::Limited(mechanism), lists)) = channel.receive()? else {
         return Err(Errno::PIPE);
     };
+    // No CPU limit holds a real-time process.
+    process::leave_real_time().and_then(|()| lower((Resource::Rtprio, 0)))?;
     // A thread that moves itself on v1 needs no system-wide lock, which would take milliseconds.
     let join = || lists.iter().flatten().try_for_each(|list: &OwnedFd| rustix::io::write(list, b"0").map(drop));
     let make_root = || process::unshare(UnshareFlags::NEWCGROUP);

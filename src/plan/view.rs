@@ -253,7 +253,7 @@ impl Builder<'_> {
             ))
             .with_fix("give the workspace to another user, or name one that can write it with --user"));
         }
-        if idmapped || self.host.can_mount && !rule.is_public() {
+        if idmapped || self.host.can_mount && self.policy.account().chosen_by_root && !rule.is_public() {
             self.view.trees.push(HostTree { path: c_string(path)?, flags, idmapped });
             return Ok(Source::Tree(self.view.trees.len() - 1));
         }

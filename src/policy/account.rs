@@ -51,6 +51,10 @@ impl Account {
             return Self::reserved(caller);
         }
         let gid = match &listed {
+            // The jail has one group. If another's workspace is shared with this user, it must be that one.
+            Some(listed) if uid != owner.uid() && users::groups_of(&listed.name, listed.gid).contains(&owner.gid()) => {
+                owner.gid()
+            }
             Some(listed) => listed.gid,
             None if uid == owner.uid() => owner.gid(),
             None => uid,

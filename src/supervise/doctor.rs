@@ -56,6 +56,9 @@ pub fn examine() -> Vec<Finding> {
         }
         Err(error) => findings.push(Finding::lacking("namespaces", Health::Broken, &error)),
     }
+    if findings.iter().all(|finding| finding.health != Health::Broken) {
+        findings.push(guard(&policy));
+    }
     findings.push(limits(&policy));
     let account = policy.account();
     findings.push(match policy.lints(&policy.survey().0).first() {
@@ -87,6 +90,27 @@ fn landlock(abi: Option<u32>) -> Finding {
         Some(abi) => return Finding::ok("landlock", format!("ABI {abi}")),
     };
     Finding::lacking("landlock", Health::Limited, &Error::new(cause).with_fix(fix))
+}
+
+fn guard(policy: &Policy) -> Finding {
+    let request =
+        Request { workspace: Some(policy.workspace().to_owned()), deny: vec!["*.denied".into()], ..Request::default() };
+    let tried = Policy::load(&request)
+        .and_then(|policy| Command::new(&policy, "/bin/sh").args(["-c", "true > a && ! true > a.denied"]).output());
+    match tried.and_then(|output| succeeded(output.report)) {
+        Ok(_) => Finding::ok("guard", "deny rules hold while a jail runs"),
+        Err(error) => {
+            let fix = error
+                .fix()
+                .unwrap_or("it must read the jail's memory: set kernel.yama.ptrace_scope to 2 or less")
+                .to_owned();
+            Finding::lacking(
+                "guard",
+                Health::Limited,
+                &error.at("a policy that needs the guard does not work").with_fix(fix),
+            )
+        }
+    }
 }
 
 fn limits(policy: &Policy) -> Finding {

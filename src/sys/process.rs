@@ -155,6 +155,19 @@ pub fn join(namespace: &OwnedFd, kind: LinkNameSpaceType) -> Result<()> {
     move_into_link_name_space(namespace.as_fd(), Some(kind))
 }
 
+/// Moves this thread to the ordinary scheduler, if it has a real-time one.
+pub fn leave_real_time() -> Result<()> {
+    // SAFETY: the one pointer is to a priority of 0, which is all of a `sched_param`.
+    unsafe {
+        match check(libc::syscall(libc::SYS_sched_getscheduler, 0))? as i32 {
+            libc::SCHED_FIFO | libc::SCHED_RR => {
+                check(libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &0)).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// What the children that this process has waited for wrote to disks, in bytes.
 pub fn written_by_reaped_children() -> u64 {
     let mut usage = MaybeUninit::<libc::rusage>::zeroed();

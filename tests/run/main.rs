@@ -5,7 +5,9 @@ mod support;
 
 mod cleanup;
 mod errors;
+mod faults;
 mod files;
+mod hosts;
 mod identity;
 mod library;
 mod limits;

@@ -60,8 +60,9 @@ impl Host {
         host.own(host.dir.path());
         host.mode("", 0o755).dir("home").dir("work").dir("bin");
         // The build directory may be closed to the ordinary user.
-        let (built, own) = (env!("CARGO_BIN_EXE_jail"), host.path("bin/jail"));
-        if fs::hard_link(built, &own).is_err() {
+        let built = std::env::var("JAIL_BINARY").unwrap_or(env!("CARGO_BIN_EXE_jail").into());
+        let own = host.path("bin/jail");
+        if fs::hard_link(&built, &own).is_err() {
             assert!(Command::new("cp").arg(built).arg(own).status().unwrap().success());
         }
         host

@@ -1,5 +1,6 @@
 //! What every jail has: the system's programs, a few devices, and private places to write.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::rules::{Access, Node};
@@ -64,7 +65,7 @@ pub(super) const LINKS: [(&str, &str); 6] = [
 pub(super) fn wishes(account: &Account, caller: &Caller, mode: FilesMode) -> Vec<Wish> {
     let offer = |path: &Path, access, origin: &Origin| Wish::new(path, access, origin, Terms::Offered);
     let own = |path: &str, access, node| Wish { own: Some(node), ..offer(path.as_ref(), access, &BASELINE) };
-    let minimal = MINIMAL.iter().map(PathBuf::from).chain(java_settings());
+    let minimal = MINIMAL.iter().map(PathBuf::from).chain(java_settings()).chain(installed_in_opt(caller));
     let mut wishes: Vec<Wish> = minimal.map(|path| offer(&path, Access::Read, &MINIMAL_ALIAS)).collect();
     wishes.extend(DEVICES.map(|path| offer(path.as_ref(), Access::Write, &BASELINE)));
     wishes.extend(PRIVATE.map(|path| offer(path.as_ref(), Access::Private, &BASELINE)));
@@ -107,6 +108,19 @@ pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static st
         Wish::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), Terms::Offered).into()
     };
     variables.into_iter().filter_map(move |name| Some(name).zip(wish(name)))
+}
+
+/// `/opt` also holds services with their settings and data, so only these parts of it show: what
+/// `PATH` names, and the program directories of each package that root has installed.
+fn installed_in_opt(caller: &Caller) -> impl Iterator<Item = PathBuf> {
+    const PARTS: [&str; 8] = ["bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
+    let on_path: Vec<PathBuf> =
+        caller.search_path().filter(|dir| dir.starts_with("/opt") && dir.iter().count() > 2).collect();
+    let prefixes: Vec<PathBuf> =
+        on_path.iter().filter(|dir| dir.ends_with("bin")).filter_map(|dir| dir.parent().map(Path::to_owned)).collect();
+    let packages = Path::new("/opt").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let packages = packages.filter(|dir| dir.join("bin").metadata().is_ok_and(|bin| bin.uid() == 0)).chain(prefixes);
+    packages.flat_map(|dir| PARTS.map(|part| dir.join(part))).chain(on_path)
 }
 
 /// Debian's Java links to its settings in `/etc/java-N-openjdk`, and does not start without them.
