@@ -9,6 +9,8 @@
 mod cgroup;
 mod enter;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod gateway;
 mod guard;
 mod lesson;

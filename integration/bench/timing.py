@@ -1,9 +1,12 @@
 """Times commands side by side. Runs alternate, so that a busy machine slows all of them alike."""
 
+import contextlib
 import os
 import statistics
+import sys
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 Command = Sequence[str]
@@ -49,3 +52,16 @@ def bubblewrap_arguments(workspace: Path) -> list[str]:
     for link in filter(Path.is_symlink, map(Path, ["/bin", "/sbin", "/lib", "/lib64"])):
         arguments += ["--symlink", os.readlink(link), str(link)]
     return [*arguments, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", str(workspace), str(workspace)]
+
+
+@contextlib.contextmanager
+def prepare() -> Iterator[tuple[str, Path]]:
+    """The binary that the command line names, and an empty workspace to stand in, with a scratch home."""
+    binary = os.path.abspath(sys.argv[1])
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in ("home", "work"):
+            Path(scratch, name).mkdir()
+        Path(scratch, "home/.gitconfig").write_text("[user]\nname = Test\nemail = test@example.org\n")
+        os.environ.update(HOME=f"{scratch}/home", PATH="/usr/local/bin:/usr/bin:/bin:/usr/sbin")
+        with contextlib.chdir(Path(scratch, "work")):
+            yield binary, Path.cwd()

@@ -144,6 +144,10 @@ impl Channel {
         descriptors::send(&self.0, message.encode().map(i32::to_ne_bytes).as_flattened(), fds, SendFlags::DONTWAIT)
     }
 
+    pub fn stop_sending(&self) {
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
+    }
+
     /// Waits for a message. There is none once the other side has gone.
     pub fn receive(&self) -> Result<Option<(Message, Passed)>> {
         let mut words = [[0; 4]; 4];

@@ -82,7 +82,7 @@ impl Account {
 
 /// Under `unshare --map-root-user`, uid 0 is only another name for an ordinary user.
 fn is_root(caller: &Caller) -> bool {
-    caller.uid == 0 && !matches!(users::id_ranges("uid_map")[..], [[0, (1..), 1]])
+    caller.uid == 0 && !matches!(users::id_ranges("uid_map")[..], [[0, _, 1]])
 }
 
 /// A user by name or by number. A number need not be in the user database.

@@ -23,6 +23,8 @@ use std::path::{Path, PathBuf};
 
 pub use account::{Account, RESERVED_ID};
 pub(crate) use files::Node;
+#[cfg(any(test, fuzzing))]
+pub(crate) use files::gitconfig::parse as parse_gitconfig;
 pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,

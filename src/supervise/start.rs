@@ -66,8 +66,8 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let init = entry.begin(cgroup.birthplace()).map_err(diagnose::clone)?;
     drop(childs_end);
 
-    // A child that has failed no longer listens, and has said why.
-    let tell = |message, fds: &[_]| channel.send(message, fds).unwrap_or_default();
+    // If it cannot be told, the child must not wait for it. One that has failed has said why.
+    let tell = |message, fds: &[_]| channel.send(message, fds).unwrap_or_else(|_| channel.stop_sending());
     let mut prepare = || {
         ids::map(init.pid, &plan.identity)?;
         ids::restrict_trees(&trees, &plan.view.trees)?;

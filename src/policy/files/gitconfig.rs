@@ -104,7 +104,7 @@ pub(super) fn read_small(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn parse(text: &str) -> Vec<(String, String)> {
+pub(crate) fn parse(text: &str) -> Vec<(String, String)> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let mut chars = text.chars().peekable();
     let (mut section, mut settings) = (String::new(), Vec::new());

@@ -6,7 +6,7 @@
 pub(super) mod baseline;
 mod decide;
 mod git;
-mod gitconfig;
+pub(super) mod gitconfig;
 mod globs;
 mod hidden;
 mod live;

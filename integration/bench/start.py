@@ -1,0 +1,74 @@
+#!/usr/bin/env python3
+"""Start-up, idle memory and a compile, beside bubblewrap. Usage: start.py BINARY"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from timing import Command, bubblewrap_arguments, compare, once, prepare
+
+
+def starts_a_second(command: Command) -> float:
+    """With eight callers at once."""
+    start = time.perf_counter()
+    with ThreadPoolExecutor(8) as callers:
+        list(callers.map(once, [command] * 400))
+    return 400 / (time.perf_counter() - start)
+
+
+def idle_memory(jail: str) -> None:
+    with subprocess.Popen([jail, "run", "--", "sh", "-c", "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        assert running.stdout is not None
+        running.stdout.readline()
+        counters = dict(line.split()[:2] for line in Path(f"/proc/{running.pid}/smaps_rollup").read_text().splitlines()[1:])
+    private, anonymous = int(counters["Private_Clean:"]) + int(counters["Private_Dirty:"]), int(counters["Anonymous:"])
+    print(f"\nThe idle supervisor has {private / 1024:.2f} MiB of private pages, and {anonymous / 1024:.2f} MiB of anonymous ones")
+
+
+def main(jail: str, workspace: Path) -> None:
+    run = [jail, "run", "--"]
+    bubblewrap = ["bwrap", *bubblewrap_arguments(workspace)]
+    report = subprocess.check_output([jail, "run", "--report", "/dev/stdout", "--", "true"])
+    print("Enforced:", json.dumps(json.loads(report)["enforced"]))
+    commands = {"bubblewrap": [*bubblewrap, "true"], "jail": [*run, "true"], "no sandbox": ["true"]}
+    runs = int(os.environ.get("RUNS", "500"))
+    compare("Start", commands, runs)
+    if "--start-only" in sys.argv:
+        return
+    others = {"jail, with the guard": [jail, "run", "--deny", "*.env", "--", "true"]}
+    if shutil.which("firejail"):
+        others["firejail"] = ["firejail", "--quiet", "--noprofile", "--net=none", "--seccomp", "--private-tmp", "true"]
+    compare("Start after a pause of 20 ms", commands | others, runs // 5, pause=0.02)
+
+    rates = [[starts_a_second(commands[name]) for name in ("bubblewrap", "jail")] for _ in range(5)]
+    theirs, ours = (sorted(each)[2] for each in zip(*rates, strict=True))
+    print(f"\nStarts a second with 8 callers: bubblewrap {theirs:.0f}, jail {ours:.0f}; time for a start {theirs / ours:.2f}")
+    idle_memory(jail)
+
+    functions = (f"int f{n}(int x) {{ for (int i = 0; i < x; i++) x ^= x * {n} + i; return x; }}\n" for n in range(800))
+    Path("large.c").write_text("#include <stdio.h>\n" + "".join(functions))
+    build = ["cc", "-O2", "-c", "large.c"]
+    compare("A compile", {"no sandbox": build, "jail": [*run, *build]}, 21)
+
+    with tempfile.TemporaryDirectory() as profiles:
+        denying = {"jail": [*run, "true"]}
+        for count in (1250, 2500, 5000):
+            names = [Path(f"d{number % 50}/f{number}") for number in range(count)]
+            for name in names:
+                name.parent.mkdir(exist_ok=True)
+                name.touch()
+            profile = Path(profiles, f"{count}.json")
+            profile.write_text(json.dumps({"files": {"deny": list(map(str, names))}}))
+            denying[f"{count} denied paths"] = [jail, "run", "--profile", str(profile), "--", "true"]
+        compare("Start with many rules", denying, 21)
+
+
+if __name__ == "__main__":
+    with prepare() as (binary, directory):
+        main(binary, directory)
