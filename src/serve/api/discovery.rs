@@ -1,0 +1,92 @@
+//! What a client can learn of the server. None of it touches a file.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::serve::call::{Call, Shared};
+use crate::serve::endpoint::Endpoint;
+use crate::serve::failure::Answer;
+use crate::serve::gate;
+use crate::serve::http::route::{Json, Nothing, Query};
+use crate::serve::tenant::{Question, Tenant, Verdict};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Capabilities {
+    /// Changes with the server's policy.
+    revision: String,
+    /// The token's name.
+    token: String,
+    workspace: String,
+    /// Those that this token can call.
+    endpoints: Vec<Capability>,
+}
+
+/// One endpoint's settings. The token's profile applies on top.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Capability {
+    id: Endpoint,
+    /// Empty for an endpoint that takes no path.
+    allow: Vec<String>,
+    deny: Vec<String>,
+    read_only: bool,
+    follow_links: bool,
+    /// Null is any.
+    commands: Option<Vec<String>>,
+    max_request: u64,
+    max_output: Option<u64>,
+    /// In seconds.
+    max_duration: Option<f64>,
+    max_concurrent: u32,
+    calls_per_second: Option<f64>,
+}
+
+impl Capability {
+    fn new(tenant: &Tenant, id: Endpoint) -> Self {
+        let settings = &tenant.offer(id).settings;
+        let allowed = tenant.gate(id).filter(|_| id.takes_paths()).map_or(&[][..], |gate| gate.allowed());
+        Self {
+            id,
+            allow: allowed.iter().map(|path| gate::relative(tenant.workspace(), path)).collect(),
+            deny: settings.deny.iter().cloned().collect(),
+            read_only: settings.read_only,
+            follow_links: settings.follow_links,
+            commands: settings.commands.clone().filter(|_| id.takes_command()),
+            max_request: settings.max_request,
+            max_output: settings.max_output,
+            max_duration: settings.max_duration.map(|most| most.as_secs_f64()),
+            max_concurrent: settings.max_concurrent,
+            calls_per_second: settings.rate.map(|rate| f64::from(rate.calls) / rate.period.as_secs_f64()),
+        }
+    }
+}
+
+pub(super) async fn capabilities(call: Call, _: Query<Nothing>) -> Answer<Json<Capabilities>> {
+    let tenant = &call.tenant;
+    Ok(Json(Capabilities {
+        revision: call.shared.server.revision().to_owned(),
+        token: tenant.name.clone(),
+        workspace: tenant.workspace().to_string_lossy().into_owned(),
+        endpoints: tenant.offered().map(|endpoint| Capability::new(tenant, endpoint)).collect(),
+    }))
+}
+
+pub(super) async fn check(call: Call, Json(question): Json<Question>) -> Answer<Json<Verdict>> {
+    call.record.note("about", question.endpoint);
+    call.tenant.judge(&question).map(Json)
+}
+
+pub(super) async fn openapi(_: Call, _: Query<Nothing>) -> Answer<Json<Value>> {
+    Ok(Json(crate::serve::openapi()))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Health {
+    /// Always `ok`.
+    status: &'static str,
+}
+
+pub(super) fn health(shared: &Shared) -> Answer<Json<Health>> {
+    shared.audit.check().map(|()| Json(Health { status: "ok" }))
+}

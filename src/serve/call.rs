@@ -1,0 +1,177 @@
+//! One call, from its admission to its line in the audit log.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::Instant;
+
+use super::audit::Audit;
+use super::config::Settings;
+use super::endpoint::Endpoint;
+use super::failure::{Answer, Code, Failure};
+use super::gate;
+use super::launch::Threads;
+use super::server::Server;
+use super::tenant::{Role, Tenant};
+use crate::policy::Policy;
+
+/// The most characters of a caller's text in the log.
+const LONGEST_NOTE: usize = 512;
+
+/// What all calls share.
+pub(super) struct Shared {
+    pub server: Server,
+    pub audit: Audit,
+    pub threads: Threads,
+    pub stopping: watch::Sender<bool>,
+    pub calls: AtomicU64,
+}
+
+impl Shared {
+    pub async fn stopped(&self) {
+        // It cannot fail, since we hold the sender.
+        let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
+    }
+}
+
+/// What the audit log will say of a request. The line is written when the last holder lets go.
+pub(super) struct Record {
+    shared: Arc<Shared>,
+    started: Instant,
+    facts: Mutex<Value>,
+}
+
+impl Record {
+    pub fn new(shared: &Arc<Shared>, peer: SocketAddr) -> Arc<Self> {
+        let number = shared.calls.fetch_add(1, Ordering::Relaxed);
+        let facts = json!({ "call": number, "peer": peer, "revision": shared.server.revision() });
+        Arc::new(Self { shared: shared.clone(), started: Instant::now(), facts: Mutex::new(facts) })
+    }
+
+    pub fn note(&self, key: &str, value: impl Serialize) {
+        self.facts()[key] = match json!(value) {
+            Value::String(text) => text.chars().take(LONGEST_NOTE).collect::<String>().into(),
+            value => value,
+        };
+    }
+
+    /// Only a fault of the server has its message logged: any other may quote the request.
+    pub fn fail(&self, failure: &Failure) {
+        self.note("code", failure.code);
+        if failure.code.status() >= 500 {
+            self.note("message", &failure.message);
+        }
+    }
+
+    fn facts(&self) -> MutexGuard<'_, Value> {
+        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.note("seconds", self.started.elapsed().as_secs_f64());
+        // After a failure the server refuses calls until a line gets through.
+        let _ = self.shared.audit.record("call", self.facts().take());
+    }
+}
+
+/// A call that a token may make. It counts against the limits for as long as it lives.
+pub(super) struct Call {
+    pub shared: Arc<Shared>,
+    pub tenant: Arc<Tenant>,
+    pub endpoint: Endpoint,
+    pub record: Arc<Record>,
+    pub deadline: Option<Instant>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Call {
+    pub fn admit(record: &Arc<Record>, tenant: &Arc<Tenant>, endpoint: Endpoint) -> Answer<Self> {
+        record.shared.audit.check()?;
+        tenant.admit(endpoint)?;
+        let offer = tenant.offer(endpoint);
+        Ok(Self {
+            _slot: offer.throttle.enter()?,
+            shared: record.shared.clone(),
+            tenant: tenant.clone(),
+            endpoint,
+            record: record.clone(),
+            deadline: offer.settings.max_duration.map(|most| record.started + most),
+        })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.tenant.offer(self.endpoint).settings
+    }
+
+    /// The policy for this call's jail. Asking for it puts the start in the audit log.
+    pub fn jail(&self) -> Answer<Arc<Policy>> {
+        if *self.shared.stopping.borrow() {
+            return Err(Failure::stopping());
+        }
+        self.shared.audit.record("start", self.record.facts().clone())?;
+        let jail = self.tenant.offer(self.endpoint).jail.as_ref();
+        jail.map(|(policy, _)| policy.clone()).ok_or_else(|| Code::Internal.because("this endpoint has no jail"))
+    }
+
+    /// A path of the request, made absolute, if the policy allows it by its name.
+    pub fn path(&self, role: Role, written: &str) -> Answer<PathBuf> {
+        self.record.note(if matches!(role, Role::Source) { "path" } else { "to" }, written);
+        let path = gate::absolute(self.tenant.workspace(), written)?;
+        self.tenant.objection(self.endpoint, role, &path).map_or(Ok(path), |_| Err(Failure::denied()))
+    }
+
+    /// Brings the deadline forward to `seconds` from now.
+    pub fn hasten(&mut self, seconds: Option<f64>) -> Answer<()> {
+        if let Some(seconds) = seconds {
+            let asked = after(seconds).ok_or_else(|| Code::BadRequest.because("a time is 0 to 10^9 seconds"))?;
+            self.deadline = Some(self.deadline.map_or(asked, |deadline| deadline.min(asked)));
+        }
+        Ok(())
+    }
+
+    /// Returns at the deadline, or never.
+    pub async fn overdue(&self) {
+        match self.deadline {
+            Some(deadline) => tokio::time::sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Gives `work` until the deadline.
+    pub async fn in_time<T>(&self, work: impl Future<Output = Answer<T>>) -> Answer<T> {
+        tokio::select! {
+            biased;
+            () = self.overdue() => Err(Code::Timeout.because("the call took longer than `maxDuration` allows")),
+            done = work => done,
+        }
+    }
+
+    /// Fails once `bytes` is more than this call may send back.
+    pub fn limit_output(&self, bytes: u64) -> Answer<()> {
+        match self.settings().max_output.filter(|most| bytes > *most) {
+            Some(most) => Err(Code::OutputTooLarge.because(format_args!("`maxOutput` allows {most} bytes"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails once `bytes` is more than this call may take in.
+    pub fn limit_request(&self, bytes: u64) -> Answer<()> {
+        match self.settings().max_request {
+            most if bytes > most => {
+                Err(Code::RequestTooLarge.because(format_args!("`maxRequest` allows {most} bytes")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn after(seconds: f64) -> Option<Instant> {
+    (0.0..=1e9).contains(&seconds).then(|| Instant::now() + std::time::Duration::from_secs_f64(seconds))
+}

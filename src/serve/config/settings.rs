@@ -1,0 +1,130 @@
+//! Merges `all`, a group and an endpoint's own section. Denies add up; else the narrowest decides.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Config;
+use super::format::{Preset, Rate, Section};
+use crate::error::{Error, Result};
+use crate::serve::endpoint::Endpoint;
+
+/// What holds for one endpoint.
+#[derive(Debug, Clone)]
+pub(in crate::serve) struct Settings {
+    pub enabled: bool,
+    /// `None` is the workspace.
+    pub allow: Option<Vec<String>>,
+    pub deny: BTreeSet<String>,
+    pub read_only: bool,
+    pub follow_links: bool,
+    /// `None` is any.
+    pub commands: Option<Vec<String>>,
+    pub max_request: u64,
+    pub max_output: Option<u64>,
+    pub max_duration: Option<Duration>,
+    pub max_concurrent: u32,
+    pub rate: Option<Rate>,
+}
+
+const MIB: u64 = 1 << 20;
+
+pub(super) fn merge(config: &Config) -> Result<BTreeMap<Endpoint, Settings>> {
+    for (name, section) in &config.written.endpoints {
+        validate(config, name, section)?;
+    }
+    let chosen = match (&config.written.only, config.written.preset) {
+        (Some(_), Some(_)) => {
+            let error = Error::new("`preset` chooses the endpoints too").with_fix("keep one of the two");
+            return Err(config.blame(&["only"], error));
+        }
+        (Some(only), None) => config.select(only, &["only"])?,
+        (None, preset) => {
+            let names: Vec<String> =
+                preset.unwrap_or(Preset::Full).endpoints().iter().map(|&name| name.into()).collect();
+            config.select(&names, &["preset"])?
+        }
+    };
+    Endpoint::ALL.iter().map(|&endpoint| Ok((endpoint, one(config, endpoint, chosen.contains(&endpoint))?))).collect()
+}
+
+/// A key that would do nothing is an error, since someone counts on it.
+fn validate(config: &Config, name: &str, section: &Section) -> Result<()> {
+    let members = Endpoint::select(name).map_err(|error| config.blame(&["endpoints", name], error))?;
+    if members == [Endpoint::Health] {
+        return Err(config.blame(&["endpoints", name], Error::new("`health` is always on, and has no settings")));
+    }
+    let any = |fits: fn(Endpoint) -> bool| members.iter().copied().any(fits);
+    let idle = [
+        ("allow", section.allow.is_some() && !any(Endpoint::starts_jail)),
+        ("deny", !section.deny.is_empty() && !any(Endpoint::starts_jail)),
+        ("readOnly", section.read_only.is_some() && !any(Endpoint::starts_jail)),
+        ("followLinks", section.follow_links.is_some() && !any(Endpoint::takes_paths)),
+        ("commands", section.commands.is_some() && !any(Endpoint::takes_command)),
+    ];
+    if let Some((key, _)) = idle.iter().find(|(_, idle)| *idle) {
+        let error = Error::new(format_args!("this has no meaning for `{name}`"));
+        return Err(config.blame(&["endpoints", name, key], error.with_fix("move it to the endpoint that it is for")));
+    }
+    let unfit = |path: &&String| path.is_empty() || path.contains(['*', '\0']) || path.starts_with(['~', ':']);
+    match section.allow.iter().flatten().find(unfit) {
+        Some(path) => Err(config.blame(
+            &["endpoints", name, "allow"],
+            Error::new(format_args!("`{path}` is not a plain path, and only `deny` takes globs and aliases"))
+                .with_fix("name a directory or a file, from the workspace or from `/`"),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn one(config: &Config, endpoint: Endpoint, chosen: bool) -> Result<Settings> {
+    use Endpoint::*;
+    let sections: Vec<&Section> =
+        endpoint.names().iter().filter_map(|name| config.written.endpoints.get(*name)).collect();
+    macro_rules! narrowest {
+        ($key:ident) => {
+            sections.iter().rev().find_map(|section| section.$key.clone())
+        };
+    }
+    let blame = |error| config.blame(&["endpoints"], error);
+    let enabled = endpoint == Health || narrowest!(enabled).unwrap_or(chosen);
+    if enabled && !chosen && config.written.only.is_some() {
+        let error = Error::new(format_args!("`{endpoint}` is enabled here, and left out of `only`"));
+        return Err(blame(error.with_fix("add it to `only`, or drop `enabled`")));
+    }
+    let allow = narrowest!(allow);
+    if enabled && endpoint.takes_command() && allow.is_some() {
+        let error =
+            Error::new(format_args!("`allow` cannot hold for `{endpoint}`: a process sees its whole workspace"));
+        return Err(blame(error.with_fix("put `allow` under `files`, and narrow processes with `deny` or `readOnly`")));
+    }
+    let usual_output = match endpoint {
+        Run | Start | Output => Some(MIB),
+        List | Search => Some(4 * MIB),
+        _ => None,
+    };
+    let usual_duration = match endpoint {
+        Start | Terminal | Watch => None,
+        Upload | Download | Archive => Some(Duration::from_secs(3600)),
+        _ => Some(Duration::from_secs(600)),
+    };
+    Ok(Settings {
+        enabled,
+        allow,
+        deny: sections.iter().flat_map(|section| section.deny.iter().cloned()).collect(),
+        read_only: narrowest!(read_only).unwrap_or(false),
+        follow_links: narrowest!(follow_links).unwrap_or(false),
+        commands: narrowest!(commands),
+        max_request: narrowest!(max_request).map_or(
+            match endpoint {
+                Upload => 8192 * MIB,
+                Convert => 256 * MIB,
+                _ => 4 * MIB,
+            },
+            |size| size.0,
+        ),
+        max_output: narrowest!(max_output).map(|size| size.0).or(usual_output),
+        max_duration: narrowest!(max_duration).map(|span| span.0).or(usual_duration),
+        max_concurrent: narrowest!(max_concurrent).map_or(if endpoint == Convert { 4 } else { 128 }, u32::from),
+        rate: narrowest!(rate),
+    })
+}

@@ -1,0 +1,108 @@
+//! Runs each jail on a thread of its own, and ends it when its call lets go.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use tokio::sync::oneshot;
+
+use super::failure::{Answer, Code, Failure};
+use crate::{Command, Policy, Remote, Report};
+
+/// The threads that serve jails.
+#[derive(Default, Clone)]
+pub(super) struct Threads(Arc<(Mutex<usize>, Condvar)>);
+
+/// Counts one thread, for as long as it lives.
+struct Counted(Threads);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        let (count, changed) = &*self.0.0;
+        *count.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        changed.notify_all();
+    }
+}
+
+impl Threads {
+    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
+        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) += 1;
+        let counted = Counted(self.clone());
+        std::thread::Builder::new().spawn(move || {
+            let _counted = counted;
+            work();
+        })?;
+        Ok(())
+    }
+
+    /// Runs `work`, which may block, on a thread.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
+        let (done, result) = oneshot::channel();
+        self.spawn(move || drop(done.send(work())))?;
+        result.await.map_err(lost)
+    }
+
+    /// Blocks until every thread has ended, and so every jail.
+    pub fn join(&self) {
+        let (count, changed) = &*self.0;
+        drop(changed.wait_while(count.lock().unwrap_or_else(PoisonError::into_inner), |count| *count > 0));
+    }
+
+    /// Starts `words` in a jail, on standard input, output and error of the caller's making.
+    pub async fn launch(&self, policy: Arc<Policy>, words: Vec<OsString>, streams: [OwnedFd; 3]) -> Answer<Launched> {
+        let ((started, start), (ended, end)) = (oneshot::channel(), oneshot::channel());
+        self.spawn(move || {
+            let (mut words, [input, output, errors]) = (words.into_iter(), streams);
+            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words);
+            match command.stdin(input).stdout(output).stderr(errors).spawn() {
+                Ok(jail) => {
+                    // If the call has gone, this drops the leash.
+                    drop(started.send(Ok(Leash { remote: jail.remote(), held: true })));
+                    drop(ended.send(jail.wait()));
+                }
+                Err(error) => drop(started.send(Err(error))),
+            }
+        })?;
+        Ok(Launched { leash: start.await.map_err(lost)??, end })
+    }
+}
+
+fn lost(_: oneshot::error::RecvError) -> Failure {
+    Code::Internal.because("the jail's thread ended without a result")
+}
+
+/// Kills a jail when dropped.
+struct Leash {
+    remote: Remote,
+    held: bool,
+}
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        if self.held {
+            self.remote.kill();
+        }
+    }
+}
+
+/// A running jail. Dropping it kills the jail.
+pub(super) struct Launched {
+    leash: Leash,
+    end: oneshot::Receiver<crate::Result<Report>>,
+}
+
+impl Launched {
+    pub fn remote(&self) -> Remote {
+        self.leash.remote.clone()
+    }
+
+    /// Lets the jail run to its end whatever becomes of the call.
+    pub fn release(&mut self) {
+        self.leash.held = false;
+    }
+
+    /// Waits for the end. It can be cancelled, and must not be called again once it has returned.
+    pub async fn ended(&mut self) -> Answer<Report> {
+        Ok((&mut self.end).await.map_err(lost)??)
+    }
+}

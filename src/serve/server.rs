@@ -1,0 +1,78 @@
+//! A loaded config: every token with its policies, under one revision.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::config::{Config, Secret};
+use super::endpoint::Endpoint;
+use super::failure::{Answer, Code};
+use super::tenant::{Question, Tenant, Verdict};
+use super::worker::Worker;
+use crate::error::{Context, Error, Result, unknown};
+
+/// The server's policy, which is fixed once it is made.
+pub struct Server {
+    pub(super) tenants: Vec<Arc<Tenant>>,
+    pub(super) worker: Worker,
+    pub(super) audit: Option<PathBuf>,
+    revision: String,
+}
+
+impl Server {
+    /// Reads the tokens and loads their profiles.
+    ///
+    /// Commands start in the current directory if that lies in their workspace, so it should not.
+    pub fn new(config: &Config, mut worker: Worker) -> Result<Self> {
+        worker.program = worker.program.canonicalize().cannot(format_args!("find {}", worker.program.display()))?;
+        let (secrets, mut tenants) = (config.secrets()?, Vec::new());
+        let mut hash = Sha256::new().chain_update(format!("{:?}", config.settings));
+        for (name, token) in config.tokens() {
+            let tenant = Tenant::new(config, name, token, &secrets, &worker)?;
+            let (uid, revision) = (tenant.policy.account().uid, tenant.policy.revision());
+            hash.update(format!("{name:?} {:?} {:?} {uid} {revision}\n", tenant.scopes, tenant.workspace()));
+            tenants.push(tenant.into());
+        }
+        let revision = hash.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { tenants, worker, audit: config.audit(), revision })
+    }
+
+    /// Changes with any setting, scope, workspace or profile, and not with a token's secret.
+    pub fn revision(&self) -> &str {
+        &self.revision
+    }
+
+    /// Each token's name, and the endpoints that it can call.
+    pub fn tokens(&self) -> impl Iterator<Item = (&str, Vec<Endpoint>)> {
+        self.tenants.iter().map(|tenant| (&*tenant.name, tenant.offered().collect()))
+    }
+
+    /// Answers as `capabilities/check` would to the token of that name. The only one needs no naming.
+    pub fn explain(&self, token: Option<&str>, question: &Question) -> Result<Verdict> {
+        let tenant = match (token, &*self.tenants) {
+            (None, [only]) => only,
+            (None, _) => return Err(Error::new("there are several tokens").with_fix("name one with --token-name")),
+            (Some(name), all) => {
+                let missing = || unknown("token", name, all.iter().map(|tenant| &*tenant.name));
+                all.iter().find(|tenant| tenant.name == name).ok_or_else(missing)?
+            }
+        };
+        tenant.judge(question).map_err(|failure| Error::new(failure.message))
+    }
+
+    /// Serves until SIGTERM or SIGINT, and returns when no jail is left.
+    ///
+    /// It calls `ready` once each token's jail is known to start and the address is bound.
+    pub fn run(self, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
+        super::http::serve(self, address, ready)
+    }
+
+    /// It compares with every token, so its time tells nothing of which came close.
+    pub(super) fn authenticate(&self, offered: &Secret) -> Answer<&Arc<Tenant>> {
+        let found =
+            self.tenants.iter().fold(None, |found, tenant| (tenant.secret == *offered).then_some(tenant).or(found));
+        found.ok_or_else(|| Code::Unauthorized.because("the token is not known"))
+    }
+}

@@ -1,0 +1,278 @@
+//! One token: its workspace, its jails' policies, and the answer to "may it do this?".
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::config::{Config, Secret, Settings, Token};
+use super::endpoint::Endpoint;
+use super::failure::{Answer, Code, Failure};
+use super::gate::{self, Gate, Gates, Right};
+use super::process::Processes;
+use super::throttle::Throttle;
+use super::worker::Worker;
+use crate::error::{Error, Result};
+use crate::policy::{Access, Layer, Operation, Policy, Request};
+
+pub(super) struct Tenant {
+    pub name: String,
+    pub secret: Secret,
+    pub scopes: BTreeSet<Endpoint>,
+    /// The token's profile, before any endpoint narrows it.
+    pub policy: Policy,
+    pub endpoints: BTreeMap<Endpoint, Offer>,
+    pub processes: Processes,
+}
+
+/// One endpoint, as one token has it.
+pub(super) struct Offer {
+    pub settings: Settings,
+    pub throttle: Throttle,
+    /// For an endpoint that starts a jail: its policy, and that policy's gate as of the start.
+    pub jail: Option<(Arc<Policy>, Gate)>,
+}
+
+/// A call to ask about, without making it.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    pub endpoint: Endpoint,
+    /// The path that it acts on; for `move` and `convert`, the source.
+    pub path: Option<String>,
+    /// The target of `move` or `convert`.
+    pub to: Option<String>,
+    /// The program and its arguments.
+    pub command: Option<Vec<String>>,
+}
+
+/// Whether the policy allows a call. What lies in the workspace may still make it fail.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Verdict {
+    pub allowed: bool,
+    /// The code that the call would be refused with.
+    pub code: Option<Code>,
+    pub reason: String,
+}
+
+/// The two paths that a call can have.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Source,
+    Target,
+}
+
+/// The endpoints whose path rules hold for one path of a call, the call's own first.
+fn keepers(endpoint: Endpoint, role: Role) -> Vec<Endpoint> {
+    use Endpoint::*;
+    match (endpoint, role) {
+        (Move, Role::Source) => vec![Move, Delete],
+        (Move | Convert, Role::Target) => vec![endpoint, Upload],
+        // They show what files hold.
+        (Search | Archive, _) => vec![endpoint, Download],
+        _ => vec![endpoint],
+    }
+}
+
+impl Tenant {
+    pub fn new(
+        config: &Config,
+        name: &str,
+        token: &Token,
+        secrets: &BTreeMap<&str, Secret>,
+        worker: &Worker,
+    ) -> Result<Self> {
+        let blame = |error| config.blame(&["tokens", name], error);
+        let (secret, scopes) = (secrets[name].clone(), config.scopes(name, token)?);
+        if token.workspace.is_empty() {
+            return Err(blame(Error::new("`workspace` is empty")));
+        }
+        let request = shielded(config, config.request(token), secrets, worker).map_err(blame)?;
+        let policy = Policy::load(&request).map_err(blame)?;
+        if policy.workspace().to_str().is_none() {
+            return Err(blame(Error::new("the workspace's path is not UTF-8")));
+        }
+        let mut endpoints = BTreeMap::new();
+        for (&endpoint, settings) in &config.settings {
+            let jail = || {
+                let policy = Policy::load(&narrowed(request.clone(), &policy, endpoint, settings, worker)?)?;
+                let gate = Gate::new(&policy.rules()?, policy.workspace(), settings.allow.as_deref())?;
+                Ok((Arc::new(policy), gate))
+            };
+            let jail = endpoint.starts_jail().then(jail).transpose();
+            let jail = jail.map_err(|error: Error| blame(error.at(format_args!("for `{endpoint}`"))))?;
+            endpoints.insert(endpoint, Offer { throttle: Throttle::new(settings), settings: settings.clone(), jail });
+        }
+        Ok(Self { name: name.to_owned(), secret, scopes, policy, endpoints, processes: Processes::default() })
+    }
+
+    pub fn workspace(&self) -> &Path {
+        self.policy.workspace()
+    }
+
+    pub fn offer(&self, endpoint: Endpoint) -> &Offer {
+        &self.endpoints[&endpoint]
+    }
+
+    /// Whether the token may call `endpoint` at all.
+    pub fn admit(&self, endpoint: Endpoint) -> Answer<()> {
+        let settings = &self.offer(endpoint).settings;
+        if !settings.enabled {
+            Err(Code::EndpointDisabled.because(format_args!("`{endpoint}` is not enabled on this server")))
+        } else if !self.scopes.contains(&endpoint) {
+            Err(Code::MissingScope.because(format_args!("this token lacks the scope `{endpoint}`")))
+        } else if settings.read_only && endpoint.changes_files() {
+            Err(Code::ReadOnly.because(format_args!("`{endpoint}` changes files, and is set to read-only")))
+        } else if endpoint == Endpoint::Move {
+            let needed = self.admit(Endpoint::Delete).and_then(|()| self.admit(Endpoint::Upload));
+            needed.map_err(|why| why.code.because(format_args!("a move needs `delete` and `upload`: {}", why.message)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The endpoints that the token can call.
+    pub fn offered(&self) -> impl Iterator<Item = Endpoint> {
+        Endpoint::ALL.iter().copied().filter(|endpoint| self.admit(*endpoint).is_ok())
+    }
+
+    /// The gates for one path of a call, its own endpoint's first.
+    pub fn gates(&self, endpoint: Endpoint, role: Role) -> Gates {
+        Gates(keepers(endpoint, role).into_iter().filter_map(|keeper| self.gate(keeper).cloned()).collect())
+    }
+
+    pub fn gate(&self, endpoint: Endpoint) -> Option<&Gate> {
+        self.offer(endpoint).jail.as_ref().map(|(_, gate)| gate)
+    }
+
+    /// Why the policy refuses an absolute `path`, if it does.
+    pub fn objection(&self, endpoint: Endpoint, role: Role, path: &Path) -> Option<String> {
+        use Endpoint::*;
+        let right = match (endpoint, role) {
+            (Upload | Move | Delete, _) | (_, Role::Target) => Right::Write,
+            _ => Right::Read,
+        };
+        let walks = matches!(endpoint, List | Search | Archive | Watch);
+        keepers(endpoint, role).into_iter().find_map(|keeper| {
+            let gate = self.gate(keeper)?;
+            let why = gate.objection(right, path).filter(|_| !(walks && gate.opens(path)))?;
+            Some(format!("for `{keeper}`, {} {why}", gate::relative(self.workspace(), path)))
+        })
+    }
+
+    pub fn admit_command(&self, endpoint: Endpoint, command: &[String]) -> Answer<()> {
+        let Some(program) = command.first().filter(|program| !program.is_empty()) else {
+            return Err(Code::BadRequest.because("`command` names no program"));
+        };
+        if command.iter().any(|word| word.contains('\0')) {
+            return Err(Code::BadRequest.because("`command` holds a NUL"));
+        }
+        // The kernel's limits on one argument, and the least that it allows for all.
+        let bytes: usize = command.iter().map(|word| word.len() + 9).sum();
+        if command.iter().any(|word| word.len() >= 128 << 10) || bytes > 1 << 20 {
+            return Err(Code::RequestTooLarge.because("`command` is limited to 128 KiB a word and 1 MiB in all"));
+        }
+        match &self.offer(endpoint).settings.commands {
+            Some(commands) if !commands.contains(program) => {
+                Err(Code::CommandDenied.because(format_args!("`{program}` is not among the allowed commands")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Touches no file. It fails only if the question is malformed.
+    pub fn judge(&self, question: &Question) -> Answer<Verdict> {
+        match self.refusal(question) {
+            Ok(()) => Ok(Verdict { allowed: true, code: None, reason: "the policy allows it".into() }),
+            Err(Failure { code, message, .. }) if code.status() == 403 => {
+                Ok(Verdict { allowed: false, code: Some(code), reason: message })
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn refusal(&self, Question { endpoint, path, to, command }: &Question) -> Answer<()> {
+        let idle = [
+            ("path", path.is_some() && !endpoint.takes_paths()),
+            ("to", to.is_some() && !matches!(endpoint, Endpoint::Move | Endpoint::Convert)),
+            ("command", command.is_some() && !endpoint.takes_command()),
+        ];
+        if let Some((key, _)) = idle.iter().find(|(_, idle)| *idle) {
+            return Err(Code::BadRequest.because(format_args!("`{endpoint}` takes no `{key}`")));
+        }
+        self.admit(*endpoint)?;
+        for (role, written) in [(Role::Source, path), (Role::Target, to)] {
+            let Some(written) = written else { continue };
+            if let Some(why) = self.objection(*endpoint, role, &gate::absolute(self.workspace(), written)?) {
+                return Err(Code::PathDenied.because(why));
+            }
+        }
+        command.as_ref().map_or(Ok(()), |command| self.admit_command(*endpoint, command))
+    }
+}
+
+/// Keeps the tokens, the server's own files and the worker's program out of a jail's reach.
+fn shielded(
+    config: &Config,
+    mut request: Request,
+    secrets: &BTreeMap<&str, Secret>,
+    worker: &Worker,
+) -> Result<Request> {
+    let policy = Policy::load(&request)?;
+    let rules = policy.rules()?;
+    for (path, most) in config.own_files().into_iter().chain([(worker.program.clone(), Access::Protect)]) {
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+        let can = |operation| [&path, &real].iter().any(|name| rules.decide(operation, name).allowed);
+        match most {
+            // A name such as /dev/stderr means something else inside.
+            _ if path.exists() && !path.is_file() => {}
+            Access::Deny if can(Operation::Read) => request.deny.push(path),
+            Access::Protect if can(Operation::Write) => request.protect.push(path),
+            _ => {}
+        }
+    }
+    let is_secret = |text: &[u8]| secrets.values().any(|secret| *secret == Secret::of(text.trim_ascii()));
+    for (mut name, _) in policy.environment().into_iter().filter(|(_, value)| is_secret(value.as_encoded_bytes())) {
+        name.push("=");
+        request.env.push(name);
+    }
+    Ok(request)
+}
+
+/// Adds what an endpoint's settings take from the token's profile, and what its worker needs.
+fn narrowed(
+    mut request: Request,
+    policy: &Policy,
+    endpoint: Endpoint,
+    settings: &Settings,
+    worker: &Worker,
+) -> Result<Request> {
+    request.deny.extend(settings.deny.iter().map(|path| as_in_a_profile(path)));
+    if endpoint.takes_paths() {
+        request.read.push(worker.program.clone());
+        // A profile may point the loader into the workspace, which must not steer the worker.
+        request.env.extend(["LD_PRELOAD=", "LD_AUDIT=", "LD_LIBRARY_PATH="].map(Into::into));
+    } else if settings.read_only {
+        let rules = policy.rules()?;
+        let written = rules.iter().filter(|(path, rule)| {
+            let built_in = rule.origin.layer == Layer::Baseline && path.starts_with("/dev");
+            rule.access == Access::Write && !rule.is_jails_own() && !built_in
+        });
+        request.protect.extend(written.map(|(path, _)| path.to_owned()));
+    }
+    if endpoint == Endpoint::Terminal {
+        request.env.push("TERM=xterm-256color".into());
+    }
+    Ok(request)
+}
+
+/// A flag's relative path starts at the current directory, so the workspace must be spelt out.
+fn as_in_a_profile(path: &str) -> PathBuf {
+    let anywhere =
+        path.starts_with("**/") || path.contains(['*', '?', '[', '{']) && !path.trim_end_matches('/').contains('/');
+    // What the policy refuses as a likely slip must reach it as written.
+    let placed = path.is_empty() || path.starts_with(['/', '~', ':', '$']) || path.starts_with(char::is_whitespace);
+    if anywhere || placed { path.into() } else { Path::new(":workspace_roots").join(path) }
+}

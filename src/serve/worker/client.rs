@@ -1,0 +1,132 @@
+//! The server's side of a worker: starts it in a jail, and talks to it.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::task::JoinHandle;
+
+use super::wire::{self, Header, Kind};
+use super::{Job, Operation};
+use crate::Policy;
+use crate::serve::call::{Call, Shared};
+use crate::serve::failure::{Answer, Code, Failure};
+use crate::serve::gate::Gate;
+use crate::serve::launch::Launched;
+use crate::serve::tenant::Role;
+
+/// A running worker. Dropping it kills the worker, unless that was told to finish.
+pub(in crate::serve) struct Session {
+    socket: UnixStream,
+    jail: Launched,
+    /// Ends the worker at the deadline, even if a client that has stopped reading holds us up.
+    timer: Option<JoinHandle<()>>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.timer.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl Session {
+    pub async fn open(call: &Call, role: Role, path: PathBuf, operation: Operation) -> Answer<Self> {
+        let (policy, settings) = (call.jail()?, call.settings());
+        let mut gates = call.tenant.gates(call.endpoint, role);
+        let mut session = Self::start(&call.shared, policy.clone()).await?;
+        // The rules follow the workspace: a repository made since the start has its hooks protected.
+        let allow = settings.allow.clone();
+        let current = move || Gate::new(&policy.rules()?, policy.workspace(), allow.as_deref());
+        gates.0.splice(..1, [call.shared.threads.run(current).await??]);
+
+        let remote = session.jail.remote();
+        session.timer = call.deadline.map(|deadline| {
+            tokio::spawn(async move {
+                tokio::time::sleep_until(deadline).await;
+                remote.kill();
+            })
+        });
+        let (workspace, follow_links) = (call.tenant.workspace().to_owned(), settings.follow_links);
+        session
+            .assign(&Job { workspace, path, gates, follow_links, max_output: settings.max_output, operation })
+            .await?;
+        Ok(session)
+    }
+
+    /// Shows that a worker starts under `policy`.
+    pub async fn ping(shared: &Shared, policy: Arc<Policy>) -> Answer<()> {
+        let (workspace, path, gates) = Default::default();
+        let job = Job { workspace, path, gates, follow_links: false, max_output: None, operation: Operation::Ping };
+        let mut session = Self::start(shared, policy).await?;
+        session.assign(&job).await?;
+        session.reply().await
+    }
+
+    async fn start(shared: &Shared, policy: Arc<Policy>) -> Answer<Self> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let streams = [theirs.try_clone()?.into(), theirs.into(), File::create("/dev/null")?.into()];
+        let worker = &shared.server.worker;
+        let words = [worker.program.clone().into()].into_iter().chain(worker.arguments.iter().cloned()).collect();
+        let jail = shared.threads.launch(policy, words, streams).await;
+        let jail =
+            jail.map_err(|why| Code::Internal.because(format_args!("cannot start a worker: {}", why.message)))?;
+        Ok(Self { socket: UnixStream::from_std(ours)?, jail, timer: None })
+    }
+
+    async fn assign(&mut self, job: &Job) -> Answer<()> {
+        self.send(Kind::Json, &serde_json::to_vec(job).map_err(io::Error::from)?).await
+    }
+
+    pub async fn write(&mut self, bytes: &[u8]) -> Answer<()> {
+        self.send(Kind::Data, bytes).await
+    }
+
+    /// Says that one file of an upload is whole, and another follows.
+    pub async fn next_file(&mut self) -> Answer<()> {
+        self.send(Kind::End, &[]).await
+    }
+
+    /// Says that the last file is whole. From here on nothing stops the worker from putting all in place.
+    pub async fn commit<T: DeserializeOwned>(mut self) -> Answer<T> {
+        self.timer.iter().for_each(JoinHandle::abort);
+        self.jail.release();
+        self.send(Kind::End, &[]).await?;
+        self.reply().await
+    }
+
+    pub async fn reply<T: DeserializeOwned>(&mut self) -> Answer<T> {
+        Ok(serde_json::from_slice(&self.read().await?.unwrap_or_default()).map_err(io::Error::from)?)
+    }
+
+    /// The next frame's bytes, or `None` at the proper end.
+    pub async fn read(&mut self) -> Answer<Option<Vec<u8>>> {
+        let mut header = Header::default();
+        self.socket.read_exact(&mut header).await.map_err(gone)?;
+        let (kind, length) = wire::parse(header)?;
+        let mut bytes = vec![0; length];
+        self.socket.read_exact(&mut bytes).await.map_err(gone)?;
+        match kind {
+            Kind::Json | Kind::Data => Ok(Some(bytes)),
+            Kind::End => Ok(None),
+            Kind::Failure => Err(serde_json::from_slice(&bytes).map_err(io::Error::from)?),
+        }
+    }
+
+    async fn send(&mut self, kind: Kind, bytes: &[u8]) -> Answer<()> {
+        let header = wire::header(kind, bytes.len());
+        match async { self.socket.write_all(&header).await.and(self.socket.write_all(bytes).await) }.await {
+            Ok(()) => Ok(()),
+            // A worker that has stopped listening has said why.
+            Err(error) => self.read().await.and(Err(gone(error))),
+        }
+    }
+}
+
+fn gone(error: io::Error) -> Failure {
+    Code::Internal.because(format_args!("the worker ended early, perhaps by a limit of its jail: {error}"))
+}

@@ -1,0 +1,278 @@
+//! Finds files by descriptor, one name at a time, so that no link and no race changes which.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use super::Job;
+use crate::serve::failure::{Answer, Code, Failure};
+use crate::serve::gate::{Gates, LONGEST_PATH, Right};
+
+/// As many links as the kernel follows in one path.
+const MOST_LINKS: usize = 40;
+
+/// Puts a failed system call in the API's words.
+pub(super) trait Blame<T> {
+    fn blame(self) -> Answer<T>;
+}
+
+impl<T, E: Into<io::Error>> Blame<T> for Result<T, E> {
+    fn blame(self) -> Answer<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            let code = match Errno::from_io_error(&error) {
+                Some(Errno::ACCESS | Errno::PERM | Errno::ROFS) => return Failure::denied(),
+                Some(Errno::LOOP) => return link_refused(),
+                Some(Errno::NOENT | Errno::STALE) => Code::NotFound,
+                Some(Errno::EXIST) => Code::AlreadyExists,
+                Some(Errno::NOTDIR | Errno::ISDIR | Errno::NXIO) => Code::WrongKind,
+                Some(Errno::NOTEMPTY) => Code::NotEmpty,
+                Some(Errno::BUSY | Errno::XDEV | Errno::INVAL | Errno::MLINK | Errno::AGAIN) => Code::Conflict,
+                Some(Errno::NAMETOOLONG | Errno::ILSEQ) => Code::BadRequest,
+                Some(Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => Code::NoSpace,
+                _ => Code::Internal,
+            };
+            code.because(crate::error::reason(&error))
+        })
+    }
+}
+
+pub(super) fn link_refused() -> Failure {
+    Code::LinkRefused.because("the path leads through a link, which is not followed; see `followLinks`")
+}
+
+/// For a walk: what has gone, changed its kind or is closed to us is left out.
+pub(super) fn unless_gone<T>(found: Answer<T>) -> Answer<Option<T>> {
+    match found {
+        Err(Failure { code: Code::NotFound | Code::PathDenied | Code::LinkRefused | Code::WrongKind, .. }) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// What to do with a link that is the last name of a path.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Last {
+    Target,
+    Itself,
+}
+
+/// Where a file is or would be.
+pub(super) struct Place {
+    /// With no link in it.
+    pub path: PathBuf,
+    /// The deepest directory above it that exists.
+    pub dir: Rc<OwnedFd>,
+    /// The directories between that and the file.
+    pub missing: Vec<OsString>,
+}
+
+impl Job {
+    /// The job's own path, if its gates give `right` on it.
+    pub(super) fn place(&self, right: Right, last: Last) -> Answer<Place> {
+        self.place_of(&self.path, &self.gates, right, last)
+    }
+
+    pub(super) fn place_of(&self, path: &Path, gates: &Gates, right: Right, last: Last) -> Answer<Place> {
+        let path = self.resolve(path, gates, last)?;
+        gates.require(right, &path)?;
+        Place::find(path)
+    }
+
+    /// The start of a walk: something readable, or a directory on the way to that.
+    pub(super) fn root(&self) -> Answer<Node> {
+        let path = self.resolve(&self.path, &self.gates, Last::Target)?;
+        if !self.gates.open(&path) {
+            return Err(Failure::denied());
+        }
+        let node = Place::find(path)?.node()?;
+        match node.kind() {
+            FileType::Symlink => Err(link_refused()),
+            _ if self.shows(&node) => Ok(node),
+            _ => Err(Failure::denied()),
+        }
+    }
+
+    pub(super) fn shows(&self, node: &Node) -> bool {
+        self.gates.permit(Right::Read, &node.path) || node.is_dir() && self.gates.open(&node.path)
+    }
+
+    /// Visits `node` and all beneath it that the gates show, by name and following no link, for as
+    /// long as `visit` returns true.
+    pub(super) fn walk(&self, node: &Node, visit: &mut impl FnMut(&Node) -> Answer<bool>) -> Answer<bool> {
+        if !visit(node)? {
+            return Ok(false);
+        }
+        let children = if node.is_dir() { unless_gone(node.children())? } else { None };
+        for child in children.into_iter().flatten() {
+            if let Some(child) = unless_gone(child)?.filter(|child| self.shows(child))
+                && !self.walk(&child, visit)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Replaces links by their targets, if the job follows them. It never looks at a denied name.
+    /// A race can only change which path comes out, and that is then judged and opened as it is.
+    fn resolve(&self, path: &Path, gates: &Gates, last: Last) -> Answer<PathBuf> {
+        if !self.follow_links {
+            return Ok(path.to_owned());
+        }
+        let (mut at, mut links) = (PathBuf::new(), 0);
+        let mut ahead: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
+        while let Some(name) = ahead.pop() {
+            match name.as_bytes() {
+                b"." => continue,
+                b".." => drop(at.pop()),
+                _ => at.push(name),
+            }
+            if !gates.pass(&at) {
+                return Err(Failure::denied());
+            }
+            let followed = last == Last::Target || !ahead.is_empty();
+            if let Some(target) = followed.then(|| at.read_link().ok()).flatten() {
+                links += 1;
+                if links > MOST_LINKS {
+                    return Err(Code::LinkRefused.because("the path leads through more than 40 links"));
+                }
+                ahead.extend(target.iter().rev().map(OsString::from));
+                at.pop();
+            }
+        }
+        Ok(at)
+    }
+}
+
+impl Place {
+    fn find(path: PathBuf) -> Answer<Self> {
+        let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).blame()?;
+        let mut missing = Vec::new();
+        for name in path.parent().into_iter().flatten().skip(1) {
+            match missing.is_empty().then(|| descend(&dir, name)) {
+                Some(Ok(next)) => dir = next,
+                Some(Err(failure)) if failure.code != Code::NotFound => return Err(failure),
+                _ => missing.push(name.to_owned()),
+            }
+        }
+        Ok(Self { path, dir: dir.into(), missing })
+    }
+
+    pub fn name(&self) -> &OsStr {
+        name_of(&self.path)
+    }
+
+    /// What lies here now.
+    pub fn node(&self) -> Answer<Node> {
+        if !self.missing.is_empty() {
+            return Err(Errno::NOENT).blame();
+        }
+        Node::new(self.dir.clone(), self.path.clone())
+    }
+
+    /// Makes the missing directories.
+    pub fn make_parents(&mut self) -> Answer<()> {
+        for name in std::mem::take(&mut self.missing) {
+            match fs::mkdirat(&*self.dir, &name, Mode::from_raw_mode(0o777)) {
+                Err(Errno::EXIST) => {}
+                made => made.blame()?,
+            }
+            self.dir = descend(&self.dir, &name)?.into();
+        }
+        Ok(())
+    }
+}
+
+fn name_of(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or(".".as_ref())
+}
+
+fn descend(dir: &OwnedFd, name: &OsStr) -> Answer<OwnedFd> {
+    let next = fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).blame()?;
+    match FileType::from_raw_mode(fs::fstat(&next).blame()?.st_mode) {
+        FileType::Directory => Ok(next),
+        FileType::Symlink => Err(link_refused()),
+        _ => Err(Code::WrongKind.because("a name on the way is not a directory")),
+    }
+}
+
+/// Something that exists, as it was when we looked.
+pub(super) struct Node {
+    pub dir: Rc<OwnedFd>,
+    pub path: PathBuf,
+    pub stat: Stat,
+}
+
+impl Node {
+    fn new(dir: Rc<OwnedFd>, path: PathBuf) -> Answer<Self> {
+        let stat = fs::statat(&*dir, name_of(&path), AtFlags::SYMLINK_NOFOLLOW).blame()?;
+        Ok(Self { dir, path, stat })
+    }
+
+    /// The file at a `path` that has no link in it.
+    pub fn at(path: PathBuf) -> Answer<Self> {
+        Place::find(path)?.node()
+    }
+
+    pub fn name(&self) -> &OsStr {
+        name_of(&self.path)
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.kind() == FileType::Directory
+    }
+
+    pub fn target(&self) -> Answer<PathBuf> {
+        Ok(OsStr::from_bytes(fs::readlinkat(&*self.dir, self.name(), Vec::new()).blame()?.as_bytes()).into())
+    }
+
+    /// Opens a regular file for reading. The status is that of what was opened.
+    pub fn open_file(&self) -> Answer<(File, Stat)> {
+        let regular = |stat: &Stat| match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => Ok(()),
+            FileType::Symlink => Err(link_refused()),
+            FileType::Directory => Err(Code::WrongKind.because("this is a directory; `archive` fetches those")),
+            _ => Err(Code::WrongKind.because("this is not a regular file")),
+        };
+        regular(&self.stat)?;
+        // By now it may be a FIFO, which must not hold us up.
+        let file = self.open(OFlags::NONBLOCK | OFlags::NOCTTY)?;
+        let stat = fs::fstat(&file).blame()?;
+        regular(&stat).map(|()| (file.into(), stat))
+    }
+
+    pub fn open(&self, flags: OFlags) -> Answer<OwnedFd> {
+        fs::openat(&*self.dir, self.name(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).blame()
+    }
+
+    /// What a directory holds, in the order of the names as text.
+    pub fn children(&self) -> Answer<impl Iterator<Item = Answer<Self>>> {
+        // It bounds the depth of every walk.
+        if self.path.as_os_str().len() >= LONGEST_PATH {
+            return Err(Code::Conflict.because("the tree has a path that is longer than 4,095 bytes"));
+        }
+        let dir = Rc::new(self.open(OFlags::DIRECTORY)?);
+        let mut names = Vec::new();
+        for entry in fs::Dir::new(dir.try_clone()?).blame()? {
+            let entry = entry.blame()?;
+            names.extend(
+                Some(OsStr::from_bytes(entry.file_name().to_bytes()))
+                    .filter(|name| *name != "." && *name != "..")
+                    .map(OsString::from),
+            );
+        }
+        names.sort_by_cached_key(|name| name.to_string_lossy().into_owned());
+        Ok(names.into_iter().map(move |name| Self::new(dir.clone(), self.path.join(name))))
+    }
+}

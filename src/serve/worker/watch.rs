@@ -1,0 +1,145 @@
+//! Reports changes in a tree as they happen.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Job;
+use super::node::{Blame, Node, unless_gone};
+use super::transfer::PASSING_NAME;
+use super::wire::Output;
+use crate::serve::failure::{Answer, Code};
+use crate::serve::gate::Right;
+
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Change {
+    /// A name has appeared, or now stands for another file.
+    Created,
+    Modified,
+    Deleted,
+    /// Changes were lost, and the watch ends. List the tree again.
+    Overflow,
+}
+
+/// One line of a watch.
+#[derive(PartialEq, Serialize, JsonSchema)]
+pub(in crate::serve) struct Event {
+    change: Change,
+    path: String,
+}
+
+struct Watcher<'a> {
+    job: &'a Job,
+    inotify: &'a OwnedFd,
+    dirs: HashMap<i32, PathBuf>,
+    /// Not yet sent.
+    events: Vec<Event>,
+}
+
+pub(super) fn watch(job: &Job, output: &mut Output) -> Answer<()> {
+    let root = job.root()?;
+    root.open(OFlags::DIRECTORY)?;
+    let inotify = inotify::init(CreateFlags::CLOEXEC).or_else(exhausted)?;
+    let mut watcher = Watcher { job, inotify: &inotify, dirs: HashMap::new(), events: Vec::new() };
+    watcher.add(&root, false)?;
+    output.reply(&())?;
+    let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+    let mut reader = inotify::Reader::new(&inotify, &mut buffer);
+    loop {
+        let event = reader.next().blame()?;
+        let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+        let goes_on = watcher.handle(&root.path, event.wd(), event.events(), name)?;
+        if reader.is_buffer_empty() || !goes_on {
+            watcher.events.dedup();
+            for event in watcher.events.drain(..) {
+                writeln!(output, "{}", serde_json::to_string(&event).map_err(io::Error::from)?)?;
+            }
+            output.flush()?;
+        }
+        if !goes_on {
+            return Ok(());
+        }
+    }
+}
+
+impl Watcher<'_> {
+    /// Watches the directories of a tree. A `new` one may have been filled before we got to it.
+    fn add(&mut self, root: &Node, new: bool) -> Answer<()> {
+        let changes = WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE;
+        let flags = changes | WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF | WatchFlags::EXCL_UNLINK;
+        let job = self.job;
+        let mut visit = |node: &Node| {
+            if new && node.path != root.path {
+                self.report(Change::Created, &node.path);
+            }
+            if let Some(dir) = if node.is_dir() { unless_gone(node.open(OFlags::DIRECTORY))? } else { None } {
+                let watch = inotify::add_watch(self.inotify, format!("/proc/self/fd/{}", dir.as_raw_fd()), flags);
+                self.dirs.insert(watch.or_else(exhausted)?, node.path.clone());
+            }
+            Ok(true)
+        };
+        job.walk(root, &mut visit).map(drop)
+    }
+
+    /// Returns whether the watch goes on.
+    fn handle(&mut self, root: &Path, watch: i32, what: ReadFlags, name: Option<&OsStr>) -> Answer<bool> {
+        if what.contains(ReadFlags::QUEUE_OVERFLOW) {
+            self.report(Change::Overflow, root);
+            return Ok(false);
+        }
+        let Some(dir) = self.dirs.get(&watch) else { return Ok(true) };
+        let Some(name) = name else {
+            let is_root = dir == root;
+            if is_root {
+                self.report(Change::Deleted, root);
+            }
+            return Ok(!is_root);
+        };
+        let (path, is_dir, gates) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.job.gates);
+        let shown = gates.permit(Right::Read, &path) || is_dir && gates.open(&path);
+        if !shown || name.as_bytes().starts_with(PASSING_NAME.as_bytes()) {
+            return Ok(true);
+        }
+        if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
+            self.report(Change::Created, &path);
+            if let Some(node) = if is_dir { unless_gone(Node::at(path))? } else { None } {
+                self.add(&node, true)?;
+            }
+        } else if what.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
+            self.report(Change::Deleted, &path);
+            // A watch follows its directory, perhaps into a denied place.
+            for (watch, _) in self.dirs.extract_if(|_, dir| is_dir && dir.starts_with(&path)) {
+                // It fails only if the kernel has removed it already.
+                let _ = inotify::remove_watch(self.inotify, watch);
+            }
+        } else {
+            self.report(Change::Modified, &path);
+        }
+        Ok(true)
+    }
+
+    fn report(&mut self, change: Change, path: &Path) {
+        self.events.push(Event { change, path: self.job.show(path) });
+    }
+}
+
+fn exhausted<T>(errno: Errno) -> Answer<T> {
+    match errno {
+        Errno::NOSPC | Errno::MFILE => {
+            Err(Code::TooManyCalls
+                .because("the host allows no more watches; watch less, or raise its `fs.inotify` limits"))
+        }
+        errno => Err(errno).blame(),
+    }
+}
