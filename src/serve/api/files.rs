@@ -55,7 +55,7 @@ pub(super) async fn upload(call: Call, (Query(query), mut body): (Query<Upload>,
 }
 
 /// Refuses a new path that was meant as the directory to put something in.
-fn in_full(path: &str) -> Answer<&str> {
+pub(super) fn in_full(path: &str) -> Answer<&str> {
     if path.ends_with('/') {
         Err(Code::BadRequest.because("give the new path in full, with no `/` at its end"))
     } else {

@@ -1,5 +1,6 @@
 //! The endpoints: where each one is, and what it does.
 
+mod convert;
 mod discovery;
 mod files;
 mod processes;
@@ -32,6 +33,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Stdin, post("/v1/processes/stdin"), processes::stdin, "Write to a started command"),
         Route::new(Kill, post("/v1/processes/kill"), processes::kill, "Kill or signal a started command"),
         Route::new(Terminal, get("/v1/terminal"), terminal::open, "Run a command on a terminal, over a WebSocket"),
+        Route::new(Convert, post("/v1/documents/convert"), convert::convert, "Convert an office document"),
         Route::new(Capabilities, get("/v1/capabilities"), discovery::capabilities, "Say what this token may do"),
         Route::new(Check, post("/v1/capabilities/check"), discovery::check, "Say whether a call is allowed, touching no file"),
         Route::new(Openapi, get("/v1/openapi.json"), discovery::openapi, "Fetch this document"),
