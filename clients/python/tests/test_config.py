@@ -22,6 +22,7 @@ from harness import REPOSITORY, TOKEN, Host
         (TOKEN + 'endpoints.upload.commands = ["x"]', ["no meaning for `upload`"]),
         (TOKEN + 'endpoints.all.allow = ["out"]', ["`allow` cannot hold for `run`"]),
         (TOKEN + 'endpoints.list.allow = ["*.txt"]', ["only `deny` takes globs"]),
+        (TOKEN + 'endpoints.list.allow = ["out "]', ["serve.toml:2", "space"]),
         (TOKEN + 'endpoints.list.deny = ["*.{a"]', ["for `list`", "not a valid glob"]),
         (TOKEN + 'endpoints.list.deny = ["secret "]', ["for `list`", "space"]),
         (TOKEN + 'endpoints.list.deny = [" secret"]', ["for `list`", "space"]),

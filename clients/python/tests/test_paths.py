@@ -179,6 +179,16 @@ def test_a_glob_holds_in_a_workspace_whose_name_looks_like_one(one_host: Host) -
         client.upload("dir/b.key", b"")
 
 
+def test_no_call_can_replace_the_workers_program(host: Host) -> None:
+    host.binary = host.binary.rename(host.work / "jail")
+    host.file("work/other")
+    client = host.serve().client
+    for name, status in (("other", 0), ("jail", 1)):
+        assert client.run(["rm", "-f", name]).exit.exit_code == status
+    with refused("path_denied"):
+        client.upload("jail", b"")
+
+
 def test_check_goes_by_the_name_alone(one_host: Host) -> None:
     server = one_host.serve('endpoints.download.allow = ["out"]\nendpoints.run.commands = ["true"]')
     client = server.client

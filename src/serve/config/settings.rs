@@ -65,14 +65,23 @@ fn validate(config: &Config, name: &str, section: &Section) -> Result<()> {
         let error = Error::new(format_args!("this has no meaning for `{name}`"));
         return Err(config.blame(&["endpoints", name, key], error.with_fix("move it to the endpoint that it is for")));
     }
-    let unfit = |path: &&String| path.is_empty() || path.contains(['*', '\0']) || path.starts_with(['~', ':']);
-    match section.allow.iter().flatten().find(unfit) {
-        Some(path) => Err(config.blame(
-            &["endpoints", name, "allow"],
-            Error::new(format_args!("`{path}` is not a plain path, and only `deny` takes globs and aliases"))
-                .with_fix("name a directory or a file, from the workspace or from `/`"),
-        )),
-        None => Ok(()),
+    section
+        .allow
+        .iter()
+        .flatten()
+        .try_for_each(|path| check_allowed(path).map_err(|error| config.blame(&["endpoints", name, "allow"], error)))
+}
+
+/// Refuses what would quietly mean another path than it seems to.
+fn check_allowed(path: &str) -> Result<()> {
+    if path.is_empty() || path.contains(['*', '\0']) || path.starts_with(['~', ':', '$']) {
+        Err(Error::new(format_args!("`{path}` is not a plain path, and only `deny` takes globs and aliases"))
+            .with_fix("name a directory or a file, from the workspace or from `/`"))
+    } else if path.trim() != path {
+        Err(Error::new(format_args!("the path `{path}` begins or ends with a space"))
+            .with_fix("remove the space; if it is part of the name, put `./` before it or `/` after it"))
+    } else {
+        Ok(())
     }
 }
 

@@ -24,11 +24,12 @@ const JSON: &str = "application/json";
 
 /// Adds a type's part to an OpenAPI operation.
 type Describe = fn(&mut SchemaGenerator, &mut Value);
+type Respond = dyn Fn(&Shared) -> Answer<Response> + Send + Sync;
 type Responding = Pin<Box<dyn Future<Output = Answer<Response>> + Send>>;
 
 pub(super) enum Handler {
     /// It needs no token.
-    Public(Box<dyn Fn(&Shared) -> Answer<Response> + Send + Sync>),
+    Public(Box<Respond>),
     Guarded(Box<dyn Fn(Call, Request) -> Responding + Send + Sync>),
 }
 
