@@ -18,7 +18,7 @@ use super::gate;
 use super::launch::Threads;
 use super::server::Server;
 use super::tenant::{Role, Tenant};
-use crate::policy::Policy;
+use crate::{Event, Policy};
 
 /// The most characters of a caller's text in the log.
 const LONGEST_NOTE: usize = 512;
@@ -118,6 +118,16 @@ impl Call {
         self.shared.audit.record("start", self.record.facts().clone())?;
         let jail = self.tenant.offer(self.endpoint).jail.as_ref();
         jail.map(|(policy, _)| policy.clone()).ok_or_else(|| Code::Internal.because("this endpoint has no jail"))
+    }
+
+    /// Puts what this call's jail is refused in the audit log.
+    pub fn listener(&self) -> impl Fn(&Event) + Send + Sync + use<> {
+        let (shared, number) = (self.shared.clone(), self.record.facts()["call"].clone());
+        move |event| {
+            let message: String = event.to_string().chars().take(LONGEST_NOTE).collect();
+            // After a failure the server refuses calls until a line gets through.
+            let _ = shared.audit.record("jail", json!({ "call": number, "message": message }));
+        }
     }
 
     /// A path of the request, made absolute, if the policy allows it by its name.

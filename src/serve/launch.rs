@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use tokio::sync::oneshot;
 
 use super::failure::{Answer, Code, Failure};
-use crate::{Command, Policy, Remote, Report};
+use crate::{Command, Event, Policy, Remote, Report};
 
 /// The threads that serve jails.
 #[derive(Default, Clone)]
@@ -49,11 +49,17 @@ impl Threads {
     }
 
     /// Starts `words` in a jail, on standard input, output and error of the caller's making.
-    pub async fn launch(&self, policy: Arc<Policy>, words: Vec<OsString>, streams: [OwnedFd; 3]) -> Answer<Launched> {
+    pub async fn launch(
+        &self,
+        policy: Arc<Policy>,
+        words: Vec<OsString>,
+        streams: [OwnedFd; 3],
+        listener: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Answer<Launched> {
         let ((started, start), (ended, end)) = (oneshot::channel(), oneshot::channel());
         self.spawn(move || {
             let (mut words, [input, output, errors]) = (words.into_iter(), streams);
-            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words);
+            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words).on_event(listener);
             match command.stdin(input).stdout(output).stderr(errors).spawn() {
                 Ok(jail) => {
                     // If the call has gone, this drops the leash.

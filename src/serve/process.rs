@@ -94,7 +94,10 @@ impl Process {
 pub(super) async fn launch(call: &Call, command: Vec<String>, streams: [OwnedFd; 3]) -> Answer<Launched> {
     call.record.note("program", command.first());
     call.tenant.admit_command(call.endpoint, &command)?;
-    call.shared.threads.launch(call.jail()?, command.into_iter().map(Into::into).collect(), streams).await
+    call.shared
+        .threads
+        .launch(call.jail()?, command.into_iter().map(Into::into).collect(), streams, call.listener())
+        .await
 }
 
 /// Waits for a command, and ends it at the call's deadline or with the server.

@@ -192,6 +192,14 @@ def test_every_call_is_audited(one_host: Host) -> None:
     assert "an-argument" not in server.log.read_text() and "\u2028" not in server.log.read_text()
 
 
+def test_what_a_jail_is_refused_is_audited(one_host: Host) -> None:
+    one_host.file("agent.toml", 'network.allow = ["listed.invalid"]')
+    server = one_host.serve(tokens=TOKEN.replace(" }", ', profile = "agent.toml" }'))
+    assert server.client.run(["getent", "hosts", "unlisted.invalid"]).exit.exit_code == 2
+    [start], [refusal, *_] = server.audit("start"), server.audit("jail")
+    assert refusal["call"] == start["call"] and "unlisted.invalid" in refusal["message"]
+
+
 def test_nothing_is_done_that_cannot_be_audited(one_host: Host) -> None:
     os.mkfifo(one_host.root / "log")
     (one_host.root / "log").chmod(0o666)

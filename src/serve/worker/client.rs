@@ -12,12 +12,12 @@ use tokio::task::JoinHandle;
 
 use super::wire::{self, Header, Kind};
 use super::{Job, Operation};
-use crate::Policy;
 use crate::serve::call::{Call, Shared};
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::Gate;
 use crate::serve::launch::Launched;
 use crate::serve::tenant::Role;
+use crate::{Event, Policy};
 
 /// A running worker. Dropping it kills the worker, unless that was told to finish.
 pub(in crate::serve) struct Session {
@@ -37,7 +37,7 @@ impl Session {
     pub async fn open(call: &Call, role: Role, path: PathBuf, operation: Operation) -> Answer<Self> {
         let (policy, settings) = (call.jail()?, call.settings());
         let mut gates = call.tenant.gates(call.endpoint, role);
-        let mut session = Self::start(&call.shared, policy.clone()).await?;
+        let mut session = Self::start(&call.shared, policy.clone(), call.listener()).await?;
         // The rules follow the workspace: a repository made since the start has its hooks protected.
         let allow = settings.allow.clone();
         let current = move || Gate::new(&policy.rules()?, policy.workspace(), allow.as_deref());
@@ -61,18 +61,22 @@ impl Session {
     pub async fn ping(shared: &Shared, policy: Arc<Policy>) -> Answer<()> {
         let (workspace, path, gates) = Default::default();
         let job = Job { workspace, path, gates, follow_links: false, max_output: None, operation: Operation::Ping };
-        let mut session = Self::start(shared, policy).await?;
+        let mut session = Self::start(shared, policy, |_| {}).await?;
         session.assign(&job).await?;
         session.reply().await
     }
 
-    async fn start(shared: &Shared, policy: Arc<Policy>) -> Answer<Self> {
+    async fn start(
+        shared: &Shared,
+        policy: Arc<Policy>,
+        listener: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Answer<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let streams = [theirs.try_clone()?.into(), theirs.into(), File::create("/dev/null")?.into()];
         let worker = &shared.server.worker;
         let words = [worker.program.clone().into()].into_iter().chain(worker.arguments.iter().cloned()).collect();
-        let jail = shared.threads.launch(policy, words, streams).await;
+        let jail = shared.threads.launch(policy, words, streams, listener).await;
         let jail =
             jail.map_err(|why| Code::Internal.because(format_args!("cannot start a worker: {}", why.message)))?;
         Ok(Self { socket: UnixStream::from_std(ours)?, jail, timer: None })
