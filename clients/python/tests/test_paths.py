@@ -213,7 +213,7 @@ exchange, end = ctypes.CDLL(None).renameat2, time.monotonic() + 600
 while time.monotonic() < end:
     for a, b in [(b"out/file", b"out/file-link"), (b"out/dir", b"out/dir-link")]:
         assert exchange(-100, a, -100, b, 2) == 0
-    time.sleep(0.00002)
+    time.sleep(0.0003)
 """
 
 
