@@ -169,11 +169,13 @@ def test_a_file_that_shrinks_breaks_its_download(one_host: Host) -> None:
     os.truncate(one_host.file("work/big"), 1 << 30)
     local = one_host.file("local", "old")
     client = one_host.serve().client
-    download, archive = client.download("big"), client.archive()
+    download, archive = client.download("big"), iter(client.archive())
+    assert next(archive).startswith(b"big")
     os.truncate(one_host.work / "big", 0)
-    for stream in (download, archive):
-        with pytest.raises(ConnectionFailed):
-            stream.save(local)
+    with pytest.raises(ConnectionFailed):
+        download.save(local)
+    with pytest.raises(ConnectionFailed):
+        list(archive)
     assert local.read_text() == "old"
     assert not list(one_host.root.glob(".*"))
 
