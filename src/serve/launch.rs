@@ -107,8 +107,11 @@ impl Launched {
         self.leash.held = false;
     }
 
-    /// Waits for the end. It can be cancelled, and must not be called again once it has returned.
+    /// Waits for the end. It can be cancelled, and gives the report only once.
     pub async fn ended(&mut self) -> Answer<Report> {
+        if self.end.is_terminated() {
+            return Err(Code::Internal.because("the jail has ended already"));
+        }
         Ok((&mut self.end).await.map_err(lost)??)
     }
 }

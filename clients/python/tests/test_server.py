@@ -131,6 +131,22 @@ def test_a_stalled_transfer_is_ended(one_host: Host) -> None:
     assert one_host.tree() == ["big"]
 
 
+def test_a_profiles_limits_hold_for_file_operations(host: Host) -> None:
+    profiled = TOKEN.replace(" }", ', profile = "agent.toml" }')
+    host.file("agent.toml", 'limits.disk = "1MiB"')
+    client = host.serve(tokens=profiled).client
+    client.upload("small", bytes(1000))
+    with refused("no_space"):
+        client.upload("large", bytes(4 << 20))
+    host.file("agent.toml", 'limits.timeout = "2s"')
+    with host.serve(tokens=profiled).send("PUT /v1/files/upload?path=slow", "Content-Length: 2\r\n\r\nx") as upload:
+        until(lambda: host.servers[-1].audit("start") and host.servers[-1].jails())
+        until(lambda: not host.servers[-1].jails())
+        upload.sendall(b"x")
+        assert upload.recv(100).startswith(b"HTTP/1.1 408")
+    assert host.tree() == ["small"]
+
+
 def test_concurrency_and_rate_are_counted_for_each_token(one_host: Host) -> None:
     token = one_host.secret("b.token")
     server = one_host.serve(

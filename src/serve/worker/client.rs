@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::Gate;
 use crate::serve::launch::Launched;
 use crate::serve::tenant::Role;
-use crate::{Event, Policy};
+use crate::{Event, Outcome, Policy, Report};
 
 /// A running worker. Dropping it kills the worker, unless that was told to finish.
 pub(in crate::serve) struct Session {
@@ -109,28 +110,43 @@ impl Session {
 
     /// The next frame's bytes, or `None` at the proper end.
     pub async fn read(&mut self) -> Answer<Option<Vec<u8>>> {
+        match self.frame().await {
+            Ok((Kind::Json | Kind::Data, bytes)) => Ok(Some(bytes)),
+            Ok((Kind::End, _)) => Ok(None),
+            Ok((Kind::Failure, bytes)) => Err(serde_json::from_slice(&bytes).map_err(io::Error::from)?),
+            Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {
+                Err(early(&self.jail.ended().await?))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn frame(&mut self) -> io::Result<(Kind, Vec<u8>)> {
         let mut header = Header::default();
-        self.socket.read_exact(&mut header).await.map_err(gone)?;
+        self.socket.read_exact(&mut header).await?;
         let (kind, length) = wire::parse(header)?;
         let mut bytes = vec![0; length];
-        self.socket.read_exact(&mut bytes).await.map_err(gone)?;
-        match kind {
-            Kind::Json | Kind::Data => Ok(Some(bytes)),
-            Kind::End => Ok(None),
-            Kind::Failure => Err(serde_json::from_slice(&bytes).map_err(io::Error::from)?),
-        }
+        self.socket.read_exact(&mut bytes).await.map(|_| (kind, bytes))
     }
 
     async fn send(&mut self, kind: Kind, bytes: &[u8]) -> Answer<()> {
         let header = wire::header(kind, bytes.len());
-        match async { self.socket.write_all(&header).await.and(self.socket.write_all(bytes).await) }.await {
+        match self.socket.write_all(&header).await.and(self.socket.write_all(bytes).await) {
             Ok(()) => Ok(()),
             // A worker that has stopped listening has said why.
-            Err(error) => self.read().await.and(Err(gone(error))),
+            Err(error) => self.read().await.and(Err(error.into())),
         }
     }
 }
 
-fn gone(error: io::Error) -> Failure {
-    Code::Internal.because(format_args!("the worker ended early, perhaps by a limit of its jail: {error}"))
+/// Why a worker ended without a word.
+fn early(report: &Report) -> Failure {
+    match (report.outcome, report.signal) {
+        (Outcome::Timeout, _) => Code::Timeout.because("the call took longer than the token's profile allows"),
+        (Outcome::Disk, _) | (_, Some(libc::SIGXFSZ)) => {
+            Code::NoSpace.because("the call wrote more than the token's profile allows")
+        }
+        (Outcome::Memory, _) => Code::Internal.because("the worker needs more memory than the token's profile allows"),
+        _ => Code::Internal.because(format_args!("the worker ended early, with status {}", report.exit_status())),
+    }
 }
