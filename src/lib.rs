@@ -18,6 +18,7 @@ mod line;
 pub mod office;
 mod plan;
 pub mod policy;
+pub mod serve;
 mod supervise;
 mod sys;
 

@@ -11,6 +11,7 @@ mod mcp;
 mod ps;
 mod run;
 mod schema;
+mod serve;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -47,6 +48,8 @@ enum Action {
     Convert(convert::Arguments),
     /// Serve `convert_document` over MCP, on standard input and output
     Mcp(mcp::Arguments),
+    /// Serve workspaces over HTTP, with fine-grained capabilities
+    Serve(serve::Arguments),
     /// Print the JSON Schema of profiles or of site files
     Schema(schema::Arguments),
     /// Print the completions for a shell
@@ -67,6 +70,7 @@ pub fn main() -> u8 {
         Ok(Action::Kill(arguments)) => kill::main(&arguments),
         Ok(Action::Convert(arguments)) => convert::main(&arguments),
         Ok(Action::Mcp(arguments)) => mcp::main(&arguments),
+        Ok(Action::Serve(arguments)) => serve::main(&arguments),
         Ok(Action::Learn(arguments)) => learn::main(arguments),
         Ok(Action::Completions(arguments)) => manual::completions(&arguments),
         Ok(Action::Manual) => manual::manual(),
@@ -86,7 +90,7 @@ pub fn main() -> u8 {
 fn failure_status(subcommand: Option<&str>) -> u8 {
     match subcommand {
         Some("check" | "doctor" | "ps" | "kill" | "schema") => 1,
-        Some("explain") => 2,
+        Some("explain" | "serve") => 2,
         _ => 125,
     }
 }

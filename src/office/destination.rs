@@ -61,7 +61,7 @@ impl<'a> Destination<'a> {
 
     /// Returns the absolute path of each part.
     pub fn publish(&self, parts: &[Part]) -> Result<Vec<PathBuf>> {
-        let names = self.names(parts);
+        let names = names(&self.name, parts);
         self.workspace.as_jails_user(|| {
             let dir = self.open_dir()?;
             let earlier = names.iter().map(|name| self.check(&dir, name)).collect::<Result<Vec<_>>>()?;
@@ -82,27 +82,6 @@ impl<'a> Destination<'a> {
             }
             Ok(names.iter().map(|name| self.workspace.root().join(&self.dir).join(name)).collect())
         })
-    }
-
-    /// `report.png` for one part; `report-1.png` and so on for several.
-    fn names(&self, parts: &[Part]) -> Vec<OsString> {
-        if parts.len() == 1 {
-            return vec![self.name.clone()];
-        }
-        let (whole, mut taken) = (Path::new(&self.name), HashSet::new());
-        let name = |part: &Part| {
-            // The document chose it.
-            let safe = |c: char| if c.is_control() || r#"/\:*?"<>|"#.contains(c) { '_' } else { c };
-            let mut label: String = part.label.chars().take(40).map(safe).collect();
-            while !taken.insert(label.to_lowercase()) {
-                label.push('_');
-            }
-            let mut name = whole.file_stem().unwrap_or_default().to_owned();
-            name.push(format!("-{label}"));
-            name.extend(whole.extension().into_iter().flat_map(|extension| [OsStr::new("."), extension]));
-            name
-        };
-        parts.iter().map(name).collect()
     }
 
     fn open_dir(&self) -> Result<OwnedFd> {
@@ -137,6 +116,27 @@ impl<'a> Destination<'a> {
         };
         Code::Exists.because(format_args!("{} exists already", self.dir.join(name).display())).with_fix(fix)
     }
+}
+
+/// `report.png` for one part; `report-1.png` and so on for several.
+pub(super) fn names(whole: &OsStr, parts: &[Part]) -> Vec<OsString> {
+    if parts.len() == 1 {
+        return vec![whole.to_owned()];
+    }
+    let (whole, mut taken) = (Path::new(whole), HashSet::new());
+    let name = |part: &Part| {
+        // The document chose it.
+        let safe = |c: char| if c.is_control() || r#"/\:*?"<>|"#.contains(c) { '_' } else { c };
+        let mut label: String = part.label.chars().take(40).map(safe).collect();
+        while !taken.insert(label.to_lowercase()) {
+            label.push('_');
+        }
+        let mut name = whole.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{label}"));
+        name.extend(whole.extension().into_iter().flat_map(|extension| [OsStr::new("."), extension]));
+        name
+    };
+    parts.iter().map(name).collect()
 }
 
 /// Refuses an output file that can only be a slip.

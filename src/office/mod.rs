@@ -26,7 +26,7 @@ mod recipe;
 mod staging;
 mod workspace;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 pub use batch::convert_all;
@@ -73,6 +73,22 @@ pub struct Converted {
 /// Converts one file, and blocks until its output is in place. Any number of threads may call it.
 pub fn convert(policy: &Policy, conversion: &Conversion, cancel: &Cancel) -> Result<Converted, ConvertError> {
     convert_as(policy, conversion, conversion.stem(), cancel)
+}
+
+/// As [`convert`], for a caller that reads and writes the files itself: no path is opened. Returns
+/// the name and the content of each output, as they would be for one that is called `name`.
+pub fn convert_bytes(
+    policy: &Policy,
+    conversion: &Conversion,
+    bytes: Vec<u8>,
+    name: &OsStr,
+    cancel: &Cancel,
+) -> Result<Vec<(OsString, Vec<u8>)>, ConvertError> {
+    let rules = policy.rules().map_err(|error| Code::Unavailable.of(error))?;
+    let document = Document::prepare(bytes, conversion, cancel)?;
+    recipe::check_route(document.family, conversion.to)?;
+    let parts = recipe::make(&Converter::new(policy, &rules, cancel)?, &document, conversion)?;
+    Ok(destination::names(name, &parts).into_iter().zip(parts.into_iter().map(|part| part.bytes)).collect())
 }
 
 /// An output that the caller has not named is called `stem`.

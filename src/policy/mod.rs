@@ -8,7 +8,7 @@ mod account;
 mod caller;
 mod environment;
 mod files;
-mod format;
+pub(crate) mod format;
 mod limits;
 mod lint;
 mod network;

@@ -3,7 +3,7 @@
 mod document;
 mod locate;
 mod schema;
-mod shapes;
+pub(crate) mod shapes;
 mod units;
 
 pub(crate) use document::{Document, Key};

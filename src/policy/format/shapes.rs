@@ -9,7 +9,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 
 /// A struct, from a table and nothing else.
-pub(super) fn table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+pub(crate) fn table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
     struct Table<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for Table<T> {
@@ -28,7 +28,7 @@ pub(super) fn table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer
 }
 
 /// A table with keys of the user's choosing, each at most once.
-pub(super) fn unique<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn unique<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, T>, D::Error> {
     struct Unique<T>(PhantomData<T>);
@@ -56,7 +56,7 @@ pub(super) fn unique<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 /// A value that parses from its text, which may also be written as a bare number.
-pub(super) fn text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+pub(crate) fn text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
     deserializer: D,
     expected: &'static str,
 ) -> Result<T, D::Error> {
@@ -90,7 +90,7 @@ pub(super) fn text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>
 }
 
 /// A struct from a table, or from a string that stands for one.
-pub(super) fn text_or_table<'de, D: Deserializer<'de>, T: Deserialize<'de> + From<String>>(
+pub(crate) fn text_or_table<'de, D: Deserializer<'de>, T: Deserialize<'de> + From<String>>(
     deserializer: D,
     expected: &'static str,
 ) -> Result<T, D::Error> {
