@@ -1,0 +1,97 @@
+//! Options + the mandatory layer → all that the child needs, decided and allocated before the clone.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use rustix::thread::UnshareFlags;
+
+use super::capabilities::Capabilities;
+use super::layout::{Layout, Operation, Source};
+use super::options::{Conduct, Options};
+use super::{limits, program};
+use crate::error::Result;
+use crate::plan::{DiskPlan, Program, View};
+use crate::policy::{Limits, Mandatory};
+
+pub(super) struct Sandbox {
+    /// Those to be born in.
+    pub namespaces: UnshareFlags,
+    /// Those to make once it is in its cgroup.
+    pub late_namespaces: UnshareFlags,
+    /// For `uid_map` and `gid_map`. Without them, root has every id as itself.
+    pub maps: Option<[String; 2]>,
+    pub hostname: Option<OsString>,
+    /// Only its size counts.
+    pub stage: View,
+    pub operations: Vec<Operation>,
+    pub capabilities: Capabilities,
+    /// The command as it was written.
+    pub name: OsString,
+    pub programs: Vec<Program>,
+    pub conduct: Conduct,
+    /// The sites'.
+    pub limits: Limits,
+    pub disk: Option<DiskPlan>,
+}
+
+impl Sandbox {
+    pub fn new(options: Options) -> Result<Self> {
+        let Options { mut namespaces, uid, gid, hostname, requests, launch, capabilities, mut conduct } = options;
+        let mandatory = Mandatory::load()?;
+        let limits = mandatory.limits();
+        if limits::need_watching(&limits) {
+            // We must be able to end every process, and none of them may stop or kill us.
+            namespaces |= UnshareFlags::NEWPID;
+            (conduct.new_session, conduct.dies_with_parent) = (true, true);
+        }
+        let mut layout = Layout::new(requests, namespaces.contains(UnshareFlags::NEWPID))?;
+        let floor = mandatory.under(&layout.sources().map(Source::path).collect::<Vec<&Path>>())?;
+        layout.submit_to(&floor)?;
+        let writable = layout.sources().filter(|source| source.is_writable() && source.is_dir).map(Source::path);
+        let disk = limits.disk.map(|limit| DiskPlan::over(writable, Some(limit)));
+        let has_covers = limits::need_cgroup(&limits) || layout.operations.iter().any(|each| !each.steps.is_empty());
+        let map = |inside: Option<u32>, own: u32| format!("{} {own} 1", inside.unwrap_or(own));
+        let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        // Root too gets a user namespace: with its real capabilities no mount would hold it.
+        let mut at_birth = namespaces | UnshareFlags::NEWUSER | UnshareFlags::NEWNS;
+        if limits::need_cgroup(&limits) {
+            at_birth -= UnshareFlags::NEWCGROUP;
+        }
+        Ok(Self {
+            namespaces: at_birth,
+            late_namespaces: namespaces - at_birth,
+            maps: (namespaces.contains(UnshareFlags::NEWUSER) || !can_map_all())
+                .then(|| [map(uid, own.0), map(gid, own.1)]),
+            hostname,
+            stage: View { size: c"50%".into(), ..View::default() },
+            operations: layout.operations,
+            capabilities: capabilities.apply(has_covers, conduct.disables_userns)?,
+            name: launch.words.first().cloned().unwrap_or_default(),
+            programs: program::alternatives(launch)?,
+            conduct,
+            limits,
+            disk,
+        })
+    }
+
+    /// Whether a process of ours stays in the sandbox, with the command as its child.
+    pub fn has_init(&self) -> bool {
+        let Conduct { as_pid_1, locks, sync, .. } = &self.conduct;
+        !as_pid_1 && (self.namespaces.contains(UnshareFlags::NEWPID) || !locks.is_empty() || sync.is_some())
+    }
+
+    /// Whether the caller is told the child's pid.
+    pub fn is_announced(&self) -> bool {
+        self.conduct.info.is_some() || self.conduct.status.is_some()
+    }
+
+    /// Whether the supervisor has a part in the start. If not, the child waits for nothing.
+    pub fn awaits_supervisor(&self) -> bool {
+        self.maps.is_none() || self.is_announced() || limits::need_cgroup(&self.limits)
+    }
+}
+
+fn can_map_all() -> bool {
+    use rustix::thread::{CapabilitySet, capabilities};
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SETUID | CapabilitySet::SETGID))
+}

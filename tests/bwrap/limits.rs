@@ -1,0 +1,72 @@
+//! The sites' limits.
+
+use crate::ours;
+use crate::support::{Host, as_each_user, processes_with, with_cgroups};
+
+fn limit(host: &Host, line: &str) {
+    host.file("home/.config/jail/site.toml", format!("[limits]\n{line}"));
+}
+
+#[test]
+fn without_a_site_there_is_no_cgroup() {
+    let host = Host::new();
+    assert_eq!(ours(&host, "$B --ro-bind / / cat /proc/self/cgroup").stdout(), host.sh("cat /proc/self/cgroup").out);
+}
+
+#[test]
+fn memory() {
+    with_cgroups(|host| {
+        let hog = "$S --unshare-all python3 -Sc 'print(len(b\"x\" * 100_000_000))'";
+        assert_eq!(ours(host, hog).stdout(), "100000000");
+        limit(host, "memory = '50MB'");
+        ours(host, hog).ends(137, &["memory limit"]);
+    });
+}
+
+#[test]
+fn tasks_and_the_cgroup_is_out_of_reach_and_goes() {
+    with_cgroups(|host| {
+        let many = "$S --dev /dev --unshare-pid --die-with-parent sh -c 'for n in 1 2 3 4 5 6 7 8; do sleep 99 & done'";
+        ours(host, many).stdout();
+        limit(host, "tasks = 5");
+        ours(host, many).fails("fork");
+        let ran = ours(
+            host,
+            "$B --bind / / sh -c 'grep -o \"jail-[0-9a-f]\\{12\\}\" /proc/self/cgroup | tail -1; find /sys/fs/cgroup -name cgroup.procs -writable'",
+        );
+        assert!(ran.out.starts_with("jail-") && ran.out.lines().count() == 1, "{ran:?}");
+        assert_eq!(host.sh(&format!("find /sys/fs/cgroup -name {}", ran.out)).out, "");
+    });
+}
+
+#[test]
+fn a_limit_that_cannot_be_held_stops_the_start() {
+    let host = Host::ordinary();
+    limit(&host, "tasks = 50");
+    ours(&host, "bwrap --bind / / --tmpfs /sys/fs/cgroup $S true").ends(1, &["task limit needs a cgroup"]);
+}
+
+#[test]
+fn time() {
+    as_each_user(|host| {
+        limit(host, "timeout = '1h'");
+        ours(host, "$S sh -c 'exit 3'").ends(3, &[]);
+        limit(host, "timeout = '200ms'");
+        let mark = host.at("mark");
+        ours(host, &format!("$S --dev /dev sh -c 'setsid sh -c \"sleep 999; :\" {mark} & kill -STOP 0'"))
+            .ends(124, &["time limit"]);
+        assert_eq!(processes_with(&mark), [] as [u32; 0]);
+    });
+}
+
+#[test]
+fn disk() {
+    as_each_user(|host| {
+        let write = |script: &str| ours(host, &format!("$S --dev /dev --bind . /w --chdir /w sh -c '{script}'"));
+        limit(host, "disk = '2MB'");
+        write("head -c 100000 /dev/zero > small").stdout();
+        write("exec head -c 3000000 /dev/zero > large").ends(128 + libc::SIGXFSZ, &[]);
+        write("for n in $(seq 600); do head -c 1000000 /dev/zero > part$n; sleep 0.02; done")
+            .ends(137, &["disk limit"]);
+    });
+}
