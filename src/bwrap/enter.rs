@@ -12,7 +12,7 @@ use rustix::process::{self, DumpableBehavior, Resource, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::build::{PLACE, build};
-use super::sandbox::Sandbox;
+use super::sandbox::{Ids, Sandbox};
 use crate::enter::{self, Channel, During, Failure, Message, Stage};
 use crate::plan::Program;
 use crate::sys::process::{Child, Copy, copy_into, spawn, unshare};
@@ -70,7 +70,9 @@ impl<'a> Entry<'a> {
         let (sandbox, conduct) = (self.sandbox, &self.sandbox.conduct);
         self.tie_to_supervisor().during(Stage::Supervise)?;
         let processes = fs::open(c"/proc", PLACE, Mode::empty()).during(Stage::Identity)?;
-        sandbox.maps.iter().try_for_each(|maps| map_own_ids(&processes, maps)).during(Stage::Identity)?;
+        if let Ids::Own(maps) = &sandbox.ids {
+            map_own_ids(&processes, maps).during(Stage::Identity)?;
+        }
         if sandbox.namespaces.contains(UnshareFlags::NEWNET) {
             net::raise_loopback(&[]).during(Stage::Network)?;
         }

@@ -58,16 +58,16 @@ const TAKEN: &[(&str, &str)] = &[
     ("--lock-file DEST", "Hold a read lock on DEST while the sandbox lives"),
     ("--sync-fd FD", "Hold FD open while the sandbox lives"),
     ("--block-fd FD", "Wait for a byte on FD before the command starts"),
+    ("--userns-block-fd FD", "Leave the id maps to the caller, and wait for a byte on FD"),
     ("--info-fd FD", "Write the child's pid and namespaces to FD, as JSON"),
     ("--json-status-fd FD", "As --info-fd, and later a line with the exit status"),
 ];
 
 /// bubblewrap has these.
-const REFUSED: [&str; 12] = [
+const REFUSED: [&str; 11] = [
     "--userns",
     "--userns2",
     "--pidns",
-    "--userns-block-fd",
     "--overlay",
     "--overlay-src",
     "--tmp-overlay",
@@ -85,6 +85,15 @@ pub(super) fn help() -> String {
     format!("{USAGE}\n{lines}\n\nThe mandatory denies and the site's limits of `jail` apply as well.")
 }
 
+fn form(flag: &str) -> Option<&'static str> {
+    TAKEN.iter().map(|(form, _)| *form).find(|form| form.split(' ').next() == Some(flag))
+}
+
+/// Whether `word` is a flag that is taken here, and that not every program has.
+pub fn is_own_flag(word: &str) -> bool {
+    word.starts_with("--") && !matches!(word, "--help" | "--version") && form(word).is_some()
+}
+
 /// The error for a flag that is not taken.
 pub(super) fn refusal(flag: &str) -> Error {
     match REFUSED.contains(&flag) {
@@ -95,6 +104,5 @@ pub(super) fn refusal(flag: &str) -> Error {
 
 /// The error for a flag that lacks a value.
 pub(super) fn incomplete(flag: &str) -> Error {
-    let form = TAKEN.iter().map(|(form, _)| *form).find(|form| form.split(' ').next() == Some(flag));
-    Error::new(format_args!("{flag} lacks a value")).with_fix(format_args!("write `{}`", form.unwrap_or(flag)))
+    Error::new(format_args!("{flag} lacks a value")).with_fix(format_args!("write `{}`", form(flag).unwrap_or(flag)))
 }

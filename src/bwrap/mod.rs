@@ -22,6 +22,7 @@ mod walk;
 use std::ffi::OsString;
 
 use crate::error::Result;
+pub use flags::is_own_flag;
 use options::Parsed;
 use sandbox::Sandbox;
 

@@ -49,6 +49,8 @@ pub(super) struct Options {
     pub namespaces: UnshareFlags,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
+    /// The caller maps the ids, and says on this when it has.
+    pub mapper: Option<File>,
     pub hostname: Option<OsString>,
     pub requests: Vec<Request>,
     pub launch: Launch,
@@ -107,6 +109,7 @@ pub(super) fn parse(words: Vec<OsString>) -> Result<Parsed> {
         namespaces: UnshareFlags::empty(),
         uid: None,
         gid: None,
+        mapper: None,
         hostname: None,
         requests: Vec::new(),
         launch: Launch { variables: std::env::vars_os().collect(), ..Launch::default() },
@@ -195,7 +198,7 @@ impl Parser {
     }
 
     fn setting(&mut self, values: &mut Values) -> Result<()> {
-        let Options { namespaces, uid, gid, hostname, launch, capabilities, conduct, .. } = &mut self.options;
+        let Options { namespaces, uid, gid, mapper, hostname, launch, capabilities, conduct, .. } = &mut self.options;
         self.names_user |= values.flag == "--unshare-user";
         match values.flag {
             "--unshare-all" => *namespaces |= ALL,
@@ -208,6 +211,7 @@ impl Parser {
             "--share-net" => *namespaces -= UnshareFlags::NEWNET,
             "--uid" => *uid = Some(values.id()?),
             "--gid" => *gid = Some(values.id()?),
+            "--userns-block-fd" => *mapper = Some(values.descriptor()?.into()),
             "--hostname" => *hostname = Some(values.word()?),
             "--chdir" => launch.directory = Some(values.word()?),
             "--argv0" => launch.name = Some(values.word()?),
@@ -251,6 +255,9 @@ impl Parser {
             (options.uid.is_some() && !has(UnshareFlags::NEWUSER), "--uid requires --unshare-user"),
             (options.gid.is_some() && !has(UnshareFlags::NEWUSER), "--gid requires --unshare-user"),
             (conduct.disables_userns && !self.names_user, "--disable-userns requires --unshare-user"),
+            (options.mapper.is_some() && !self.names_user, "--userns-block-fd requires --unshare-user"),
+            (options.mapper.is_some() && conduct.info.is_none(), "--userns-block-fd requires --info-fd"),
+            (options.mapper.is_some() && conduct.disables_userns, "--userns-block-fd rules out --disable-userns"),
             (options.hostname.is_some() && !has(UnshareFlags::NEWUTS), "--hostname requires --unshare-uts"),
             (conduct.as_pid_1 && !has(UnshareFlags::NEWPID), "--as-pid-1 requires --unshare-pid"),
             (conduct.as_pid_1 && !conduct.locks.is_empty(), "--as-pid-1 leaves no init to hold a --lock-file"),

@@ -1,6 +1,7 @@
 //! Options + the mandatory layer → all that the child needs, decided and allocated before the clone.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::Path;
 
 use rustix::thread::UnshareFlags;
@@ -18,8 +19,7 @@ pub(super) struct Sandbox {
     pub namespaces: UnshareFlags,
     /// Those to make once it is in its cgroup.
     pub late_namespaces: UnshareFlags,
-    /// For `uid_map` and `gid_map`. Without them, root has every id as itself.
-    pub maps: Option<[String; 2]>,
+    pub ids: Ids,
     pub hostname: Option<OsString>,
     /// Only its size counts.
     pub stage: View,
@@ -34,9 +34,20 @@ pub(super) struct Sandbox {
     pub disk: Option<DiskPlan>,
 }
 
+/// Who maps the ids of the user namespace.
+pub(super) enum Ids {
+    /// The child, which writes these to `uid_map` and `gid_map`.
+    Own([String; 2]),
+    /// The supervisor, which gives root every id as itself.
+    All,
+    /// The caller, who says on this when it is done.
+    ByCaller(File),
+}
+
 impl Sandbox {
     pub fn new(options: Options) -> Result<Self> {
-        let Options { mut namespaces, uid, gid, hostname, requests, launch, capabilities, mut conduct } = options;
+        let Options { mut namespaces, uid, gid, mapper, hostname, requests, launch, capabilities, mut conduct } =
+            options;
         let mandatory = Mandatory::load()?;
         let limits = mandatory.limits();
         if limits::need_watching(&limits) {
@@ -52,6 +63,11 @@ impl Sandbox {
         let has_covers = limits::need_cgroup(&limits) || layout.operations.iter().any(|each| !each.steps.is_empty());
         let map = |inside: Option<u32>, own: u32| format!("{} {own} 1", inside.unwrap_or(own));
         let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let ids = match mapper {
+            Some(done) => Ids::ByCaller(done),
+            None if !namespaces.contains(UnshareFlags::NEWUSER) && can_map_all() => Ids::All,
+            None => Ids::Own([map(uid, own.0), map(gid, own.1)]),
+        };
         // Root too gets a user namespace: with its real capabilities no mount would hold it.
         let mut at_birth = namespaces | UnshareFlags::NEWUSER | UnshareFlags::NEWNS;
         if limits::need_cgroup(&limits) {
@@ -60,8 +76,7 @@ impl Sandbox {
         Ok(Self {
             namespaces: at_birth,
             late_namespaces: namespaces - at_birth,
-            maps: (namespaces.contains(UnshareFlags::NEWUSER) || !can_map_all())
-                .then(|| [map(uid, own.0), map(gid, own.1)]),
+            ids,
             hostname,
             stage: View { size: c"50%".into(), ..View::default() },
             operations: layout.operations,
@@ -87,7 +102,7 @@ impl Sandbox {
 
     /// Whether the supervisor has a part in the start. If not, the child waits for nothing.
     pub fn awaits_supervisor(&self) -> bool {
-        self.maps.is_none() || self.is_announced() || limits::need_cgroup(&self.limits)
+        matches!(self.ids, Ids::All) || self.is_announced() || limits::need_cgroup(&self.limits)
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use super::sandbox::Sandbox;
+use super::sandbox::{Ids, Sandbox};
 use super::{Ending, diagnose, enter, limits};
 use crate::cgroup::Cgroup;
 use crate::enter::{Channel, Message};
@@ -38,10 +38,13 @@ pub(super) fn run(mut sandbox: Sandbox) -> Result<Ending> {
     let child = enter::begin(&sandbox, [&channel, &childs_end], birthplace).map_err(supervise::diagnose::clone)?;
     drop(childs_end);
     let is_awaited = sandbox.awaits_supervisor();
-    if sandbox.maps.is_none() {
+    if let Ids::All = sandbox.ids {
         map_all_ids(child.pid).map_err(|error| diagnose::mapping(&error))?;
     }
     announce(&mut sandbox, child.pid)?;
+    if let Ids::ByCaller(done) = &sandbox.ids {
+        retry_on_intr(|| rustix::io::read(done, &mut [0])).cannot("wait on the --userns-block-fd")?;
+    }
     if is_awaited {
         // A child that has failed no longer listens, and has said why.
         channel.send(Message::Mapped, &cgroup.as_ref().map(Cgroup::task_lists).unwrap_or_default()).unwrap_or_default();

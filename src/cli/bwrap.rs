@@ -11,9 +11,14 @@ use jail::bwrap::{self, Ending};
 const FAILED: u8 = 1;
 
 /// The words for bubblewrap, if that is how we were called. They are not clap's to parse.
+///
+/// Codex resolves a link called `bwrap` before it runs it, so there only the first flag tells.
 pub fn words() -> Option<impl Iterator<Item = OsString>> {
-    let mut words = std::env::args_os();
-    (Path::new(&words.next()?).ends_with("bwrap") || words.next()? == "bwrap").then_some(words)
+    let mut words = std::env::args_os().peekable();
+    let is_meant = Path::new(&words.next()?).ends_with("bwrap")
+        || words.next_if(|word| word == "bwrap").is_some()
+        || words.peek()?.to_str().is_some_and(bwrap::is_own_flag);
+    is_meant.then_some(words)
 }
 
 pub fn main(words: impl Iterator<Item = OsString>) -> u8 {

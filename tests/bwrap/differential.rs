@@ -59,7 +59,7 @@ fn made_files() {
         0,
         &[
             "$S --dir /a/b --perms 0710 --dir /c/d --perms 0700 --dir /a stat -c '%n %a %u' / /a /a/b /c /c/d",
-            "$S --symlink x /a/x --proc /b/x --dev /c/x --tmpfs /d/x --bind data /e/x stat -c %a /?",
+            "$S --symlink x /a/x --proc /b/x --dev /c/x --tmpfs /d/x --bind data /e/x stat -c %a /a /b /c /d /e",
             "$S --dir a/../b/./c/ --dir ../../up --dir '' ls /",
             "$S --tmpfs /a --perms 1777 --size 1048576 --tmpfs /b sh -c 'stat -c %a /a /b; stat -f -c %b /a /b'",
             "$S --file 3 /a/f --perms 0600 --file 4 /b/f sh -c 'cat /?/f; stat -c %a /? /?/f' 3<<<one 4<<<two",
@@ -91,6 +91,10 @@ fn namespaces_and_ids() {
         &[
             "$S id; $S --unshare-user id; $S --unshare-user --uid 12 --gid 34 --bind data /d sh -c 'id; touch /d/made'",
             "$S stat -c %u:%g /usr; $S --unshare-all stat -c %u:%g /usr",
+            r#"mkfifo info go; $S --unshare-user --info-fd 3 --userns-block-fd 4 id -u 3>info 4<>go &
+               pid=$(grep child-pid info | tr -dc 0-9); echo deny > /proc/$pid/setgroups
+               echo "77 $(id -u) 1" > /proc/$pid/uid_map; echo "77 $(id -g) 1" > /proc/$pid/gid_map
+               echo > go; wait $!"#,
             "$S --unshare-uts --hostname box uname -n",
             "$S --unshare-pid sh -c 'echo $$ $PPID'; $S --unshare-pid --as-pid-1 sh -c 'echo $$ $PPID'",
             "$S --unshare-net python3 -c 'import socket as s; print(s.if_nameindex()); l = s.create_server((\"127.0.0.1\", 0)); s.create_connection(l.getsockname())'",
@@ -199,6 +203,7 @@ fn failures() {
             "$S --args x true",
             "printf -- '--args\\0000\\0' | $S --args 0 true",
             "$S --unshare-user --uid name true",
+            "$S --unshare-user --userns-block-fd 0 true",
             "$S --hostname box true",
             "$S --as-pid-1 true",
             "$S --disable-userns true",

@@ -30,6 +30,7 @@ fn called_as_bwrap_it_is_that() {
     host.link("bin/bwrap", "bin/jail");
     assert!(host.command("bwrap").arg("--version").ran().stdout().contains("(jail "));
     assert_eq!(with(&host, "bwrap", "$S echo run").stdout(), "run");
+    assert_eq!(with(&host, "jail", "$S echo run").stdout(), "run");
 }
 
 #[test]
