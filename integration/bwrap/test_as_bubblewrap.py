@@ -93,6 +93,7 @@ class Host:
             capture_output=True,
             text=True,
             timeout=120,
+            check=False,
         )
 
     def answers(self, tool, bubblewrap, setup="true"):

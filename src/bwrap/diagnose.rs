@@ -19,7 +19,7 @@ pub(super) fn failure(Failure { stage, index, errno }: Failure, sandbox: &Sandbo
         Stage::View => sandbox.operations.get(index).map_or_else(|| cannot("mount"), |failed| operation(failed, errno)),
         Stage::Root => cannot("make the new root"),
         Stage::Identity => mapping(&errno.into()),
-        Stage::Network => cannot("bring up the loopback"),
+        Stage::Network => network(errno),
         Stage::Cgroup => cannot("come under the limits"),
         Stage::Privileges => cannot("give up capabilities"),
         Stage::Seccomp => cannot("install a seccomp filter"),
@@ -40,6 +40,11 @@ pub(super) fn failure(Failure { stage, index, errno }: Failure, sandbox: &Sandbo
         }
         _ => cannot("start the command"),
     }
+}
+
+pub(super) fn network(errno: Errno) -> Error {
+    let error = Error::new(format_args!("cannot make a network namespace with a loopback: {}", reason(&errno.into())));
+    if errno == Errno::NOSPC { error.with_fix("raise the sysctl user.max_net_namespaces") } else { error }
 }
 
 pub(super) fn mapping(error: &std::io::Error) -> Error {

@@ -4,14 +4,15 @@ use std::convert::Infallible;
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::time::Duration;
 
+use rustix::event::{self, PollFd, PollFlags, Timespec};
 use rustix::fs::{self, FlockOperation, Mode, OFlags};
 use rustix::io::{self, Errno, retry_on_intr};
 use rustix::process::{self, DumpableBehavior, Resource, Signal, WaitOptions};
-use rustix::thread::{CapabilitySet, UnshareFlags};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::build::{PLACE, build};
+use super::limits;
 use super::sandbox::{Ids, Sandbox};
 use crate::enter::{self, Channel, During, Failure, Message, Stage};
 use crate::plan::Program;
@@ -84,6 +85,9 @@ impl<'a> Entry<'a> {
             set(&processes, c"sys/user/max_user_namespaces", "0").map_err(failed(Extra::DisableUserns as usize))?;
         }
         build(&sandbox.stage, &sandbox.operations, &processes)?;
+        if sandbox.awaits_network {
+            self.join_network().during(Stage::Network)?;
+        }
         if conduct.asserts_no_userns && unshare(UnshareFlags::NEWUSER).is_ok() {
             return Err(failed(Extra::AssertNoUserns as usize)(Errno::INVAL));
         }
@@ -102,8 +106,9 @@ impl<'a> Entry<'a> {
             return Ok(());
         }
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // It may have died before that. Where it has something to say, the wait for that tells.
-        let has_gone = !self.sandbox.awaits_supervisor() && descriptors::becomes_readable(self.channel, Duration::ZERO);
+        // It may have died before that.
+        let mut channel = [PollFd::new(self.channel, PollFlags::empty())];
+        let has_gone = event::poll(&mut channel, Some(&Timespec::default()))? > 0;
         if has_gone { Err(Errno::PIPE) } else { Ok(()) }
     }
 
@@ -114,6 +119,13 @@ impl<'a> Entry<'a> {
             unshare(self.sandbox.late_namespaces)?;
         }
         self.sandbox.disk.iter().try_for_each(|disk| enter::lower((Resource::Fsize, disk.limit)))
+    }
+
+    fn join_network(&self) -> io::Result<()> {
+        let Some((_, [Some(network), ..])) = self.channel.receive()? else {
+            return Err(Errno::PIPE);
+        };
+        move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
     }
 
     fn change_directory(&self) -> Result<&'a Program> {
@@ -150,9 +162,9 @@ impl<'a> Entry<'a> {
         for (index, path) in conduct.locks.iter().enumerate() {
             kept.push(lock(path).map_err(failed(Extra::Lock as usize + index))?.into_raw_fd());
         }
-        // This process has the caller's environment, and no filter. But a caller who asked for
-        // its pid means to open its namespaces, which needs it to be dumpable.
-        if !self.sandbox.is_announced() || !conduct.filters.is_empty() {
+        // This process has the caller's environment, no filter, and for a moment the cgroup's
+        // descriptors. But a caller who asked for its pid means to open its namespaces.
+        if !self.sandbox.is_announced() || !conduct.filters.is_empty() || limits::need_cgroup(&self.sandbox.limits) {
             process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Privileges)?;
         }
         let mut failure = None;

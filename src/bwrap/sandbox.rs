@@ -19,6 +19,8 @@ pub(super) struct Sandbox {
     pub namespaces: UnshareFlags,
     /// Those to make once it is in its cgroup.
     pub late_namespaces: UnshareFlags,
+    /// The supervisor has nothing else to do, so it makes the network namespace while the child mounts.
+    pub awaits_network: bool,
     pub ids: Ids,
     pub hostname: Option<OsString>,
     /// Only its size counts.
@@ -73,7 +75,7 @@ impl Sandbox {
         if limits::need_cgroup(&limits) {
             at_birth -= UnshareFlags::NEWCGROUP;
         }
-        Ok(Self {
+        let mut sandbox = Self {
             namespaces: at_birth,
             late_namespaces: namespaces - at_birth,
             ids,
@@ -86,7 +88,13 @@ impl Sandbox {
             conduct,
             limits,
             disk,
-        })
+            awaits_network: false,
+        };
+        if namespaces.contains(UnshareFlags::NEWNET) && !sandbox.awaits_supervisor() {
+            sandbox.namespaces -= UnshareFlags::NEWNET;
+            sandbox.awaits_network = true;
+        }
+        Ok(sandbox)
     }
 
     /// Whether a process of ours stays in the sandbox, with the command as its child.
@@ -100,7 +108,7 @@ impl Sandbox {
         self.conduct.info.is_some() || self.conduct.status.is_some()
     }
 
-    /// Whether the supervisor has a part in the start. If not, the child waits for nothing.
+    /// Whether the supervisor has a part to do before the child can mount.
     pub fn awaits_supervisor(&self) -> bool {
         matches!(self.ids, Ids::All) || self.is_announced() || limits::need_cgroup(&self.limits)
     }

@@ -19,7 +19,7 @@ use crate::error::{Context, Result};
 use crate::supervise::{self, Disk};
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::Child;
-use crate::sys::{inherited, signal, users};
+use crate::sys::{inherited, netns, signal, users};
 
 /// How often to look at the clock and the disk.
 const ROUND: Duration = Duration::from_millis(100);
@@ -38,6 +38,14 @@ pub(super) fn run(mut sandbox: Sandbox) -> Result<Ending> {
     let child = enter::begin(&sandbox, [&channel, &childs_end], birthplace).map_err(supervise::diagnose::clone)?;
     drop(childs_end);
     let is_awaited = sandbox.awaits_supervisor();
+    if sandbox.awaits_network {
+        match netns::make_for(&child) {
+            Ok(network) => channel.send(Message::Mapped, &[network.as_fd()]).unwrap_or_default(),
+            // The child has failed, which is the cause, and is about to be heard.
+            Err(_) if becomes_readable(&channel, Duration::ZERO) => {}
+            Err(errno) => return Err(diagnose::network(errno)),
+        }
+    }
     if let Ids::All = sandbox.ids {
         map_all_ids(child.pid).map_err(|error| diagnose::mapping(&error))?;
     }

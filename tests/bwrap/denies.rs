@@ -51,6 +51,18 @@ fn a_deny_holds_for_the_target_of_a_link() {
 }
 
 #[test]
+fn a_deny_holds_where_the_host_has_mounted_the_files_again() {
+    as_each_user(|host| {
+        with_secrets(host).dir("again").file("key", "");
+        let outer = "bwrap --dev-bind / / --bind ~ $TOP/again --bind ~/.ssh/id $TOP/key";
+        hidden(host, &format!("{outer} $B --ro-bind / / cat $TOP/again/.ssh/id"));
+        hidden(host, &format!("{outer} $S --ro-bind $TOP /t cat /t/key"));
+        assert_eq!(ours(host, &format!("{outer} $S --bind $TOP/again /h cat /h/notes")).stdout(), "plain");
+        ours(host, "bwrap --dev-bind / / --ro-bind /dev/null ~/.codex/auth.json $S --dev /dev true").stdout();
+    });
+}
+
+#[test]
 fn binding_a_denied_path_is_an_error() {
     as_each_user(|host| {
         with_secrets(host).link("work/to-key", "home/.ssh/id");
