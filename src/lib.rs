@@ -6,6 +6,7 @@
 //!
 //! It is safe to call from a threaded program. The caller must ignore SIGPIPE, as Rust programs do.
 
+pub mod bwrap;
 mod cgroup;
 mod enter;
 mod error;

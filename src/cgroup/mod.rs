@@ -74,7 +74,13 @@ impl Cgroup {
     /// Does what must come before the clone.
     /// `own_tasks` come on top of the limit.
     pub fn prepare(id: &str, policy: &Policy, own_tasks: u64) -> Result<Self> {
-        let (limits, values) = (policy.limits(), Values::of(policy, own_tasks));
+        let owner = (policy.account().uid, policy.account().gid);
+        Self::with_limits(id, policy.limits(), own_tasks, policy.switches().nesting.then_some(owner))
+    }
+
+    /// As `prepare`. With `nesting`, the jail is one level below its limits, in a cgroup of that owner.
+    pub fn with_limits(id: &str, limits: &MergedLimits, own_tasks: u64, nesting: Option<(u32, u32)>) -> Result<Self> {
+        let values = Values::of(limits, own_tasks, nesting);
         let made = Membership::read().and_then(|own| match own.has_v1() {
             true => Ok(Self::Later(own, values)),
             false => v2::Group::create(&own, id, values).map(Self::V2),
@@ -153,14 +159,13 @@ impl Cgroup {
 }
 
 impl Values {
-    fn of(policy: &Policy, own_tasks: u64) -> Self {
-        let (limits, account) = (policy.limits(), policy.account());
+    fn of(limits: &MergedLimits, own_tasks: u64, nesting: Option<(u32, u32)>) -> Self {
         Self {
             memory: limits.memory.value.0,
             quota: u64::from(limits.cpu.value.0) * PERIOD / 100,
             cpu_required: limits.cpu.required,
             tasks: u64::from(limits.tasks.value.0) + own_tasks,
-            nesting: policy.switches().nesting.then_some((account.uid, account.gid)),
+            nesting,
         }
     }
 }

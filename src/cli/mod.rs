@@ -1,5 +1,6 @@
 //! The command line, one file a subcommand. It parses and prints, and decides nothing.
 
+mod bwrap;
 mod check;
 mod convert;
 mod doctor;
@@ -50,6 +51,9 @@ enum Action {
     Mcp(mcp::Arguments),
     /// Serve workspaces over HTTP, with fine-grained capabilities
     Serve(serve::Arguments),
+    // Codex follows a link called `bwrap` to us, and uses us only if our help has these flags.
+    /// Take bubblewrap's command line, with --as-pid-1, --perms, --argv0, --ro-bind-fd and the rest
+    Bwrap,
     /// Print the JSON Schema of profiles or of site files
     Schema(schema::Arguments),
     /// Print the completions for a shell
@@ -60,6 +64,9 @@ enum Action {
 
 /// Returns the exit status.
 pub fn main() -> u8 {
+    if let Some(words) = bwrap::words() {
+        return bwrap::main(words);
+    }
     let failure = failure_status(std::env::args_os().nth(1).unwrap_or_default().to_str());
     let done = match Arguments::try_parse().map(|arguments| arguments.action) {
         Ok(Action::Run(arguments)) => return run::main(arguments),
@@ -74,6 +81,7 @@ pub fn main() -> u8 {
         Ok(Action::Learn(arguments)) => learn::main(arguments),
         Ok(Action::Completions(arguments)) => manual::completions(&arguments),
         Ok(Action::Manual) => manual::manual(),
+        Ok(Action::Bwrap) => return bwrap::main(std::iter::empty()),
         Ok(Action::Schema(arguments)) => schema::main(&arguments),
         Err(usage) => {
             let _ = usage.print();

@@ -80,7 +80,7 @@ impl Stage {
 }
 
 /// Names the stage on a failed call.
-pub(super) trait During<T> {
+pub(crate) trait During<T> {
     fn during(self, stage: Stage) -> std::result::Result<T, Failure>;
 }
 

@@ -52,7 +52,7 @@ fn become_command(
 }
 
 /// Tries each candidate as a shell does: one that cannot be run counts only if none can.
-fn execute(program: &Program) -> Failure {
+pub(crate) fn execute(program: &Program) -> Failure {
     let mut failure = Failure { stage: Stage::Execute, index: 0, errno: Errno::NOENT };
     for (index, candidate) in program.candidates.iter().enumerate() {
         match exec::execute(candidate, &program.arguments, &program.environment) {

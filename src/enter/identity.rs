@@ -31,7 +31,7 @@ pub(super) fn give_up_privileges(kept: CapabilitySet) -> Result<()> {
     keep_capabilities(kept)
 }
 
-pub(super) fn keep_capabilities(kept: CapabilitySet) -> Result<()> {
+pub(crate) fn keep_capabilities(kept: CapabilitySet) -> Result<()> {
     thread::set_capabilities(
         None,
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },

@@ -43,7 +43,7 @@ fn show(InnerMount { kind, options, point }: &InnerMount) -> Result<()> {
     mount::attach(mount::create(kind, named.get(..options.len()).ok_or(Errno::TOOBIG)?, flags)?, CWD, point)
 }
 
-fn lower((resource, most): (Resource, u64)) -> Result<()> {
+pub(crate) fn lower((resource, most): (Resource, u64)) -> Result<()> {
     let (old, lower) = (getrlimit(resource), |old: Option<u64>| Some(old.map_or(most, |old| old.min(most))));
     setrlimit(resource, Rlimit { current: lower(old.current), maximum: lower(old.maximum) })
 }

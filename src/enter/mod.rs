@@ -19,8 +19,12 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::thread::CapabilitySet;
 
-pub(crate) use channel::{Channel, Failure, Message, Stage, Whom};
+pub(crate) use channel::{Channel, During, Failure, Message, Stage, Whom};
+pub(crate) use command::execute;
+pub(crate) use identity::keep_capabilities;
 pub(crate) use init::END_SIGNAL;
+pub(crate) use limits::lower;
+pub(crate) use mounts::Site;
 pub(crate) use terminal::TerminalSettings;
 
 use crate::cgroup::InnerMount;
@@ -29,7 +33,6 @@ use crate::line::Line;
 use crate::plan::{Landlock, Plan};
 use crate::sys::process::{self, Child, Copy};
 use crate::sys::{descriptors, mount, seccomp};
-use channel::During;
 
 /// A plan, and the descriptors that carrying it out takes. None of them may be 0, 1 or 2.
 pub(crate) struct Entry<'a> {

@@ -31,14 +31,14 @@ pub(super) fn build(view: &View, trees: &[OwnedFd]) -> std::result::Result<(), F
     site.become_root().during(Stage::Root)
 }
 
-struct Site<'a> {
-    stage: OwnedFd,
-    root: OwnedFd,
+pub(crate) struct Site<'a> {
+    pub stage: OwnedFd,
+    pub root: OwnedFd,
     trees: &'a [OwnedFd],
 }
 
 impl<'a> Site<'a> {
-    fn prepare(view: &View, trees: &'a [OwnedFd]) -> Result<Self> {
+    pub fn prepare(view: &View, trees: &'a [OwnedFd]) -> Result<Self> {
         rustix::mount::mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let stage = create(c"tmpfs", &[(c"source", c"jail"), (c"size", &view.size)], PLAIN)?;
         // It must be mounted somewhere to be copied from, and no grant ever lies in /proc.
@@ -51,7 +51,7 @@ impl<'a> Site<'a> {
         Ok(Self { stage, root, trees })
     }
 
-    fn carry_out(&self, step: &Step) -> Result<()> {
+    pub fn carry_out(&self, step: &Step) -> Result<()> {
         let root = &self.root;
         match step {
             Step::Dir { path } => fs::mkdirat(root, path, Mode::from_raw_mode(0o755)),

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::view::View;
-use crate::policy::{Access, Policy};
+use crate::policy::{Access, Policy, Size};
 
 /// The default on a disk that is full already, so that a command can still clean up.
 const LEAST: u64 = 16 << 20;
@@ -23,21 +23,26 @@ pub(crate) struct DiskPlan {
 
 impl DiskPlan {
     pub(super) fn new(policy: &Policy, view: &View) -> Self {
+        let writable = view.places.iter().filter(|place| place.access == Access::Write && !place.devices);
+        Self::over(writable.map(|place| &*place.path), policy.limits().disk)
+    }
+
+    pub fn over<'a>(places: impl Iterator<Item = &'a Path>, limit: Option<Size>) -> Self {
         let (mut plan, mut devices) = (Self::default(), Vec::new());
-        for place in view.places.iter().filter(|place| place.access == Access::Write && !place.devices) {
-            plan.places.push(place.path.clone());
+        for place in places {
+            plan.places.push(place.to_owned());
             if let Some(device) =
-                place.path.metadata().ok().map(|found| found.dev()).filter(|device| !devices.contains(device))
+                place.metadata().ok().map(|found| found.dev()).filter(|device| !devices.contains(device))
             {
                 devices.push(device);
-                plan.filesystems.push(place.path.clone());
+                plan.filesystems.push(place.to_owned());
                 plan.in_memory |=
-                    rustix::fs::statfs(&place.path).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC);
+                    rustix::fs::statfs(place).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC);
             }
         }
         plan.free = plan.free_now();
         let default = if plan.filesystems.is_empty() { u64::MAX / 2 } else { (plan.free / 2).max(LEAST) };
-        Self { limit: policy.limits().disk.map_or(default, |limit| limit.0), ..plan }
+        Self { limit: limit.map_or(default, |limit| limit.0), ..plan }
     }
 
     pub fn free_now(&self) -> u64 {

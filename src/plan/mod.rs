@@ -121,6 +121,6 @@ impl Plan {
     }
 }
 
-fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
+pub(crate) fn c_string(text: impl AsRef<OsStr>) -> Result<CString> {
     CString::new(text.as_ref().as_bytes()).map_err(|_| Error::new("an argument, a variable or a path holds a NUL"))
 }

@@ -37,10 +37,7 @@ impl Account {
                 return Err(Error::new("--user: only root can run a command as another user")
                     .with_fix("leave --user out, or start jail as root"));
             }
-            return Ok(Self {
-                chosen_by_root: false,
-                ..Self::new(caller.uid, caller.gid, caller.user.clone(), &caller.home)
-            });
+            return Ok(Self::of(caller));
         }
         let owner = workspace.metadata().cannot(format_args!("use the workspace {}", workspace.display()))?;
         let (uid, listed) = asked.unwrap_or_else(|| match owner.uid() {
@@ -63,6 +60,11 @@ impl Account {
         let home = own_home.filter(|home| baseline::can_be_home(home)).unwrap_or_else(|| caller.home.clone());
         // Group 0 is one of root's rights.
         Ok(Self::new(uid, if gid == 0 { RESERVED_ID } else { gid }, listed, &home))
+    }
+
+    /// The caller itself.
+    pub(crate) fn of(caller: &Caller) -> Self {
+        Self { chosen_by_root: false, ..Self::new(caller.uid, caller.gid, caller.user.clone(), &caller.home) }
     }
 
     fn reserved(caller: &Caller) -> Result<Self> {

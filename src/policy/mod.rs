@@ -22,10 +22,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use account::{Account, RESERVED_ID};
-pub(crate) use files::Node;
 #[cfg(any(test, fuzzing))]
 pub(crate) use files::gitconfig::parse as parse_gitconfig;
 pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
+pub(crate) use files::{Floor, Mandatory, Node};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };
@@ -55,7 +55,7 @@ pub struct Policy {
 }
 
 /// The settings on which the last profile that names them decides.
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, Default, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Switches {
     pub mode: FilesMode,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::caller::Caller;
 use super::files::spelling;
-use super::format::{Document, Key, Profile, Site};
+use super::format::{Document, Key, Limits, Profile, Site};
 use super::request::Request;
 use crate::error::{Context, Error, Result, unknown};
 
@@ -29,7 +29,8 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    pub fn read(request: &Request, caller: &Caller) -> Result<Self> {
+    /// The site files that always apply, and nothing else.
+    pub fn usual_sites(caller: &Caller) -> Result<Self> {
         let mut sources = Self::default();
         let usual = caller.config_dirs().into_iter().rev().map(|dir| dir.join("site.toml"));
         for site in usual.chain([super::files::nesting::SITE_FILES[1].into()]) {
@@ -37,6 +38,11 @@ impl Sources {
                 sources.add_site(&site)?;
             }
         }
+        Ok(sources)
+    }
+
+    pub fn read(request: &Request, caller: &Caller) -> Result<Self> {
+        let mut sources = Self::usual_sites(caller)?;
         for site in &request.sites {
             sources.add_site(&spelling::absolute(site, &caller.cwd, caller)?)?;
         }
@@ -51,6 +57,18 @@ impl Sources {
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let sites = self.sites.iter().map(|(document, _)| document);
         sites.chain(self.profiles.iter().map(|(document, _)| document)).filter_map(|document| document.path.as_deref())
+    }
+
+    /// The lowest of each limit that a site sets.
+    pub fn ceilings(&self) -> Limits {
+        let all = || self.sites.iter().map(|(_, site)| &site.limits);
+        Limits {
+            memory: all().filter_map(|limits| limits.memory).min(),
+            cpu: all().filter_map(|limits| limits.cpu).min(),
+            tasks: all().filter_map(|limits| limits.tasks).min(),
+            disk: all().filter_map(|limits| limits.disk).min(),
+            timeout: all().filter_map(|limits| limits.timeout).min(),
+        }
     }
 
     pub fn has_built_in(&self, name: &str) -> bool {

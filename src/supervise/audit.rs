@@ -39,11 +39,15 @@ pub(crate) struct Audit {
     seen: Mutex<[HashSet<Event>; 4]>,
 }
 
+pub(crate) fn new_id() -> Result<String> {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random[2..], rustix::rand::GetRandomFlags::INSECURE).cannot("get random bytes")?;
+    Ok(format!("{:012x}", u64::from_be_bytes(random)))
+}
+
 impl Audit {
     pub(super) fn new(log: Option<File>, listener: Option<Listener>, name: Option<&str>) -> Result<Self> {
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random[2..], rustix::rand::GetRandomFlags::INSECURE).cannot("get random bytes")?;
-        let id = format!("{:012x}", u64::from_be_bytes(random));
+        let id = new_id()?;
         Ok(Self {
             name: name.map_or(Ok(&*id), registry::check_name)?.to_owned(),
             id,

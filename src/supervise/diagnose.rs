@@ -32,7 +32,7 @@ fn apparmor() -> Option<&'static str> {
 }
 
 /// The clone itself failed.
-pub(super) fn clone(errno: Errno) -> Error {
+pub(crate) fn clone(errno: Errno) -> Error {
     let error = cannot("make the jail's namespaces", errno);
     let filtered = rustix::thread::secure_computing_mode() != Ok(rustix::thread::SecureComputingMode::Disabled);
     match errno {
@@ -68,7 +68,7 @@ fn used_up(kinds: &[&str]) -> Error {
 }
 
 /// Writing the id maps failed.
-pub(super) fn mapping(error: &std::io::Error, identity: &Identity) -> Error {
+pub(crate) fn mapping(error: &std::io::Error, identity: &Identity) -> Error {
     let fix = match (error.kind(), identity.by_root) {
         (std::io::ErrorKind::NotFound | std::io::ErrorKind::ReadOnlyFilesystem, _) => {
             "mount a writable /proc for this pid namespace"

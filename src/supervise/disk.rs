@@ -19,7 +19,7 @@ const CLOCK_LAG: std::time::Duration = std::time::Duration::from_millis(10);
 /// Smaller files are not searched for space that was reserved and never written.
 const LARGE: u64 = 64 << 10;
 
-pub(super) struct Disk {
+pub(crate) struct Disk {
     plan: DiskPlan,
     since: SystemTime,
     free: u64,

@@ -3,7 +3,7 @@
 
 mod audit;
 mod command;
-mod diagnose;
+pub(crate) mod diagnose;
 mod disk;
 mod doctor;
 mod event;
@@ -20,8 +20,9 @@ mod streams;
 mod terminal;
 mod watch;
 
-pub(crate) use audit::Audit;
+pub(crate) use audit::{Audit, new_id};
 pub use command::{Command, Output};
+pub(crate) use disk::Disk;
 pub use doctor::{Finding, Health, examine};
 pub use event::{Event, Refusal, Subject};
 pub use jail::{Jail, Remote};

@@ -6,10 +6,12 @@
 
 pub mod descriptors;
 pub mod exec;
+pub mod inherited;
 pub mod landlock;
 pub mod mount;
 pub mod mountinfo;
 pub mod net;
+pub mod netns;
 pub mod process;
 pub mod seccomp;
 pub mod signal;

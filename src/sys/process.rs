@@ -111,7 +111,7 @@ fn exit(status: i32) -> ! {
 
 /// Runs `body` in a new process that borrows our memory, and returns when that has exited or
 /// executed a program. It saves copying the page tables. No signal handler may run meanwhile.
-fn borrow_memory(
+pub(super) fn borrow_memory(
     flags: c_int,
     stack: &mut [MaybeUninit<u8>],
     mut body: &mut dyn FnMut() -> i32,

@@ -5,6 +5,7 @@
 
 pub(super) mod baseline;
 mod decide;
+mod floor;
 mod git;
 pub(super) mod gitconfig;
 mod globs;
@@ -24,6 +25,7 @@ mod wishes;
 pub(super) mod workspace;
 
 pub use decide::{Decision, Operation};
+pub(crate) use floor::{Floor, Mandatory};
 pub use globs::Glob;
 pub(super) use hidden::read_only_here;
 pub use live::GuardMode;

@@ -89,6 +89,28 @@ impl Wishes {
     ) -> Result<Self> {
         let mut paths = mandatory::built_in(caller, account, switches);
         paths.extend(baseline::wishes(account, caller, switches.mode));
+        let mut merger = Self::merge_sites(paths, sources, switches, workspace, caller)?;
+        for (document, profile) in &sources.profiles {
+            merger.profile(&profile.files, |path, index| Key::item(document, path, index))?;
+        }
+        merger.flags(request)?;
+        Ok(merger.finish())
+    }
+
+    /// What is built in and what the sites say, with the current directory for a workspace.
+    pub(super) fn mandatory(sources: &Sources, caller: &Caller) -> Result<Self> {
+        let (switches, workspace) = (Switches::default(), Workspace { path: caller.cwd.clone(), links: Vec::new() });
+        let paths = mandatory::built_in(caller, &Account::of(caller), &switches);
+        Ok(Self::merge_sites(paths, sources, &switches, workspace, caller)?.wishes)
+    }
+
+    fn merge_sites<'a>(
+        paths: Vec<Wish>,
+        sources: &Sources,
+        switches: &Switches,
+        workspace: Workspace,
+        caller: &'a Caller,
+    ) -> Result<Merger<'a>> {
         let policy_files = sources.files().map(Path::to_owned).collect();
         let wishes = Self {
             workspace,
@@ -106,11 +128,7 @@ impl Wishes {
         for (document, site) in &sources.sites {
             merger.site(site, switches, |path, index| Key { document: document.clone(), path, index })?;
         }
-        for (document, profile) in &sources.profiles {
-            merger.profile(&profile.files, |path, index| Key::item(document, path, index))?;
-        }
-        merger.flags(request)?;
-        Ok(merger.finish())
+        Ok(merger)
     }
 
     /// The workspace and the user's write grants.

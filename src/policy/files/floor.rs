@@ -1,0 +1,153 @@
+//! The mandatory layer alone, for a sandbox whose view the caller lays out.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::globs::Globs;
+use super::resolve::{self, Resolver};
+use super::rules::{Access, Node, Rule, Rules};
+use super::wishes::{Terms, Wish, Wishes};
+use super::{baseline, scan};
+use crate::error::{Context, Result};
+use crate::policy::format::Limits;
+use crate::policy::origin::{Layer, Origin};
+use crate::policy::{Caller, Sources};
+use crate::sys::mountinfo;
+
+const SITE_FILE: Origin = Origin::named(Layer::Baseline, "a policy file in use");
+const CGROUPS: Origin = Origin::named(Layer::Baseline, "it holds the site's limits");
+const OWN_WORKSPACE: Origin = Origin::named(Layer::Baseline, "the sandbox's own workspace");
+
+/// The built-in denies, and what the site files add.
+pub(crate) struct Mandatory {
+    wishes: Wishes,
+    limits: Limits,
+}
+
+/// What that comes to on the filesystem now.
+pub(crate) struct Floor {
+    /// Denies, protections, and at most one `write` rule: the workspace in a denied directory.
+    pub rules: Rules,
+    /// The links on the way to those.
+    pub links: Vec<PathBuf>,
+}
+
+impl Mandatory {
+    pub fn load() -> Result<Self> {
+        let caller = Caller::current()?;
+        let sources = Sources::usual_sites(&caller)?;
+        Ok(Self { limits: sources.ceilings(), wishes: Wishes::mandatory(&sources, &caller)? })
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// For a sandbox that shows these paths of the host, which hold no link.
+    pub fn under(&self, shown: &[&Path]) -> Result<Floor> {
+        let (mut floor, mut resolver) = (Floor { rules: Rules::default(), links: Vec::new() }, Resolver::default());
+        let protect = |path: &Path, origin: &Origin| Wish::new(path, Access::Protect, origin, Terms::Narrowing);
+        let mut protected: Vec<Wish> = self.wishes.policy_files.iter().map(|file| protect(file, &SITE_FILE)).collect();
+        let Limits { memory, cpu, tasks, .. } = self.limits;
+        if memory.is_some() || cpu.is_some() || tasks.is_some() {
+            protected.push(protect("/sys/fs/cgroup".as_ref(), &CGROUPS));
+        }
+        let (mut strict, mut roots) = (Vec::new(), Vec::new());
+        for wish in self.wishes.paths.iter().filter(|wish| wish.access == Access::Deny).chain(&protected) {
+            let at = resolver.resolve(&wish.path);
+            if wish.access == Access::Protect && floor.rules.access(&at.path).is_some() {
+                continue;
+            }
+            match wish.terms {
+                Terms::WorkspacesRoot => roots.push(at.path.clone()),
+                Terms::Asked => strict.push(at.path.clone()),
+                _ => {}
+            }
+            floor.links.extend(at.links.into_iter().map(|link| link.path).filter(|_| at.node != Node::Missing));
+            floor.rules.add(at.path, Rule::new(wish.access, wish.origin.clone(), at.node));
+        }
+        add_aliases(&mut floor.rules, &strict)?;
+        let workspace = roots.iter().filter_map(|root| self.workspace_in(root, shown)).max();
+        if let Some(workspace) = workspace.filter(|dir| !strict.iter().any(|denied| dir.starts_with(denied))) {
+            floor.rules.add(workspace.to_owned(), Rule::new(Access::Write, OWN_WORKSPACE, Node::Dir));
+        }
+        if !self.wishes.globs.is_empty() {
+            floor.rules.globs = Globs::compile(&self.wishes.globs, &mut resolver)?;
+            self.apply_globs(&mut floor.rules, shown, &mut resolver);
+        }
+        Ok(floor)
+    }
+
+    /// The widest directory beneath `root` that is shown and that we stand in, else where we stand.
+    fn workspace_in<'a>(&'a self, root: &Path, shown: &[&Path]) -> Option<&'a Path> {
+        let here = &*self.wishes.workspace.path;
+        let around = here.ancestors().take_while(|dir| dir.starts_with(root) && *dir != root);
+        around.filter(|dir| *dir == here || shown.contains(dir)).last()
+    }
+
+    /// As in any jail, globs leave the system's files alone. Within a bind of `/` they cover the
+    /// current directory, and the directories that they name.
+    fn apply_globs(&self, rules: &mut Rules, shown: &[&Path], resolver: &mut Resolver) {
+        let named = rules.globs.bases().filter(|base| base.parent().is_some());
+        let plain = shown.iter().copied().chain([&*self.wishes.workspace.path]);
+        let mut covered: Vec<&Path> = plain.filter(|path| !baseline::overlaps_minimal(path)).chain(named).collect();
+        covered.retain(|path| shown.iter().any(|dir| path.starts_with(dir)));
+        let within_named =
+            |path: &&Path| rules.globs.bases().any(|base| base.parent().is_some() && path.starts_with(base));
+        covered.extend(shown.iter().copied().filter(within_named));
+        covered.retain(|path| rules.access(path) != Some(Access::Deny));
+        let (mut matches, mut roots) = (Vec::new(), Vec::<PathBuf>::new());
+        covered.sort_unstable();
+        for path in covered {
+            match path.ancestors().find_map(|name| Some((name, rules.globs.matching(name)?))) {
+                Some((name, glob)) => matches.push((name.to_owned(), glob.rule(resolver.resolve(name).node))),
+                // A scan stops at a path that has a rule.
+                None if roots.iter().any(|root| path.starts_with(root)) && rules.access(path).is_none() => {}
+                None if rules.globs.reach(path) => roots.push(path.to_owned()),
+                None => {}
+            }
+        }
+        matches.extend(scan::scan(rules, roots));
+        for (path, rule) in matches {
+            if let Node::Link(_) = rule.node {
+                let target = resolver.resolve(&path);
+                // Not the workspace itself: a sandbox could lock its successors out with one link.
+                if !baseline::overlaps_minimal(&target.path) && !self.wishes.workspace.path.starts_with(&target.path) {
+                    rules.add(target.path, Rule { node: target.node, ..rule.clone() });
+                }
+            }
+            rules.add(path, rule);
+        }
+    }
+}
+
+/// A wide bind also shows a denied path where the host has mounted its filesystem once more. Of
+/// the `strict` denies, a part that is mounted elsewhere counts too.
+fn add_aliases(rules: &mut Rules, strict: &[PathBuf]) -> Result<()> {
+    // Not a device: an enclosing sandbox may have covered the path with `/dev/null`.
+    let is_there = |rule: &Rule| rule.access == Access::Deny && matches!(rule.node, Node::Dir | Node::File);
+    if !rules.iter().any(|(_, rule)| is_there(rule)) {
+        return Ok(());
+    }
+    let mounts = mountinfo::read().cannot("list the mounts")?;
+    let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
+    let join = |dir: &Path, rest: &Path| dir.iter().chain(rest).collect::<PathBuf>();
+    let mut aliases = Vec::new();
+    for (path, rule) in rules.iter().filter(|(_, rule)| is_there(rule)) {
+        let around = mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.point).ok()?)));
+        let Some((own, rest)) = around.max_by_key(|(mount, _)| mount.point.as_os_str().len()) else { continue };
+        let inner = join(&own.root, rest);
+        for other in mounts.iter().filter(|other| other.source == own.source && other.point != own.point) {
+            let (original, alias) = match (inner.strip_prefix(&other.root), other.root.strip_prefix(&inner)) {
+                (Ok(rest), _) => (path.to_owned(), join(&other.point, rest)),
+                (_, Ok(part)) if strict.iter().any(|denied| denied == path) => (join(path, part), other.point.clone()),
+                _ => continue,
+            };
+            if identity(&alias).is_some_and(|found| Some(found) == identity(&original)) {
+                aliases.push((rule.for_node(resolve::look(&alias)), alias));
+            }
+        }
+    }
+    aliases.into_iter().for_each(|(rule, path)| rules.add(path, rule));
+    Ok(())
+}
