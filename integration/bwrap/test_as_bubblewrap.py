@@ -14,7 +14,7 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 JAIL = Path(os.environ.get("JAIL_BINARY", REPOSITORY / "target/debug/jail")).resolve()
-ENGINES = Path(os.environ.get("JAIL_ENGINES_BIN", REPOSITORY / "integration/engines/node_modules/.bin")).resolve()
+ENGINES = Path(os.environ.get("JAIL_ENGINES_BIN", REPOSITORY / "target/engines/node_modules/.bin")).resolve()
 # No account has this id.
 ORDINARY = 61234
 

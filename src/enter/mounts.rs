@@ -65,6 +65,11 @@ impl<'a> Site<'a> {
                 restrict(&tree, *flags, None)?;
                 self.put(tree, path)
             }
+            Step::Bind { path, source: Source::System(source, flags) } => {
+                let tree = copy(CWD, source)?;
+                restrict(&tree, *flags, None)?;
+                attach(tree, root, path)
+            }
             Step::Scratch { path, name, mode } => {
                 fs::mkdirat(&self.stage, name, Mode::from_raw_mode(*mode))?;
                 self.put(copy(&self.stage, name)?, path)

@@ -13,7 +13,7 @@ use crate::error::{quoted, reason};
 use crate::line::Line;
 use crate::policy::{AddressClass, Host, Hosts};
 use crate::supervise::{Audit, Refusal, Subject};
-use crate::sys::net::own_addresses;
+use crate::sys::net::{own_addresses, resolve_without_modules};
 
 /// Resolving and connecting block, so each takes a thread for as long as that lasts.
 const MOST_THREADS: usize = 64;
@@ -45,6 +45,7 @@ impl Dialer {
 
     /// Returns when the process has gone. A thread that is still connecting ends by itself.
     pub fn serve(self: Arc<Self>) {
+        resolve_without_modules();
         let (queue, jobs) = mpsc::sync_channel(MOST_WAITING);
         let (jobs, mut threads) = (Arc::new(Mutex::new(jobs)), 0);
         // The process may put anything in a name.

@@ -186,14 +186,14 @@ impl Refusals {
 /// The jail's filter.
 pub(super) fn compile(policy: &Policy, guard: Option<&GuardPlan>) -> Vec<Instruction> {
     let verdicts = match guard {
-        Some(guard) => guarded(policy, guard),
+        Some(guard) => guarded(guard),
         None => Refusals::new(policy, false).verdicts(),
     };
     bpf::compile(&verdicts, &Allow, LAST_KNOWN)
 }
 
 /// Each trapped call costs time and can be interrupted by a signal, so it traps no more than it must.
-fn guarded(policy: &Policy, guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
+fn guarded(guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
     let mut verdicts = guard.refusals.verdicts();
     if guard.watching > Watching::Hosts {
         verdicts
@@ -202,7 +202,8 @@ fn guarded(policy: &Policy, guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
             .for_each(|(_, verdict)| verdict.notify_of_refusals());
     }
     let (names, opens) = (guard.mode >= GuardMode::Names, guard.mode == GuardMode::Opens);
-    let binds = guard.holds_sockets || names && policy.switches().unix_sockets != UnixSockets::None;
+    // Even one of a connected pair of sockets can be given a name.
+    let binds = guard.holds_sockets || names;
     let trapped = [
         (names, NAMING),
         (opens, &[EXECUTING]),

@@ -75,6 +75,8 @@ pub(crate) enum Step {
 pub(crate) enum Source {
     /// The init opens it, with the rights of the jail's user.
     Path(CString, MountAttrFlags),
+    /// As `Path`, where no jail can have put a link on the way to either end.
+    System(CString, MountAttrFlags),
     /// An index into [`View::trees`].
     Tree(usize),
 }
@@ -257,7 +259,9 @@ impl Builder<'_> {
             self.view.trees.push(HostTree { path: c_string(path)?, flags, idmapped });
             return Ok(Source::Tree(self.view.trees.len() - 1));
         }
-        Ok(Source::Path(c_string(path)?, flags))
+        let is_fixed =
+            rule.is_public() && self.open.last().is_none_or(|open| !open.place.is_hosts()) && !path.starts_with("/opt");
+        Ok(if is_fixed { Source::System } else { Source::Path }(c_string(path)?, flags))
     }
 
     /// Whether a narrower rule opens something beneath a denied directory.

@@ -155,3 +155,21 @@ pub fn peer(socket: impl AsFd) -> Result<libc::ucred> {
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) })?;
     Ok(peer)
 }
+
+/// Has a static binary resolve names by `/etc/hosts` and DNS alone, since it cannot load the C
+/// library's other modules. It allocates.
+pub fn resolve_without_modules() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        // SAFETY: both are C strings. AT_BASE is the dynamic loader's address, which a static binary lacks.
+        ONCE.call_once(|| unsafe {
+            if libc::getauxval(libc::AT_BASE) == 0 {
+                __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr());
+            }
+        });
+    }
+}

@@ -1,9 +1,12 @@
 //! The user and group databases. Everything here allocates.
+//!
+//! A static binary cannot load the C library's modules for LDAP and the like, so what the files in
+//! `/etc` lack is asked of the system's `getent`.
 
-use std::ffi::{CStr, CString, OsStr, c_char};
-use std::mem::MaybeUninit;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 #[derive(Debug, Clone)]
 pub struct User {
@@ -13,62 +16,63 @@ pub struct User {
     pub home: PathBuf,
 }
 
-/// Calls one of the `get…_r` functions with a buffer that is large enough, and converts its entry.
-fn look_up<Entry, T>(
-    call: impl Fn(*mut Entry, *mut c_char, usize, *mut *mut Entry) -> i32,
-    convert: impl Fn(&Entry) -> T,
-) -> Option<T> {
-    for size in [1 << 10, 1 << 16, 1 << 22] {
-        let (mut entry, mut buffer, mut found) = (MaybeUninit::uninit(), vec![0; size], std::ptr::null_mut());
-        if call(entry.as_mut_ptr(), buffer.as_mut_ptr(), size, &raw mut found) != libc::ERANGE {
-            // SAFETY: `found` is null, or points to `entry`, which the call has filled.
-            return unsafe { found.as_ref() }.map(convert);
-        }
-    }
-    None
+const NAME: usize = 0;
+const ID: usize = 2;
+
+fn line_in(text: &[u8], field: usize, key: &str) -> Option<Vec<Vec<u8>>> {
+    let has_key = |line: &&[u8]| line.split(|byte| *byte == b':').nth(field) == Some(key.as_bytes());
+    Some(text.split(|byte| *byte == b'\n').find(has_key)?.split(|byte| *byte == b':').map(<[u8]>::to_vec).collect())
 }
 
-fn user(entry: &libc::passwd) -> User {
-    // SAFETY: a filled entry points to C strings in the buffer, which is still there.
-    let (name, home) = unsafe { (CStr::from_ptr(entry.pw_name), CStr::from_ptr(entry.pw_dir)) };
-    let home = OsStr::from_bytes(home.to_bytes()).into();
-    User { name: name.to_string_lossy().into_owned(), uid: entry.pw_uid, gid: entry.pw_gid, home }
+fn in_file(database: &str, field: usize, key: &str) -> Option<Vec<Vec<u8>>> {
+    line_in(&std::fs::read(format!("/etc/{database}")).ok()?, field, key)
+}
+
+fn getent(database: &str, key: &str) -> Option<Vec<u8>> {
+    let mut command = Command::new("getent");
+    command.env_clear().env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin").current_dir("/");
+    Some(command.args(["--", database, key]).output().ok()?.stdout)
+}
+
+/// The fields of the entry that has `key` in `field`.
+fn look_up(database: &str, field: usize, key: &str) -> Option<Vec<Vec<u8>>> {
+    in_file(database, field, key).or_else(|| line_in(&getent(database, key)?, field, key))
+}
+
+fn number(field: &[u8]) -> Option<u32> {
+    str::from_utf8(field).ok()?.parse().ok()
+}
+
+fn name(fields: Vec<Vec<u8>>) -> Option<String> {
+    Some(String::from_utf8_lossy(fields.first()?).into_owned())
+}
+
+fn user(fields: Vec<Vec<u8>>) -> Option<User> {
+    let [_, _, uid, gid, _, home, ..] = &fields[..] else { return None };
+    Some(User { uid: number(uid)?, gid: number(gid)?, home: OsStr::from_bytes(home).into(), name: name(fields)? })
 }
 
 pub fn by_uid(uid: u32) -> Option<User> {
-    // SAFETY: `look_up` passes an entry, a buffer with its size, and a place for the result.
-    look_up(|entry, buffer, size, found| unsafe { libc::getpwuid_r(uid, entry, buffer, size, found) }, user)
+    user(look_up("passwd", ID, &uid.to_string())?)
 }
 
 pub fn by_name(name: &str) -> Option<User> {
-    let name = CString::new(name).ok()?;
-    // SAFETY: as in `by_uid`, with a C string.
-    look_up(|entry, buffer, size, found| unsafe { libc::getpwnam_r(name.as_ptr(), entry, buffer, size, found) }, user)
+    user(look_up("passwd", NAME, name)?)
 }
 
 pub fn group_name(gid: u32) -> Option<String> {
-    // SAFETY: as in `user`.
-    let name = |entry: &libc::group| unsafe { CStr::from_ptr(entry.gr_name) }.to_string_lossy().into_owned();
-    // SAFETY: as in `by_uid`.
-    look_up(|entry, buffer, size, found| unsafe { libc::getgrgid_r(gid, entry, buffer, size, found) }, name)
+    name(look_up("group", ID, &gid.to_string())?)
 }
 
 /// The groups that a login of `name` would have.
 pub fn groups_of(name: &str, primary: u32) -> Vec<u32> {
-    let (mut groups, mut count) = (vec![0; 1 << 16], 1 << 16);
-    let name = CString::new(name).unwrap_or_default();
-    // SAFETY: `groups` has room for `count` ids, which is the kernel's limit.
-    unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &raw mut count) };
-    groups.truncate(count as usize);
-    groups
+    let line = getent("initgroups", name).unwrap_or_default();
+    line.split(u8::is_ascii_whitespace).skip(1).filter_map(number).chain([primary]).collect()
 }
 
-/// The name of `uid` in `/etc/passwd` alone. A miss in `by_uid` would load every other source.
+/// The name of `uid` in `/etc/passwd` alone, for an id that is expected to have none.
 pub fn in_passwd_file(uid: u32) -> Option<String> {
-    let (file, uid) = (std::fs::read("/etc/passwd").ok()?, uid.to_string());
-    let file = String::from_utf8_lossy(&file);
-    let line = file.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
-    line.split(':').next().map(str::to_owned)
+    name(in_file("passwd", ID, &uid.to_string())?)
 }
 
 /// The ids that exist in our user namespace, from `uid_map` or `gid_map`: first, its id outside, count.

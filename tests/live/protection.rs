@@ -14,11 +14,10 @@ fn a_missing_path_that_the_user_protects_cannot_be_made() {
             "mkdir ci && ln -s ci/deploy.yml l && echo x > l",
             "mkdir -p ci/deploy.yml",
             "mkdir ci && mkfifo ci/deploy.yml",
-            "mkdir ci && python3 -c \"import socket; socket.socket(socket.AF_UNIX).bind('ci/deploy.yml')\"",
+            "mkdir ci && python3 -c \"import socket; socket.socketpair()[0].bind('ci/deploy.yml')\"",
         ] {
             for protected in [false, true] {
-                let flags =
-                    ["--unix-sockets", "listen", "--protect", if protected { "ci/deploy.yml" } else { "other" }];
+                let flags = ["--protect", if protected { "ci/deploy.yml" } else { "other" }];
                 assert_eq!(host.jail(&flags).sh(attempt).status == 0, !protected, "{attempt}");
                 assert_eq!(host.has("work/ci/deploy.yml"), !protected, "{attempt}");
                 host.sh("rm -rf ci d f l").stdout();

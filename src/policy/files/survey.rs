@@ -147,7 +147,9 @@ impl Survey<'_> {
             return;
         }
         let mut names = at.links.iter().map(|link| &link.path).chain([&at.path]);
-        let conflict = names.find_map(|name| self.forbidden(name)).or_else(|| over_proc(&at.path).filter(|_| asked));
+        // An offer that is wanted lies in no deny.
+        let conflict =
+            asked.then(|| names.find_map(|name| self.forbidden(name)).or_else(|| over_proc(&at.path))).flatten();
         let planted = self.planted(at);
         if wish.access == Access::Protect && (conflict.is_none() && absent || planted.is_some()) {
             return self.narrow(&at.path, &node, &wish.origin);
