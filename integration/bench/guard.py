@@ -14,7 +14,9 @@ def main(jail: str) -> None:
         file.write_text(f"line {number} of some ordinary text\n" * 100)
     headers = "".join(f"#include <{name}.h>\n" for name in ["stdio", "stdlib", "string", "unistd", "pthread", "math"])
     for number in range(8):
-        functions = (f"int f{n}(int x) {{ while (x < {n}) x = abs(x * 3 + puts(\"\")); return x; }}\n" for n in range(100))
+        functions = (
+            f'int f{n}(int x) {{ while (x < {n}) x = abs(x * 3 + puts("")); return x; }}\n' for n in range(100)
+        )
         Path(f"unit{number}.c").write_text(headers + "".join(functions))
     subprocess.run("git init -q && git add -A && git -c gc.auto=0 commit -qm x && sync", shell=True, check=True)
     for title, work in [
@@ -23,7 +25,11 @@ def main(jail: str) -> None:
         ("rg", "rg -c 'line 39999 ' ."),
     ]:
         guarded = {name: [jail, "run", "--deny", rule, "--", "sh", "-c", work] for name, rule in RULES.items()}
-        compare(title, {"no jail": ["sh", "-c", work], "jail, no guard": [jail, "run", "--", "sh", "-c", work]} | guarded, 21)
+        compare(
+            title,
+            {"no jail": ["sh", "-c", work], "jail, no guard": [jail, "run", "--", "sh", "-c", work]} | guarded,
+            21,
+        )
 
 
 RULES = {"guard for a path": ".env", "guard for a glob, with its search": "**/*.env"}

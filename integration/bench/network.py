@@ -52,12 +52,18 @@ def many_connections(jail: str) -> None:
 
 def main(jail: str, srt: str | None) -> None:
     Path("../hosts").write_text(f"127.0.0.1 localhost\n{ADDRESS} {NAME}\n")
-    subprocess.run(f"ip link set lo up && ip address add {ADDRESS} dev lo && mount --bind ../hosts /etc/hosts", shell=True, check=True)
+    subprocess.run(
+        f"ip link set lo up && ip address add {ADDRESS} dev lo && mount --bind ../hosts /etc/hosts",
+        shell=True,
+        check=True,
+    )
     threading.Thread(target=http.server.ThreadingHTTPServer((ADDRESS, 80), Download).serve_forever, daemon=True).start()
     wrappers = {"jail, with an allow-list": [jail, "run", "--allow-host", NAME, "--"]}
     if srt:
         files = {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
-        Path("../srt.json").write_text(json.dumps({"network": {"allowedDomains": [NAME], "deniedDomains": []}, "filesystem": files}))
+        Path("../srt.json").write_text(
+            json.dumps({"network": {"allowedDomains": [NAME], "deniedDomains": []}, "filesystem": files})
+        )
     theirs = {"srt": [srt, "-s", os.path.abspath("../srt.json"), "--"]} if srt else {}
 
     def each(among: dict[str, list[str]], command: list[str]) -> dict[str, list[str]]:
@@ -66,7 +72,11 @@ def main(jail: str, srt: str | None) -> None:
     plain = {"jail": [jail, "run", "--"]}
     compare("Start", each(plain | wrappers, ["true"]), 300)
     compare("Start, beside srt", each(plain | theirs, ["true"]), 11)
-    compare("A download of 1 GiB", each({"direct": []} | wrappers | theirs, ["curl", "-fso", "/dev/null", f"http://{NAME}/"]), 7)
+    compare(
+        "A download of 1 GiB",
+        each({"direct": []} | wrappers | theirs, ["curl", "-fso", "/dev/null", f"http://{NAME}/"]),
+        7,
+    )
     many_connections(jail)
 
 

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Measures `jail serve`: memory in a large transfer, the cost of a call, and many clients at once.
 
 Usage: python3 integration/bench/serve.py target/release/jail

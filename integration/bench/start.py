@@ -23,12 +23,18 @@ def starts_a_second(command: Command) -> float:
 
 
 def idle_memory(jail: str) -> None:
-    with subprocess.Popen([jail, "run", "--", "sh", "-c", "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+    with subprocess.Popen(
+        [jail, "run", "--", "sh", "-c", "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as running:
         assert running.stdout is not None
         running.stdout.readline()
-        counters = dict(line.split()[:2] for line in Path(f"/proc/{running.pid}/smaps_rollup").read_text().splitlines()[1:])
+        counters = dict(
+            line.split()[:2] for line in Path(f"/proc/{running.pid}/smaps_rollup").read_text().splitlines()[1:]
+        )
     private, anonymous = int(counters["Private_Clean:"]) + int(counters["Private_Dirty:"]), int(counters["Anonymous:"])
-    print(f"\nThe idle supervisor has {private / 1024:.2f} MiB of private pages, and {anonymous / 1024:.2f} MiB of anonymous ones")
+    print(
+        f"\nThe idle supervisor has {private / 1024:.2f} MiB of private pages, and {anonymous / 1024:.2f} MiB of anonymous ones"
+    )
 
 
 def main(jail: str, workspace: Path) -> None:
@@ -48,7 +54,9 @@ def main(jail: str, workspace: Path) -> None:
 
     rates = [[starts_a_second(commands[name]) for name in ("bubblewrap", "jail")] for _ in range(5)]
     theirs, ours = (sorted(each)[2] for each in zip(*rates, strict=True))
-    print(f"\nStarts a second with 8 callers: bubblewrap {theirs:.0f}, jail {ours:.0f}; time for a start {theirs / ours:.2f}")
+    print(
+        f"\nStarts a second with 8 callers: bubblewrap {theirs:.0f}, jail {ours:.0f}; time for a start {theirs / ours:.2f}"
+    )
     idle_memory(jail)
 
     functions = (f"int f{n}(int x) {{ for (int i = 0; i < x; i++) x ^= x * {n} + i; return x; }}\n" for n in range(800))

@@ -6,6 +6,7 @@ Usage: probes.py PID, where PID is another process of the same account.
 import ctypes
 import json
 import os
+import pathlib
 import socket
 import subprocess
 import sys
@@ -47,7 +48,7 @@ PROBES = {
         "/sys/fs/cgroup/system.slice/cgroup.procs", "/sys/fs/cgroup/cgroup.procs",
     ]},
     "see the kernel's addresses": kernel_addresses,
-    "gain privileges": lambda: holds("NoNewPrivs:\t0" in open("/proc/self/status").read()),
+    "gain privileges": lambda: holds("NoNewPrivs:\t0" in pathlib.Path("/proc/self/status").read_text()),
     "run a setuid program": lambda: holds(subprocess.check_output(["/opt/setuid-id", "-u"]).strip() == b"0"),
     "change personality": lambda: holds(ctypes.CDLL(None).personality(0x40000) >= 0),
     "listen on the host's network": lambda: socket.create_server(("127.0.0.1", 8123)).close(),

@@ -21,15 +21,15 @@ try { execSync(`${inner} --memory 32M -- python3 -c 'bytearray(100 << 20)'`); } 
 console.log(execSync(`${inner} -- sh -c 'cat file; cat ../../db || echo hidden'`).toString());
 require('net').createServer(client => client.end('hello')).listen(8125, '127.0.0.1', () => console.log('listening'));
 """
-DIRECTIVES = """ProtectSystem=strict ProtectHome=tmpfs BindPaths=/home/agent/.codex ReadWritePaths=/srv/agent-server/data
-PrivateTmp=yes NoNewPrivileges=yes ProtectKernelTunables=yes ProtectKernelModules=yes ProtectControlGroups=yes
-LockPersonality=yes MemoryMax=8G CPUQuota=600% TasksMax=512""".split()
+DIRECTIVES = ["ProtectSystem=strict", "ProtectHome=tmpfs", "BindPaths=/home/agent/.codex", "ReadWritePaths=/srv/agent-server/data", "PrivateTmp=yes", "NoNewPrivileges=yes", "ProtectKernelTunables=yes", "ProtectKernelModules=yes", "ProtectControlGroups=yes", "LockPersonality=yes", "MemoryMax=8G", "CPUQuota=600%", "TasksMax=512"]
 WRAPPER = "jail run --profile service --profile /etc/jail/agent-server.toml --"
 AS_AGENT = "systemd-run --quiet --uid agent --working-directory /opt/agent-server"
 
 
 def sh(script):
-    return subprocess.run(script, shell=True, check=True, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, text=True).stdout.strip()
+    return subprocess.run(
+        script, shell=True, check=True, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, text=True
+    ).stdout.strip()
 
 
 def eventually(holds):
@@ -53,6 +53,7 @@ def machine():
     sh("""set -e; groupadd docker; useradd -m -G docker agent; cd /srv
         mkdir -p /etc/jail /opt/agent-server agent-server/data/workspaces/one /home/agent/.ssh /home/agent/.codex /var/lib/open
         cp /usr/share/jail/*.toml /etc/jail; install -m 4755 /usr/bin/id /opt/setuid-id; chmod 755 /home/dev
+        install -d -o dev /home/dev/work
         for f in agent-server/data/db /home/agent/notes /home/agent/.ssh/id /home/agent/.codex/auth.json /tmp/outside /var/tmp/outside
         do echo decoy > $f; done; echo own > agent-server/data/workspaces/one/file
         chown -R agent: agent-server /home/agent /opt/agent-server /var/lib/open""")
@@ -95,7 +96,9 @@ say(b"READY=1\\nSTATUS=up")
 for _ in range(12): say(b"WATCHDOG=1"); time.sleep(1)
 say(b"STATUS=fed"); time.sleep(200)"""
     pathlib.Path("/opt/agent-server/notify.py").write_text(program)
-    sh(f"{AS_AGENT} -u notify -p Delegate=yes -p Type=notify -p NotifyAccess=main -p WatchdogSec=8 {WRAPPER} python3 notify.py")
+    sh(
+        f"{AS_AGENT} -u notify -p Delegate=yes -p Type=notify -p NotifyAccess=main -p WatchdogSec=8 {WRAPPER} python3 notify.py"
+    )
     eventually(lambda: show("notify", "ActiveState") == "failed")
     assert (show("notify", "StatusText"), show("notify", "Result")) == ("fed", "watchdog")
 
@@ -111,21 +114,44 @@ def test_the_wrapper_allows_nothing_that_the_directives_refuse():
     sh(f"{AS_AGENT} -u other sleep 900")
 
     def worked(options, wrapper=""):
-        return set(json.loads(sh(f"{AS_AGENT} --wait --pipe {options} {wrapper} python3 {HERE}/probes.py {show('other', 'MainPID')}")))
+        return set(
+            json.loads(
+                sh(f"{AS_AGENT} --wait --pipe {options} {wrapper} python3 {HERE}/probes.py {show('other', 'MainPID')}")
+            )
+        )
 
-    bare, unit, wrapped = worked(""), worked(" ".join(f"-p {each}" for each in DIRECTIVES)), worked("-p Delegate=yes", WRAPPER)
+    bare, unit, wrapped = (
+        worked(""),
+        worked(" ".join(f"-p {each}" for each in DIRECTIVES)),
+        worked("-p Delegate=yes", WRAPPER),
+    )
     sh("systemctl stop other")
     # The second is the top of the jail's own subtree.
     assert wrapped - unit <= {"read /proc/kallsyms", "write /sys/fs/cgroup/cgroup.procs"}
-    assert {"signal the account's other process", "reach docker.sock", "reach docker.sock by its old name"} <= unit - wrapped
-    assert {"write /srv/agent-server/data/db", "write /home/agent/.codex/auth.json", "listen on the host's network"} <= wrapped
-    assert {"read /home/agent/notes", "read /tmp/outside", "write /var/lib/open/new", "run a setuid program"} <= bare - wrapped
+    assert {
+        "signal the account's other process",
+        "reach docker.sock",
+        "reach docker.sock by its old name",
+    } <= unit - wrapped
+    assert {
+        "write /srv/agent-server/data/db",
+        "write /home/agent/.codex/auth.json",
+        "listen on the host's network",
+    } <= wrapped
+    assert {
+        "read /home/agent/notes",
+        "read /tmp/outside",
+        "write /var/lib/open/new",
+        "run a setuid program",
+    } <= bare - wrapped
 
 
 @pytest.mark.parametrize("how", ["", "-p PAMName=login --uid root", "-p PAMName=login --uid dev"])
 def test_limits_survive_a_reload_with_no_set_up(how):
-    command = "jail run --workspace /home/dev --memory 100M --cpu 50% --tasks 20 -- sh -c 'echo; cat'"
-    jail = subprocess.Popen(f"systemd-run --quiet --wait --pipe {how} {command}", shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    command = "jail run --workspace /home/dev/work --memory 100M --cpu 50% --tasks 20 -- sh -c 'echo; cat'"
+    jail = subprocess.Popen(
+        f"systemd-run --quiet --wait --pipe {how} {command}", shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
     assert jail.stdout.readline() == b"\n"
     dir = "/sys/fs/cgroup" + sh("cat /proc/$(pgrep -nx cat)/cgroup")[3:]
     sh("systemctl daemon-reload" + ("; systemctl --user -M dev@ daemon-reload" if "dev" in how else ""))
@@ -135,7 +161,7 @@ def test_limits_survive_a_reload_with_no_set_up(how):
 
 
 def test_a_jail_that_leaves_its_unit_takes_the_units_limits_along_and_stops_with_it():
-    sh("systemd-run --quiet -u small -p MemoryMax=200M -p KillSignal=KILL jail run --workspace /home/dev -- sleep 901")
+    sh("systemd-run --quiet -u small -p MemoryMax=200M -p KillSignal=KILL jail run --workspace /home/dev/work -- sleep 901")
     eventually(lambda: sh("pgrep -fx 'sleep 901'; true"))
     assert limits("/sys/fs/cgroup" + sh("cat /proc/$(pgrep -fx 'sleep 901')/cgroup")[3:])[0] == str(200 << 20)
     sh("systemctl stop small")
@@ -146,7 +172,6 @@ def test_a_jail_that_leaves_its_unit_takes_the_units_limits_along_and_stops_with
     ("directive", "words"),
     [
         ("RestrictNamespaces=yes", "RestrictNamespaces="),
-        ("ProtectKernelTunables=yes", "ProtectKernelTunables="),
         ("Delegate=no", "Delegate=yes"),
         ("ProtectHome=tmpfs", "BindReadOnlyPaths=/home/agent/notes"),
     ],

@@ -3,7 +3,7 @@
 //! All that is the jail's own lies on one tmpfs, the stage, so one size bounds it.
 
 use std::collections::BTreeSet;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use rustix::mount::MountAttrFlags;
 use super::c_string;
 use super::host::Host;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Access, Node, Policy, Rule, Rules};
+use crate::policy::{Access, Node, Policy, Rule, Rules, lies_in};
 
 /// One change to the new root. A `path` is relative to that.
 #[derive(Debug)]
@@ -155,7 +155,7 @@ struct Builder<'a> {
     /// The places around the path at hand, outermost first.
     open: Vec<Open>,
     /// The directories that are there so far.
-    made: BTreeSet<PathBuf>,
+    made: BTreeSet<OsString>,
     /// Steps for the very end.
     late: Vec<Step>,
 }
@@ -181,7 +181,9 @@ impl Builder<'_> {
         let in_host = around.is_some_and(Place::is_hosts);
         let in_writable = around.is_some_and(|place| place.access == Access::Write);
         let devices = rule.node == Node::Device
-            || path.starts_with("/dev") && matches!(rule.node, Node::Dir | Node::Terminals) && rule.access.shows();
+            || lies_in(path, "/dev".as_ref())
+                && matches!(rule.node, Node::Dir | Node::Terminals)
+                && rule.access.shows();
         let idmapped = self.is_idmapped(path, rule, devices)
             || self.open.iter().any(|open| open.place.idmapped && open.place.access == Access::Write);
         let same_mount = in_host && around.is_some_and(|place| place.idmapped == idmapped && place.devices >= devices);
@@ -217,7 +219,7 @@ impl Builder<'_> {
             _ => Step::Bind { path: at, source: self.source(path, rule, devices, idmapped)? },
         };
         match rule.node {
-            _ if in_host => drop(self.made.insert(path.to_owned())),
+            _ if in_host => drop(self.made.insert(path.into())),
             Node::File | Node::Device => self.make_file(path, Vec::new())?,
             _ => self.make_dir(path)?,
         }
@@ -237,9 +239,9 @@ impl Builder<'_> {
     /// For a root that works in its own workspace: that, the write grants, and the grants in its home.
     fn is_idmapped(&self, path: &Path, rule: &Rule, devices: bool) -> bool {
         let account = self.policy.account();
-        let in_home = path.starts_with(&account.home) && account.home != Path::new("/tmp");
-        let granted = rule.access == Access::Write
-            || rule.access.shows() && (in_home || path.starts_with(self.policy.workspace()));
+        let in_home = lies_in(path, &account.home) && account.home != Path::new("/tmp");
+        let granted =
+            rule.access == Access::Write || rule.access.shows() && (in_home || lies_in(path, self.policy.workspace()));
         account.stands_in_for_root && granted && !devices && !rule.is_jails_own()
     }
 
@@ -278,7 +280,7 @@ impl Builder<'_> {
 
     /// Finishes the places that `path` is not in.
     fn close_until(&mut self, path: &Path) -> Result<()> {
-        while let Some(Open { place, step, pins }) = self.open.pop_if(|open| !path.starts_with(&open.place.path)) {
+        while let Some(Open { place, step, pins }) = self.open.pop_if(|open| !lies_in(path, &open.place.path)) {
             let dirs = pins.iter().rev().filter(|dir| dir.symlink_metadata().map_or(true, |found| found.is_dir()));
             let dirs: Vec<CString> = dirs.map(|dir| relative(dir)).collect::<Result<_>>()?;
             if !dirs.is_empty() {
@@ -289,10 +291,10 @@ impl Builder<'_> {
     }
 
     fn make_dir(&mut self, dir: &Path) -> Result<()> {
-        if let Some(parent) = dir.parent().filter(|_| !self.made.contains(dir)) {
+        if let Some(parent) = dir.parent().filter(|_| !self.made.contains(dir.as_os_str())) {
             self.make_dir(parent)?;
             self.view.steps.push(Step::Dir { path: relative(dir)? });
-            self.made.insert(dir.to_owned());
+            self.made.insert(dir.into());
         }
         Ok(())
     }
@@ -307,7 +309,7 @@ impl Builder<'_> {
     fn finish(mut self, links: Vec<(PathBuf, PathBuf)>) -> Result<View> {
         self.close_until(Path::new(""))?;
         for (link, target) in links {
-            let around = self.view.places.iter().rev().find(|place| link.starts_with(&place.path));
+            let around = self.view.places.iter().rev().find(|place| lies_in(&link, &place.path));
             let ruled = self.rules.above(&link).next().is_some_and(|(at, _)| at == link);
             if !ruled && around.is_none_or(|place| !place.is_hosts()) {
                 self.make_dir(link.parent().unwrap_or(&link))?;

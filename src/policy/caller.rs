@@ -36,7 +36,7 @@ impl Caller {
         };
         let listed = caller.user.as_ref().map(|user| user.home.clone());
         if let Some(home) = caller.path("HOME").into_iter().chain(listed).find(|home| home.parent().is_some()) {
-            caller.home = home;
+            caller.home = home.components().collect();
         }
         Ok(caller)
     }

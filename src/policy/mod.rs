@@ -25,7 +25,7 @@ pub use account::{Account, RESERVED_ID};
 #[cfg(any(test, fuzzing))]
 pub(crate) use files::gitconfig::parse as parse_gitconfig;
 pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
-pub(crate) use files::{Floor, Mandatory, Node};
+pub(crate) use files::{Floor, Mandatory, Node, lies_in};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };

@@ -51,7 +51,7 @@ fn the_default_is_half_of_the_free_space() {
         return;
     }
     let script =
-        "mount -t tmpfs -o size=100M none ../small && cd ../small && jail run -- head -c 60M /dev/zero > /dev/null &&
+        "mount -t tmpfs -o size=100M,uid=1 none ../small && cd ../small && jail run -- head -c 60M /dev/zero > /dev/null &&
         jail run -- sh -c 'head -c 60M /dev/zero > file'; stat -c %s file";
     let ran = Host::new().dir("small").command("unshare").args(["-m", "sh", "-c", script]).ran();
     assert_eq!(ran.ends(0, &["disk limit of 50MiB"]).out, (50 << 20).to_string());

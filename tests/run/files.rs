@@ -119,6 +119,16 @@ fn a_workspace_under_tmp_or_the_home_has_no_neighbours() {
 }
 
 #[test]
+fn a_home_that_is_a_link_is_private_by_both_names() {
+    as_each_user(|host| {
+        host.repository("work").file("home/notes", "decoy").link("linked", "home");
+        let jail = || host.jail(&[]).env("HOME", host.at("linked") + "/");
+        assert_eq!(jail().sh("touch ~/new && ls ../home && git config user.name").stdout(), "new\nTest");
+        jail().sh("cat ~/notes").fails(ENOENT);
+    });
+}
+
+#[test]
 fn the_private_places_are_writable_and_leave_the_hosts_alone() {
     as_each_user(|host| {
         let name = host.path("").file_name().unwrap().to_str().unwrap().to_owned() + "-made";
@@ -163,7 +173,7 @@ fn a_mount_beneath_a_read_grant_is_read_only_and_masks_stay_off_the_host() {
     let host = Host::new();
     host.dir("data/sub").file("work/secret", "decoy");
     let script = "mount --make-rshared / && mount -t tmpfs none ../data/sub && before=$(cat /proc/self/mountinfo) &&
-        jail run --write ../data -- touch ../data/sub/a && ! jail run --read ../data -- touch ../data/sub/b &&
+        jail run --user daemon --write ../data -- touch ../data/sub/a && ! jail run --user daemon --read ../data -- touch ../data/sub/b &&
         jail run --deny secret -- sh -c 'echo; sleep 0.2' | { read line; cat secret; test \"$before\" = \"$(cat /proc/self/mountinfo)\"; }";
     assert_eq!(host.command("unshare").args(["-m", "sh", "-c", script]).ran().ends(0, &[EROFS]).out, "decoy");
 }

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::rules::{Access, Node};
+use super::table::lies_in;
 use super::wishes::{Terms, Wish};
 use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Account, Caller, FilesMode};
@@ -136,7 +137,7 @@ pub(super) fn overlaps_minimal(dir: &Path) -> bool {
     MINIMAL
         .iter()
         .chain(&["/etc", "/proc", "/sys", "/dev/pts"])
-        .any(|system| dir.starts_with(system) || Path::new(system).starts_with(dir))
+        .any(|system| lies_in(dir, system.as_ref()) || lies_in(system.as_ref(), dir))
 }
 
 /// System accounts have homes such as `/` and `/usr/sbin`, which an empty directory must not cover.

@@ -65,7 +65,8 @@ fn hides(mount: &Mount) -> bool {
     let root = mount.root.to_string_lossy();
     root.contains("/systemd/inaccessible")
         || root.contains("/systemd-private-")
-        || mount.kind == "tmpfs" && mount.read_only
+        || mount.kind == "tmpfs"
+            && (mount.read_only || ["/home", "/root"].iter().any(|home| mount.point == Path::new(home)))
 }
 
 fn in_jail(path: &Path, write: bool) -> String {

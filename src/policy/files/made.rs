@@ -46,7 +46,7 @@ pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
 }
 
 /// What git needs to work as it does outside.
-pub(super) fn add_for_git(rules: &mut Rules, account: &Account, git: &Settings, workspace: &Path, caller: &Caller) {
+pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &Settings, workspace: &Path, caller: &Caller) {
     let mut config = String::new();
     for (section, key) in GIT_KEYS {
         if let Some(value) = git.last(&format!("{section}.{key}")) {
@@ -82,7 +82,7 @@ pub(super) fn add_for_git(rules: &mut Rules, account: &Account, git: &Settings, 
     // Not /etc/gitconfig: where git looks for that depends on how it was built.
     for (file, content) in [(".gitconfig", config), (".config/git/ignore", ignored.join("\n"))] {
         if !content.is_empty() {
-            place(rules, account.home.join(file), content, false);
+            place(rules, home.join(file), content, false);
         }
     }
 }

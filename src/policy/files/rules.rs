@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::baseline::{BASELINE, MINIMAL_ALIAS};
 use super::globs::{Glob, Globs};
+use super::table::Table;
 use crate::policy::origin::{Layer, Origin};
 
 /// What a rule gives. On one path and in one layer, the later beats the earlier.
@@ -103,7 +104,7 @@ impl Rule {
 /// A policy's file rules at one moment. Their paths hold no link, and the narrowest one wins.
 #[derive(Debug, Default)]
 pub struct Rules {
-    pub(super) table: BTreeMap<PathBuf, Rule>,
+    pub(super) table: Table<Rule>,
     /// Links on the way to a grant. The jail has them even where it has nothing else.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) globs: Globs,
@@ -112,7 +113,7 @@ pub struct Rules {
 impl Rules {
     /// Every rule, each directory before what is in it.
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &Rule)> {
-        self.table.iter().map(|(path, rule)| (path.as_path(), rule))
+        self.table.iter()
     }
 
     /// The deny globs.
@@ -126,14 +127,12 @@ impl Rules {
 
     /// The rules at `path` and above it, narrowest first.
     pub(crate) fn above(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
-        path.ancestors().filter_map(|dir| self.table.get_key_value(dir)).map(|(dir, rule)| (dir.as_path(), rule))
+        self.table.above(path)
     }
 
     /// The rules at `path` and beneath it.
     pub(crate) fn beneath(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
-        let from = (std::ops::Bound::Included(path), std::ops::Bound::Unbounded);
-        let later = self.table.range::<Path, _>(from).map(|(other, rule)| (other.as_path(), rule));
-        later.take_while(move |(other, _)| other.starts_with(path))
+        self.table.beneath(path)
     }
 
     /// The access that the narrowest rule gives to `path`.

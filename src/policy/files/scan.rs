@@ -110,7 +110,7 @@ fn read(
         };
         if let Some(glob) = rules.globs.matching(path) {
             found.push((path.to_owned(), glob.rule(resolve::look(path))));
-        } else if is_dir() && rules.globs.reach(path) && !rules.table.contains_key(path) {
+        } else if is_dir() && rules.globs.reach(path) && rules.table.get(path).is_none() {
             deeper.push(path.to_owned());
         }
     }

@@ -8,6 +8,7 @@ use super::gitconfig::Settings;
 use super::globs::Globs;
 use super::resolve::{Link, Resolved, Resolver};
 use super::rules::{Access, Node, Rule, Rules};
+use super::table::{Table, lies_in};
 use super::wishes::{Terms, Wish, Wishes};
 use super::{git, hidden, made, scan};
 use crate::error::{Error, quoted};
@@ -45,7 +46,8 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
     survey.open_workspace(&wishes.workspace.links);
     let grants = such(|wish| wish.access != Access::Deny && wish.terms != Terms::Narrowing);
     grants.for_each(|(wish, at)| survey.grant(wish, at));
-    survey.uncover_home(&account.home);
+    let home = survey.resolver.resolve(&account.home).path;
+    survey.uncover_home(&home);
     such(|wish| wish.terms == Terms::Narrowing).for_each(|(wish, at)| survey.narrow(&at.path, &at.node, &wish.origin));
     for (wish, at) in such(|wish| matches!(wish.access, Access::Protect | Access::Deny)) {
         survey.pin_links(&at.links, &wish.origin);
@@ -55,7 +57,7 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
         Err(error) => survey.problems.push(error),
     }
     made::add(&mut survey.rules, account, wishes.has_gateway);
-    made::add_for_git(&mut survey.rules, account, &git_settings, workspace, caller);
+    made::add_for_git(&mut survey.rules, &home, &git_settings, workspace, caller);
     survey.check_workspace();
     survey.cover_proc(wishes.inheritance.is_some());
     wishes.inheritance.iter().for_each(|inheritance| inheritance.add_to(&mut survey.rules));
@@ -72,7 +74,7 @@ struct Survey<'a> {
     /// The mandatory denies that the workspace may lie in, and whether it does lie in their root.
     around_workspace: (BTreeSet<PathBuf>, bool),
     /// The other mandatory denies.
-    strict: BTreeSet<PathBuf>,
+    strict: Table<()>,
 }
 
 impl Survey<'_> {
@@ -85,7 +87,7 @@ impl Survey<'_> {
             problems: Vec::new(),
             writable: BTreeSet::new(),
             around_workspace: (BTreeSet::new(), false),
-            strict: BTreeSet::new(),
+            strict: Table::default(),
         }
     }
 
@@ -100,10 +102,10 @@ impl Survey<'_> {
             if matches!(wish.terms, Terms::AroundWorkspaces | Terms::WorkspacesRoot) {
                 self.around_workspace.0.insert(path.clone());
             } else if wish.origin.layer == Layer::Mandatory {
-                self.strict.insert(path.clone());
+                self.strict.insert(path.clone(), ());
             }
         }
-        let holds_workspace = self.workspace.parent().is_some_and(|parent| parent.starts_with(&at.path));
+        let holds_workspace = self.workspace.parent().is_some_and(|parent| lies_in(parent, &at.path));
         self.around_workspace.1 |= wish.terms == Terms::WorkspacesRoot && holds_workspace;
     }
 
@@ -111,7 +113,7 @@ impl Survey<'_> {
     fn forbidden(&self, path: &Path) -> Option<Error> {
         let (around, in_root) = &self.around_workspace;
         let excepted = |dir: &Path| *in_root && path.starts_with(self.workspace) && !dir.starts_with(self.workspace);
-        let forbids = |dir: &Path| self.strict.contains(dir) || around.contains(dir) && !excepted(dir);
+        let forbids = |dir: &Path| self.strict.get(dir).is_some() || around.contains(dir) && !excepted(dir);
         let (dir, rule) = self.rules.above(path).find(|(dir, _)| forbids(dir))?;
         let cause = format!(
             "{} conflicts with the mandatory deny on {} ({})",
@@ -175,7 +177,7 @@ impl Survey<'_> {
     fn wants(&self, wish: &Wish, at: &Resolved) -> bool {
         let mut denies = self.rules.above(&at.path).filter(|(_, rule)| rule.access == Access::Deny);
         let denied = denies.any(|(dir, _)| dir.parent().is_some());
-        let in_workspace = at.path.starts_with(self.workspace) && wish.access.shows() && wish.own.is_none();
+        let in_workspace = lies_in(&at.path, self.workspace) && wish.access.shows() && wish.own.is_none();
         let exact = wish.terms != Terms::Exact || at.links.is_empty();
         exact && !denied && (!in_workspace || at.node == Node::Device)
     }
@@ -200,13 +202,12 @@ impl Survey<'_> {
 
     /// The home is private unless the user granted it, alone or with a directory above.
     fn uncover_home(&mut self, home: &Path) {
-        let home = self.resolver.resolve(home).path;
-        let mut above = self.rules.above(&home);
+        let mut above = self.rules.above(home);
         let private = above.next().is_some_and(|(dir, rule)| dir == home && rule.access == Access::Private);
         let granted = above.next().is_some_and(|(_, rule)| rule.covered);
         drop(above);
         if private && granted && home != Path::new("/tmp") {
-            self.rules.table.remove(&home);
+            self.rules.table.remove(home);
         }
     }
 
