@@ -148,8 +148,7 @@ impl Caller<'_> {
             let from = base.as_ref().map_or(CWD, AsFd::as_fd);
             match fs::openat2(from, way, DIRECTORY, Mode::empty(), ResolveFlags::NO_MAGICLINKS).and_then(named) {
                 Ok((_, name)) if name.starts_with("/proc") => {}
-                // A magic link, or an enclosing jail that hides this call.
-                Err(Errno::LOOP | Errno::NOSYS) => {}
+                Err(Errno::LOOP) => {}
                 found => return found,
             }
         }

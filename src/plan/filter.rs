@@ -164,9 +164,11 @@ impl Refusals {
                 Test::any_bit(flags, O_CREAT | O_TMPFILE & !O_DIRECTORY).then(by_mode(flags + 1), Allow),
             );
         }
-        // Its mode lies in memory. Programs fall back to `openat`.
-        self.refuse(calls![SYS_openat2], ENOSYS);
-        if nesting {
+        if !nesting {
+            // Its mode lies in memory. Programs fall back to `openat`, but for bubblewrap. All that it
+            // can make is an empty setuid file, since writing to one clears the bit.
+            self.refuse(calls![SYS_openat2], ENOSYS);
+        } else {
             // From a user namespace of its own, a process could give such a file a real capability.
             self.refuse(calls![SYS_setxattr SYS_lsetxattr SYS_fsetxattr SYS_SETXATTRAT], EOPNOTSUPP);
         }

@@ -91,3 +91,17 @@ fn a_nested_namespace_leaves_no_capability_on_roots_files() {
     nesting(&Host::ordinary(), &[]).sh(probe).stdout();
     nesting(&Host::new(), &[]).sh(probe).fails("not supported");
 }
+
+#[test]
+fn no_setuid_program_comes_of_openat2_either() {
+    if !have_root() {
+        return;
+    }
+    let fill = "import ctypes, os
+how = (ctypes.c_uint64 * 3)(os.O_CREAT | os.O_RDWR, 0o6755, 0)
+for name, grow in [(b'a', lambda f: os.write(f, b'x')), (b'b', lambda f: os.ftruncate(f, 1)), (b'c', lambda f: os.posix_fallocate(f, 0, 1))]:
+    grow(ctypes.CDLL(None).syscall(437, -100, name, how, 24))";
+    let host = Host::new();
+    nesting(&host, &[]).python(fill).stdout();
+    assert_eq!(host.sh("stat -c %a a b c").stdout(), "755\n755\n755");
+}

@@ -40,7 +40,7 @@ fn it_is_on_the_hosts_network_and_reaches_no_container_engine_and_no_other_proce
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         host.jail(&SERVICE)
             .python(&format!(
-                "import socket; socket.create_connection(('localhost', {}))",
+                "import socket; socket.create_connection(('127.0.0.1', {}))",
                 server.local_addr().unwrap().port()
             ))
             .stdout();
