@@ -69,6 +69,16 @@ fn the_same_content_has_the_same_revision_however_it_is_saved() {
 }
 
 #[test]
+fn a_deny_that_only_looks_like_an_existing_name_is_refused() {
+    let host = Host::new();
+    host.file("work/caf\u{e9} menu/secret", "decoy");
+    for written in ["cafe\u{301} menu/secret", "caf\u{e9}\u{a0}menu"] {
+        host.jail(&["--deny", written]).sh("true").ends(125, &["only looks the same", "caf\\u{e9} menu"]);
+    }
+    host.jail(&["--deny", "caf\u{e9} list"]).sh("true").stdout();
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let host = Host::new();
     check(&host, "big.toml", "# padding\n".repeat(500_000)).ends(1, &["4 MiB"]);

@@ -3,6 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::error::{Error, Result};
 use crate::policy::caller::Caller;
 
@@ -43,4 +45,20 @@ pub(super) fn check(written: &Path) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// The error for a missing `path` that looks just like one that is there, but has other bytes: a
+/// no-break space, or accents composed another way. A deny on it would hold nothing.
+pub(super) fn look_alike(path: &Path) -> Option<Error> {
+    let missing = path.ancestors().take_while(|name| name.symlink_metadata().is_err()).last()?;
+    let looks = |name: &std::ffi::OsStr| name.to_string_lossy().nfkc().collect::<String>();
+    let wanted = looks(missing.file_name()?);
+    let other = missing.parent()?.read_dir().ok()?.flatten().find(|entry| looks(&entry.file_name()) == wanted)?;
+    let cause = format!("{} does not exist, but a name that only looks the same does", missing.display());
+    Some(
+        Error::new(cause).with_fix(format_args!(
+            "write its exact characters: {}",
+            other.file_name().to_string_lossy().escape_default()
+        )),
+    )
 }

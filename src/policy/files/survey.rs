@@ -10,7 +10,7 @@ use super::resolve::{Link, Resolved, Resolver};
 use super::rules::{Access, Node, Rule, Rules};
 use super::table::{Table, lies_in};
 use super::wishes::{Terms, Wish, Wishes};
-use super::{git, hidden, made, scan};
+use super::{git, hidden, made, scan, spelling};
 use crate::error::{Error, quoted};
 use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Account, Caller};
@@ -51,6 +51,9 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
     such(|wish| wish.terms == Terms::Narrowing).for_each(|(wish, at)| survey.narrow(&at.path, &at.node, &wish.origin));
     for (wish, at) in such(|wish| matches!(wish.access, Access::Protect | Access::Deny)) {
         survey.pin_links(&at.links, &wish.origin);
+        if at.node == Node::Missing && !at.path.as_os_str().is_ascii() && wish.origin.is_users() {
+            survey.problems.extend(spelling::look_alike(&at.path).map(|error| wish.origin.blame(error)));
+        }
     }
     match Globs::compile(&wishes.globs, &mut survey.resolver) {
         Ok(globs) => survey.apply(globs),

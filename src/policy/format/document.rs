@@ -108,7 +108,7 @@ fn explain(key: &str, message: &str) -> Error {
     let mut words = message.split('`').skip(1).step_by(2);
     let word = words.next().unwrap_or_default();
     let words = words.filter(|word| *word != "$schema");
-    let within = |error: Error| if key == "." { error } else { error.at(format_args!("`{key}`")) };
+    let within = |error: Error| if key == "." || key == "?" { error } else { error.at(format_args!("`{key}`")) };
     if message.starts_with("unknown field") {
         let error = unknown("key", word, words);
         Error::new(format_args!("unknown key `{key}`")).with_fix(error.fix().unwrap_or_default())
