@@ -1,0 +1,46 @@
+//! `jail engine`, and what the engine calls from inside its jail.
+
+use std::ffi::OsString;
+
+use jail::engine::{self, Engine, Role, Session};
+use jail::{Command, Policy, Report, Request, Result};
+
+use super::run::{announcer, name_the_limit};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    engine: Engine,
+    /// The name in `jail ps` and for `jail kill`
+    #[arg(long)]
+    name: Option<String>,
+    /// The engine's own arguments
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+    #[command(flatten)]
+    policy: Request,
+}
+
+#[derive(clap::Args)]
+pub struct Side {
+    role: Role,
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<OsString>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<u8> {
+    arguments.engine.check(&arguments.arguments)?;
+    let session = Session::new(arguments.engine, &arguments.policy)?;
+    let mut command = session.command(&arguments.arguments)?;
+    if let Some(name) = &arguments.name {
+        command = command.name(name);
+    }
+    run(command, session.policy()).map(|report| report.exit_status())
+}
+
+pub fn inside(side: &Side) -> Result<u8> {
+    engine::act(side.role, &side.words, run)
+}
+
+fn run(command: Command, policy: &Policy) -> Result<Report> {
+    command.in_front().on_event(announcer()).run().inspect(|report| name_the_limit(report, policy))
+}

@@ -1,0 +1,147 @@
+//! Wires Codex up: its command server, through which it also reads and patches files, runs in a jail.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::bridge;
+use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
+use crate::policy::{Access, Handed};
+use crate::{Error, Policy, Result};
+
+/// The flags that skip the command server's settings, load a workspace's own, or move the session
+/// out of the jail. Search is for the profile to turn on.
+pub(super) const REFUSED: [&str; 6] =
+    ["--ignore-user-config", "--trust", "--dangerously-bypass-hook-trust", "--remote", "--cloud", "--search"];
+
+/// Where the engine keeps its settings. It is private; the login in it is a link.
+const CODEX_HOME: &str = inside!("/home/.codex");
+const SERVERS_HOME: &str = "/run/codex";
+pub(super) const AUTH: &str = "auth.json";
+
+/// The user's settings that choose a model and how it answers.
+const TASTES: [&str; 14] = [
+    "model",
+    "model_provider",
+    "model_providers",
+    "model_context_window",
+    "model_reasoning_effort",
+    "model_reasoning_summary",
+    "model_verbosity",
+    "openai_base_url",
+    "chatgpt_base_url",
+    "service_tier",
+    "personality",
+    "approval_policy",
+    "notice",
+    "tui",
+];
+
+/// What would load the user's extensions, or work outside the command server.
+const FEATURES_OFF: [&str; 7] =
+    ["apps", "plugins", "hooks", "browser_use", "computer_use", "daemon_auto_start", "shell_snapshot"];
+
+pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
+    let state = home.state(policy);
+    let sessions = ["sessions", "archived_sessions"];
+    let linked = sessions.iter().chain(&["history.jsonl", "session_index.jsonl"]).map(|name| (*name, state.join(name)));
+    let linked = linked.chain([(AUTH, home.dir.join(AUTH))]);
+    let mut wiring = Wiring {
+        own_variables: ["OPENAI_", "CODEX_", "AZURE_OPENAI_"].map(Into::into).into(),
+        links: linked.map(|(name, target)| (Path::new(CODEX_HOME).join(name), target)).collect(),
+        login: &["auth."],
+        kept: sessions.iter().map(|name| state.join(name)).chain([state.clone()]).collect(),
+        hidden: vec!["/etc/codex".into()],
+        ..Wiring::default()
+    };
+    let mut settings = users_settings(home)?;
+    choose_api(&mut wiring, &mut settings, policy, home);
+    settings.extend(own_settings(policy));
+    wiring.files.push((inside!("/home/.codex/config.toml"), settings.to_string()));
+    wiring.files.push((inside!("/home/.codex/environments.toml"), environments(&home.program).to_string()));
+    wiring.set("CODEX_HOME", CODEX_HOME);
+    wiring.set("CODEX_SQLITE_HOME", state);
+    // If it does not read the environments, it has nowhere to run a command.
+    wiring.set("CODEX_EXEC_SERVER_URL", "none");
+    Ok(wiring)
+}
+
+/// The command server puts its helpers in a home, which must not lie in `/tmp`.
+pub(super) fn prepare_server(handed: &mut Handed) {
+    handed.add(SERVERS_HOME, Access::Private);
+    handed.set("CODEX_HOME", SERVERS_HOME);
+}
+
+fn users_settings(home: &Home) -> Result<Table> {
+    let file = home.dir.join("config.toml");
+    let parsed = read_settings(&file)?.parse::<Table>();
+    let mut settings = parsed.map_err(|error| Error::new(format_args!("{}: {}", file.display(), error.message())))?;
+    if settings.get("cli_auth_credentials_store").and_then(Value::as_str) == Some("keyring") {
+        return Err(Error::new("Codex keeps its login in the keyring, which no jail can reach").with_fix(
+            format_args!("set `cli_auth_credentials_store = \"file\"` in {}, and log in again", file.display()),
+        ));
+    }
+    settings.retain(|key, _| TASTES.contains(&key));
+    Ok(settings)
+}
+
+fn choose_api(wiring: &mut Wiring, settings: &mut Table, policy: &Policy, home: &Home) {
+    if let Some(model) = home.model.clone() {
+        settings.extend(toml::toml! {
+            model = "rehearsal"
+            model_provider = "rehearsal"
+            [model_providers.rehearsal]
+            name = "rehearsal"
+            base_url = model
+        });
+    } else if !home.dir.join(AUTH).exists() {
+        // With no login, a key switches nobody's billing.
+        wiring.pass("CODEX_API_KEY", policy);
+        wiring.pass("OPENAI_API_KEY", policy);
+    }
+    let provider = settings.get("model_provider").and_then(Value::as_str);
+    let provider = provider.and_then(|name| settings.get("model_providers")?.get(name));
+    let of_provider = |key| provider.and_then(|provider| provider.get(key));
+    let urls = [settings.get("openai_base_url"), settings.get("chatgpt_base_url"), of_provider("base_url")];
+    wiring.urls.extend(urls.into_iter().flatten().filter_map(Value::as_str).map(Into::into));
+    let headers = of_provider("env_http_headers").and_then(Value::as_table).into_iter().flat_map(Table::values);
+    for name in headers.chain(of_provider("env_key")).filter_map(Value::as_str) {
+        wiring.pass(name, policy);
+    }
+}
+
+fn own_settings(policy: &Policy) -> Table {
+    let search = if policy.switches().engine.web_search { "live" } else { "disabled" };
+    let server = format!("http://{}/mcp", bridge::ADDRESS);
+    let features: Table = FEATURES_OFF.iter().map(|name| (name.to_string(), false.into())).collect();
+    // The settings of a project that it trusts can name programs for the engine to run.
+    let untrusted = |dir: &Path| (dir.to_string_lossy().into(), toml::toml! { trust_level = "untrusted" }.into());
+    let projects: Table = policy.directory().ancestors().map(untrusted).collect();
+    toml::toml! {
+        // Its own sandbox cannot start in a command's jail, and has nothing to add to that.
+        sandbox_mode = "danger-full-access"
+        web_search = search
+        check_for_update_on_startup = false
+        features = features
+        projects = projects
+        [analytics]
+        enabled = false
+        [mcp_servers.jail]
+        url = server
+        required = true
+        tool_timeout_sec = 600
+        default_tools_approval_mode = "approve"
+    }
+}
+
+fn environments(program: &Path) -> Table {
+    let program = program.to_string_lossy().into_owned();
+    toml::toml! {
+        default = "jail"
+        include_local = false
+        [[environments]]
+        id = "jail"
+        program = JAIL
+        args = ["engine-side", "server", program, "exec-server", "--listen", "stdio"]
+    }
+}

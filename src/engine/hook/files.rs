@@ -1,0 +1,109 @@
+//! Decides on the path of a file tool.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::{Call, Hook, Verdict};
+use crate::engine::claude::CONFIG;
+use crate::engine::wiring::{HOME, inside};
+use crate::policy::{Access, Decision, Operation, Rules, Unlisted};
+use crate::{Error, Result};
+
+impl Hook {
+    pub(super) fn on_file(&self, call: &Call, key: &'static str, operation: Operation) -> Result<Verdict> {
+        let written = call.required(key)?;
+        let path = self.absolute(call, written)?;
+        if self.jailed.is_some() && is_engines_own(&tidy(&path), operation) {
+            return Ok(Verdict::Allow("it is the engine's own".into(), vec![(key, text(&tidy(&path))?)]));
+        }
+        Ok(match self.judge(&self.policy.rules()?, operation, &path) {
+            Err(refusal) => refusal,
+            // Allowing would lift the mode's ban on changes.
+            Ok(_) if operation == Operation::Write && call.permission_mode.as_deref() == Some("plan") => {
+                Verdict::Abstain
+            }
+            Ok(decision) => Verdict::Allow(decision.to_string(), replacing(key, written, &decision.path)?),
+        })
+    }
+
+    /// `written` as the engine takes it.
+    pub(super) fn absolute(&self, call: &Call, written: &str) -> Result<PathBuf> {
+        let path = Path::new(written.trim());
+        // In its jail, the engine has put its own home for `~`.
+        let own_home = path.strip_prefix(HOME).ok().filter(|_| self.jailed.is_some() && !path.starts_with(CONFIG));
+        if let Some(rest) = own_home.or(path.strip_prefix("~").ok()) {
+            return Ok(self.policy.absolute("~".as_ref())?.join(rest));
+        }
+        Ok(self.policy.directory().join(call.cwd.as_deref().unwrap_or(Path::new(""))).join(path))
+    }
+
+    /// The decision that allows `path`, or the verdict against it.
+    pub(super) fn judge(&self, rules: &Rules, operation: Operation, path: &Path) -> Result<Decision, Verdict> {
+        // The engine drops `dir/..` before the kernel would follow `dir`. Both readings must pass.
+        let [literal, tidied] = [path, &tidy(path)].map(|path| rules.decide(operation, path));
+        // A jail stops at what it does not see. An engine that has no jail goes on through the links there.
+        let on_host = rules.decide(operation, &resolve_on_host(&tidy(path)));
+        let is_unlisted =
+            |decision: &Decision| decision.rule.as_ref().is_none_or(|(_, rule)| rule.access == Access::Private);
+        // A jail has its own of these, which is not what the tool would open.
+        let refused =
+            |decision: &&Decision| !decision.allowed || decision.rule.iter().any(|(_, rule)| rule.is_jails_own());
+        let Some(refusal) = [&on_host, &literal, &tidied].into_iter().filter(refused).min_by_key(|d| is_unlisted(d))
+        else {
+            return Ok(tidied);
+        };
+        let asks = self.policy.switches().engine.unlisted == Unlisted::Ask && self.jailed.is_none();
+        Err(match is_unlisted(refusal) {
+            true if asks => Verdict::Ask(format!("no rule covers {}", path.display())),
+            true => Verdict::Deny(format!("no rule grants {}; `--{operation}` would", path.display())),
+            false => Verdict::Deny(format!("cannot {operation} {}: {refusal}", path.display())),
+        })
+    }
+}
+
+/// Has the tool use the path that was decided on, which holds no link, if it was given another.
+pub(super) fn replacing(key: &'static str, written: &str, decided: &Path) -> Result<Vec<(&'static str, String)>> {
+    Ok(Some((key, text(decided)?)).filter(|(_, decided)| decided != written).into_iter().collect())
+}
+
+fn text(path: &Path) -> Result<String> {
+    // The engine would trim it, and so open another file than was decided on.
+    let exact =
+        path.to_str().filter(|text| text.trim_end_matches(|c: char| c.is_whitespace() || c == '\u{feff}') == *text);
+    exact.map(Into::into).ok_or_else(|| Error::new(format_args!("the engine cannot name {}", path.display())))
+}
+
+/// Where Claude keeps long outputs, plans and its notes on the project. No command can write there.
+fn is_engines_own(path: &Path, operation: Operation) -> bool {
+    let in_config = |name| path.strip_prefix(Path::new(CONFIG).join(name)).ok();
+    let is_note = in_config("projects").is_some_and(|rest| rest.iter().nth(1).is_some_and(|dir| dir == "memory"));
+    let is_output = in_config("projects").is_some() || path.starts_with(inside!("/tmp"));
+    is_note || in_config("plans").is_some() || is_output && operation == Operation::Read
+}
+
+/// `path` with each `..` taken as dropping the name before it.
+fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        if part == Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
+        tidy
+    })
+}
+
+/// Follows the links in `path`, also one whose target is missing.
+fn resolve_on_host(path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let Some(found) = path.ancestors().find(|at| at.symlink_metadata().is_ok()) else { break };
+        let rest = path.strip_prefix(found).unwrap_or(&path).iter();
+        match (found.canonicalize(), found.read_link()) {
+            (Ok(real), _) => return real.iter().chain(rest).collect(),
+            (_, Ok(target)) => path = found.with_file_name(target).iter().chain(rest).collect(),
+            _ => break,
+        }
+    }
+    path
+}

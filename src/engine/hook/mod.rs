@@ -1,0 +1,163 @@
+//! Decides on the tools that Claude Code runs in its own process, as its PreToolUse hook.
+
+mod files;
+mod search;
+mod web;
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::policy::{Hosts, Operation};
+use crate::{Context, Error, Policy, Result};
+
+/// Less than Claude waits for a hook. After that it would run the tool.
+const PATIENCE: Duration = Duration::from_secs(25);
+const LONGEST_CALL: u64 = 256 << 20;
+
+/// The tools that reach no file and no host, or do so only through a command or another tool.
+const HARMLESS: [&str; 23] = [
+    "Agent",
+    "AskUserQuestion",
+    "Bash",
+    "BashOutput",
+    "CronCreate",
+    "CronDelete",
+    "CronList",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "KillShell",
+    "ListAgents",
+    "ReportFindings",
+    "ScheduleWakeup",
+    "Skill",
+    "StructuredOutput",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskOutput",
+    "TaskStop",
+    "TaskUpdate",
+    "TodoWrite",
+    "ToolSearch",
+];
+
+/// Answers tool calls by one policy.
+pub struct Hook {
+    policy: Arc<Policy>,
+    /// What the engine's commands reach, if the engine runs in a jail of ours.
+    jailed: Option<Hosts>,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    tool_name: String,
+    tool_input: Map<String, Value>,
+    cwd: Option<PathBuf>,
+    permission_mode: Option<String>,
+}
+
+enum Verdict {
+    /// With the arguments to replace.
+    Allow(String, Vec<(&'static str, String)>),
+    Ask(String),
+    Deny(String),
+    /// The engine's own permissions decide.
+    Abstain,
+}
+
+impl Hook {
+    pub fn new(policy: Policy) -> Self {
+        Self { policy: Arc::new(policy), jailed: None }
+    }
+
+    pub(super) fn of_engine(policy: Arc<Policy>, hosts: Hosts) -> Self {
+        Self { policy, jailed: Some(hosts) }
+    }
+
+    pub(super) fn policy(&self) -> Arc<Policy> {
+        self.policy.clone()
+    }
+
+    /// Reads one call, and returns what the hook prints. After an error the tool must not run.
+    pub fn answer(&self, input: impl Read) -> Result<Value> {
+        let mut bytes = Vec::new();
+        input.take(LONGEST_CALL).read_to_end(&mut bytes).cannot("read the tool call")?;
+        let call: Call = serde_json::from_slice(&bytes).map_err(|error| {
+            Error::new(format_args!("the input is not a tool call: {error}"))
+                .with_fix("run this as a PreToolUse hook of Claude Code")
+        })?;
+        let verdict = self.decide(&call)?;
+        Ok(verdict.into_json(call.tool_input))
+    }
+
+    pub(super) fn answer_or_deny(&self, input: impl Read) -> String {
+        self.answer(input).unwrap_or_else(|error| Verdict::Deny(error.to_string()).into_json(Map::new())).to_string()
+    }
+
+    fn decide(&self, call: &Call) -> Result<Verdict> {
+        match call.tool_name.as_str() {
+            "Read" => self.on_file(call, "file_path", Operation::Read),
+            "NotebookRead" => self.on_file(call, "notebook_path", Operation::Read),
+            "Write" | "Edit" | "MultiEdit" => self.on_file(call, "file_path", Operation::Write),
+            "NotebookEdit" => self.on_file(call, "notebook_path", Operation::Write),
+            "LS" => self.on_file(call, "path", Operation::Read),
+            "Grep" => self.on_grep(call),
+            "Glob" => self.on_glob(call),
+            "WebFetch" => self.on_fetch(call.required("url")?),
+            "WebSearch" if self.policy.switches().engine.web_search => {
+                Ok(Verdict::Allow("the profile turns search on".into(), Vec::new()))
+            }
+            "WebSearch" => Ok(Verdict::Deny("a search can carry data out; `engine.webSearch` turns it on".into())),
+            // A tool of a later version may read what only the engine has.
+            tool if self.jailed.is_some() && !HARMLESS.contains(&tool) && !tool.starts_with("mcp__") => {
+                Ok(Verdict::Deny(format!("{tool} runs outside the commands' jail; use Bash or the file tools")))
+            }
+            _ => Ok(Verdict::Abstain),
+        }
+    }
+}
+
+impl Call {
+    fn optional(&self, key: &str) -> Result<Option<&str>> {
+        match self.tool_input.get(key) {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::String(text)) if !text.contains('\0') => {
+                Ok(Some(text.as_str()).filter(|text| !text.is_empty()))
+            }
+            Some(_) => Err(Error::new(format_args!("`{key}` of {} is not text", self.tool_name))),
+        }
+    }
+
+    fn required(&self, key: &str) -> Result<&str> {
+        self.optional(key)?.ok_or_else(|| Error::new(format_args!("the call of {} has no `{key}`", self.tool_name)))
+    }
+}
+
+impl Verdict {
+    fn into_json(self, mut input: Map<String, Value>) -> Value {
+        let (decision, reason, replaced) = match self {
+            Self::Allow(reason, replaced) => ("allow", format!("jail allows this: {reason}"), replaced),
+            Self::Ask(reason) => ("ask", format!("jail asks: {reason}"), Vec::new()),
+            Self::Deny(reason) => ("deny", format!("jail refuses this: {reason}"), Vec::new()),
+            Self::Abstain => return json!({}),
+        };
+        let mut output = json!({ "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason });
+        if !replaced.is_empty() {
+            input.extend(replaced.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
+            output["updatedInput"] = input.into();
+        }
+        json!({ "hookSpecificOutput": output })
+    }
+}
+
+/// Runs `work` on a thread, and fails before Claude would stop waiting for it.
+pub fn in_time<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (done, result) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || done.send(work())).cannot("start a thread")?;
+    result.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(Error::new("the hook came to no decision in time")))
+}

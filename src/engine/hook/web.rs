@@ -1,0 +1,41 @@
+//! Decides on the address of a WebFetch.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use super::{Hook, Verdict};
+use crate::policy::{AddressClass, Host, NetworkMode};
+use crate::sys::net::own_addresses;
+use crate::{Context, Reach, Result};
+
+impl Hook {
+    pub(super) fn on_fetch(&self, address: &str) -> Result<Verdict> {
+        let url = url::Url::parse(address).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let Some((host, url)) = url.and_then(|url| Some((Host::parse(url.host_str()?)?, url))) else {
+            return Ok(Verdict::Deny("it is not a web address".into()));
+        };
+        // The engine fetches an `http` address over HTTPS.
+        let port = url.port().unwrap_or(443);
+        let hosts = self.jailed.clone().unwrap_or_else(|| Reach::of(&self.policy).hosts);
+        let decision = hosts.decide(&host, port);
+        if !decision.allowed && self.policy.switches().network_mode != NetworkMode::Host {
+            return Ok(Verdict::Deny(format!("cannot reach {host}:{port}: {decision}")));
+        }
+        let addresses: Vec<SocketAddr> = match &host {
+            Host::Address(address) => vec![(*address, port).into()],
+            // Behind a proxy, only the proxy resolves names.
+            Host::Name(name) => (name.as_str(), port).to_socket_addrs().map(Iterator::collect).unwrap_or_default(),
+        };
+        let has_proxy = ["HTTPS_PROXY", "https_proxy"].iter().any(|name| self.policy.callers_variable(name).is_some());
+        if addresses.is_empty() && !has_proxy {
+            return Ok(Verdict::Deny(format!("{host} does not resolve")));
+        }
+        let own = own_addresses().cannot("list this machine's addresses")?;
+        let refusal = addresses.into_iter().find_map(|address| match AddressClass::of(address.ip(), &own) {
+            AddressClass::Public => hosts.refuses(address, &own),
+            class => Some(format!("{host} is {class}")),
+        });
+        // Parsers differ on odd addresses, so the engine gets the one that was decided on.
+        let exact = Some(("url", url.to_string())).filter(|(_, exact)| exact != address).into_iter().collect();
+        Ok(refusal.map_or_else(|| Verdict::Allow(decision.to_string(), exact), Verdict::Deny))
+    }
+}

@@ -1,0 +1,72 @@
+//! What `jail` does when an engine calls it, inside the engine's jail.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+
+use super::desk::{self, Service};
+use super::wiring::{POLICY, inside};
+use super::{bridge, codex, hook};
+use crate::policy::{Access, Handed};
+use crate::{Command, Context, Error, Policy, Report, Result};
+
+/// The parts that `jail` plays there.
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Role {
+    /// Runs a program in a command's jail.
+    Run,
+    /// Runs a shell command of Claude's in one.
+    Shell,
+    /// Runs Codex's command server in one.
+    Server,
+    /// Has the supervisor decide on a tool call.
+    Hook,
+    /// Has the supervisor serve MCP.
+    Mcp,
+    /// Hands those two their line to the supervisor.
+    Desk,
+}
+
+/// Returns the exit status. `run` runs a command that is ready, and tells the user how it ended.
+pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) -> Result<Report>) -> Result<u8> {
+    let unreachable = "reach the supervisor";
+    match role {
+        Role::Desk => bridge::open().and_then(|()| desk::attend()).map(|()| 0).cannot(unreachable),
+        Role::Mcp => desk::call(Service::Mcp).map(|_| 0).cannot(unreachable),
+        Role::Hook => match hook::in_time(move || desk::call(Service::Hook).cannot(unreachable))? {
+            true => Ok(0),
+            false => Err(Error::new("the supervisor gave no decision")),
+        },
+        Role::Run | Role::Shell | Role::Server => {
+            let mut handed: Handed =
+                serde_json::from_slice(&std::fs::read(POLICY).cannot(format_args!("read {POLICY}"))?)
+                    .map_err(|error| Error::new(format_args!("{POLICY}: {error}")))?;
+            let mut words = words.to_vec();
+            match role {
+                Role::Shell => prepare_shell(&mut handed, &mut words)?,
+                Role::Server => codex::prepare_server(&mut handed),
+                _ => {}
+            }
+            let (policy, mut words) = (handed.into_policy()?, words.into_iter());
+            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words);
+            run(command, &policy).map(|report| report.exit_status())
+        }
+    }
+}
+
+/// Claude ends a command by writing its directory to a file. The command gets that file alone: in a
+/// shared directory it could plant links for the engine to follow.
+fn prepare_shell(handed: &mut Handed, words: &mut Vec<OsString>) -> Result<()> {
+    let script = words.first().map(|script| script.to_string_lossy()).unwrap_or_default();
+    let file = script.rsplit_once(">| ").map(|(_, file)| Path::new(file.trim_matches('\'')));
+    if let Some(file) = file.filter(|file| file.parent() == Some(inside!("/tmp").as_ref()) && !file.exists()) {
+        File::create_new(file).cannot(format_args!("make {}", file.display()))?;
+        handed.add(file, Access::Write);
+    }
+    // Without these, git would wait for an editor and tools could not tell that an agent runs them.
+    for name in ["GIT_EDITOR", "CLAUDECODE", "AI_AGENT"] {
+        std::env::var_os(name).into_iter().for_each(|value| handed.set(name, value));
+    }
+    words.splice(..0, ["bash".into(), "-c".into()]);
+    Ok(())
+}

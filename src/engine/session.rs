@@ -1,0 +1,154 @@
+//! Builds the policies of an engine and of its commands, and runs the engine.
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::hook::Hook;
+use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
+use super::{Engine, desk, rehearsal};
+use crate::policy::{Access, Handed, Operation};
+use crate::{Command, Error, Policy, Reach, Request, Result};
+
+const START: &str = inside!("/start");
+
+/// A variable that only commands have. Its value is the engine's name.
+pub(super) const MARK: &str = "JAIL_ENGINE";
+
+/// An engine that is ready to start.
+///
+/// ```no_run
+/// use jail::engine::{Engine, Session};
+///
+/// let session = Session::new(Engine::Claude, &jail::Request::default())?;
+/// let report = session.command(&["-p".into(), "fix the tests".into()])?.run()?;
+/// # Ok::<(), jail::Error>(())
+/// ```
+pub struct Session {
+    engine: Engine,
+    /// The engine's own.
+    policy: Policy,
+    hook: Arc<Hook>,
+    /// The program, and the arguments that go before the user's.
+    pub(super) words: Vec<OsString>,
+}
+
+impl Session {
+    /// Fails if this version of the engine does not take the wiring. Finding that out takes a few
+    /// seconds, once for each version.
+    pub fn new(engine: Engine, request: &Request) -> Result<Self> {
+        let commands = engine.policy(request)?;
+        let home = Home::of_caller(engine, &commands)?;
+        let session = Self::at(engine, request, commands, &home)?;
+        rehearsal::hold(engine, request, &session.policy, &home)?;
+        Ok(session)
+    }
+
+    pub(super) fn at(engine: Engine, request: &Request, commands: Policy, home: &Home) -> Result<Self> {
+        let commands = Arc::new(commands);
+        let wiring = engine.wiring(&commands, home)?;
+        let reach = Reach::of(&commands);
+        let mut policy = Policy::load(&Request {
+            profiles: vec![engine.name().into()],
+            sites: request.sites.clone(),
+            workspace: Some(commands.workspace().to_owned()),
+            user: request.user.clone(),
+            allow_hosts: wiring.urls.iter().map(|url| host_entry(url)).collect::<Result<_>>()?,
+            ..Request::default()
+        })?;
+
+        let mut handed = Handed::new(&commands, &reach.hosts, reach.variables.clone());
+        policy.network().hosts.allow.iter().for_each(|api| handed.deny_host(api.to_string()));
+        handed.unset(|name| is_own(&wiring, name));
+        handed.set(MARK, engine.name());
+        handed.share_tmp();
+        if !commands.workspace().starts_with(&home.dir) {
+            handed.add(&home.dir, Access::Deny);
+        }
+        let rules = policy.rules()?;
+        // The engine runs this file with its login in reach.
+        handed.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect);
+        // Codex serves its commands with a program of its own, and Claude searches with one.
+        let is_installed = |rule: &crate::policy::Rule| rule.access == Access::Read && rule.origin.is_file();
+        for (path, _) in rules.iter().filter(|(_, rule)| is_installed(rule) && !rule.is_jails_own()) {
+            handed.add(path, Access::Read);
+        }
+        let handed = serde_json::to_vec(&handed)
+            .map_err(|error| Error::new(format_args!("cannot hand the policy to the commands: {error}")))?;
+
+        policy.enclose(&commands, &reach.hosts, &home.dir);
+        policy.add_file(POLICY, handed);
+        furnish(&mut policy, &commands, &wiring, home)?;
+        let words = [home.program.clone().into()].into_iter().chain(wiring.arguments).collect();
+        Ok(Self { engine, policy, hook: Arc::new(Hook::of_engine(commands, reach.hosts)), words })
+    }
+
+    /// The policy of the engine's own jail.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The engine with these arguments. Its tool calls are served until its jail has ended.
+    pub fn command(&self, arguments: &[OsString]) -> Result<Command<'_>> {
+        self.engine.check(arguments)?;
+        Ok(self.start()?.args(&self.words).args(arguments))
+    }
+
+    /// A command that wires the jail up, and then becomes the program that its arguments name.
+    pub(super) fn start(&self) -> Result<Command<'_>> {
+        Ok(Command::new(&self.policy, "/bin/sh").arg(START).passing(desk::open(self.hook.clone())?))
+    }
+}
+
+fn is_own(wiring: &Wiring, name: &str) -> bool {
+    wiring.own_variables.iter().any(|beginning| name.starts_with(beginning))
+}
+
+/// The entry of `network.allow` that opens `address`.
+fn host_entry(address: &str) -> Result<String> {
+    let url = url::Url::parse(address).ok();
+    let entry = url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
+    // The address may hold a password.
+    entry.ok_or_else(|| Error::new("the address of the engine's API is not a URL").with_fix("start it with https://"))
+}
+
+fn furnish(policy: &mut Policy, commands: &Policy, wiring: &Wiring, home: &Home) -> Result<()> {
+    wiring.kept.iter().try_for_each(|dir| wiring::make_dir(dir))?;
+    policy.open_emptied(&home.dir, |name| wiring.login.iter().any(|part| name.contains(part)));
+    wiring.kept.iter().for_each(|dir| policy.add(dir, Access::Write));
+    for path in wiring.hidden.iter().filter(|path| path.exists()) {
+        policy.add(path, if path.is_dir() { Access::Private } else { Access::Deny });
+    }
+
+    // A repository's settings can name programs, which git would run for the engine.
+    let common = [("git", format!("exec {JAIL} engine-side run git \"$@\""))];
+    for (name, script) in wiring.scripts.iter().chain(&common) {
+        policy.add_file(Path::new(BIN).join(name), format!("#!/bin/sh\n{script}\n"));
+    }
+    wiring.files.iter().for_each(|(path, content)| policy.add_file(path, content.as_str()));
+    [inside!("/tmp"), desk::CALLS].into_iter().for_each(|dir| policy.add(dir, Access::Private));
+    policy.add_file(START, start_script(wiring)?);
+
+    // What the user gave in the policy by the engine's own names is meant for the engine.
+    let given = commands.environment().into_iter().filter(|(name, _)| is_own(wiring, &name.to_string_lossy()));
+    given.for_each(|(name, value)| policy.set(name, value));
+    let path = [PathBuf::from(BIN)].into_iter().chain(wiring::search_path(commands));
+    policy.set("PATH", std::env::join_paths(path).unwrap_or_default());
+    policy.set("HOME", HOME);
+    policy.set("TMPDIR", inside!("/tmp"));
+    wiring.variables.iter().for_each(|(name, value)| policy.set(name, value));
+    Ok(())
+}
+
+fn start_script(wiring: &Wiring) -> Result<String> {
+    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {}\n", desk::BELL);
+    for (link, target) in &wiring.links {
+        let dir = word(link.parent().unwrap_or(link))?;
+        let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", word(target)?, word(link)?);
+    }
+    // Opening the bell waits for the clerk.
+    let _ = writeln!(script, "{{ {JAIL} engine-side desk || kill $$; }} <&3 >/dev/null 3<&- &\n: >{}", desk::BELL);
+    script.push_str("exec \"$@\" 3<&-\n");
+    Ok(script)
+}

@@ -1,0 +1,131 @@
+//! What ties an engine to its jail, and the places that both engines have there.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::Engine;
+use crate::{Context, Error, Policy, Result};
+
+/// A path in the directory that exists only in the engine's jail.
+macro_rules! inside {
+    ($path:literal) => {
+        concat!("/run/jail/engine", $path)
+    };
+}
+pub(super) use inside;
+
+pub(super) const JAIL: &str = "/run/jail/bin/jail";
+/// The engine's `HOME`. It has no start-up file that a shell could run outside a command's jail.
+pub(super) const HOME: &str = inside!("/home");
+/// First on the engine's `PATH`.
+pub(super) const BIN: &str = inside!("/bin");
+/// The policy of the commands.
+pub(super) const POLICY: &str = inside!("/policy.json");
+
+/// Where an engine has its login, and whom it talks to.
+pub(super) struct Home {
+    pub dir: PathBuf,
+    /// The engine's program.
+    pub program: PathBuf,
+    /// A scripted model, in place of the vendor's.
+    pub model: Option<String>,
+}
+
+impl Home {
+    pub fn of_caller(engine: Engine, policy: &Policy) -> Result<Self> {
+        let (variable, usual) = match engine {
+            Engine::Claude => ("CLAUDE_CONFIG_DIR", ".claude"),
+            Engine::Codex => ("CODEX_HOME", ".codex"),
+        };
+        let dir = policy.callers_variable(variable).map_or_else(|| policy.account().home.join(usual), PathBuf::from);
+        let dir = policy.absolute(&dir)?;
+        let candidates = search_path(policy).chain([policy.absolute("~/.local/bin".as_ref())?]);
+        let mut candidates = candidates.map(|dir| dir.join(engine.name()));
+        let Some(program) = candidates.find(|path| path.is_file() && !policy.could_plant(path)) else {
+            return Err(Error::new(format_args!("cannot find `{engine}` on PATH"))
+                .with_kind(crate::ErrorKind::NotFound)
+                .with_fix("install it outside the workspace and the write grants, where a command could replace it"));
+        };
+        make_dir(&dir)?;
+        Ok(Self { dir: dir.canonicalize().cannot(format_args!("use {}", dir.display()))?, program, model: None })
+    }
+
+    /// The directory for what the engine keeps about this workspace alone.
+    pub fn state(&self, policy: &Policy) -> PathBuf {
+        self.dir.join("jail").join(digest(policy.workspace().as_os_str().as_encoded_bytes()))
+    }
+}
+
+/// The directories of the caller's `PATH` that no command can write.
+pub(super) fn search_path(policy: &Policy) -> impl Iterator<Item = PathBuf> {
+    let dirs = std::env::split_paths(policy.callers_variable("PATH").unwrap_or(OsStr::new("/usr/bin:/bin")));
+    dirs.filter(|dir| dir.is_absolute() && !policy.could_plant(dir))
+}
+
+#[derive(Default)]
+pub(super) struct Wiring {
+    /// They go before the user's.
+    pub arguments: Vec<OsString>,
+    pub variables: Vec<(String, OsString)>,
+    /// The beginnings of the names of the variables that are the engine's, and never a command's.
+    pub own_variables: Vec<String>,
+    pub files: Vec<(&'static str, String)>,
+    /// Shell scripts in [`BIN`], by name.
+    pub scripts: Vec<(&'static str, String)>,
+    /// Each link with its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// The entries of the login directory that hold the login have one of these in their names.
+    pub login: &'static [&'static str],
+    /// The directories in the login directory that are this workspace's.
+    pub kept: Vec<PathBuf>,
+    /// Where else the engine would look for settings.
+    pub hidden: Vec<PathBuf>,
+    /// The addresses of an API other than the vendor's.
+    pub urls: Vec<String>,
+}
+
+impl Wiring {
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.variables.push((name.into(), value.into()));
+    }
+
+    /// Gives the engine a variable of the caller's. Returns whether there is one.
+    pub fn pass(&mut self, name: &str, policy: &Policy) -> bool {
+        self.own_variables.push(name.into());
+        policy.callers_variable(name).map(|value| self.set(name, value)).is_some()
+    }
+}
+
+/// Makes `dir` and those above it, each for the owner of the one that it lies in.
+pub(super) fn make_dir(dir: &Path) -> Result<()> {
+    let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
+    make_dir(parent)?;
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| parent.metadata());
+    let owned = made.and_then(|owner| match rustix::process::geteuid().is_root() {
+        true => std::os::unix::fs::lchown(dir, Some(owner.uid()), Some(owner.gid())),
+        false => Ok(()),
+    });
+    owned.cannot(format_args!("make {}", dir.display()))
+}
+
+/// The text of a settings file, which is empty if there is none.
+pub(super) fn read_settings(file: &Path) -> Result<String> {
+    match fs::read_to_string(file) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(String::new()),
+        read => read.cannot(format_args!("read {}", file.display())),
+    }
+}
+
+pub(super) fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// `path` as one word of a shell script.
+pub(super) fn word(path: &Path) -> Result<String> {
+    let text = path.to_str().ok_or_else(|| Error::new(format_args!("{} is not UTF-8", path.display())))?;
+    Ok(format!("'{}'", text.replace('\'', r"'\''")))
+}

@@ -1,0 +1,152 @@
+//! What every format needs of a policy, and the notes on what it could not say.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use crate::policy::{Access, FilesMode, Hosts, NetworkMode, Rule, Rules, UnixSockets};
+use crate::{Error, Policy, Reach, Result};
+
+/// What the other sandboxes read as a pattern. None has a way to escape them.
+const WILDCARDS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
+
+pub(super) struct Outline<'a> {
+    pub policy: &'a Policy,
+    pub rules: Rules,
+    pub hosts: Hosts,
+    pub notes: Vec<String>,
+}
+
+/// The file rules for a sandbox that takes paths and globs in the same lists.
+#[derive(Default)]
+pub(super) struct Lists {
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    /// Read-only parts of what is writable.
+    pub protect: Vec<String>,
+    pub deny: Vec<String>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(policy: &'a Policy) -> Result<Self> {
+        Ok(Self { policy, rules: policy.rules()?, hosts: Reach::of(policy).hosts, notes: Vec::new() })
+    }
+
+    pub fn stricter(&mut self, what: impl Display) {
+        self.notes.push(format!("stricter: {what}"));
+    }
+
+    pub fn not_enforced(&mut self, what: impl Display) {
+        self.notes.push(format!("not enforced: {what}"));
+    }
+
+    pub fn is_broad(&self) -> bool {
+        self.policy.switches().mode == FilesMode::Broad
+    }
+
+    pub fn shares_network(&self) -> bool {
+        self.policy.switches().network_mode == NetworkMode::Host
+    }
+
+    /// The access of the narrowest rule above `path`.
+    pub fn around(&self, path: &Path) -> Option<Access> {
+        self.rules.access(path.parent()?)
+    }
+
+    /// The rules about the host's files. Each sandbox makes its own `/proc` and `/dev`.
+    pub fn paths(&self) -> impl Iterator<Item = (&Path, &Rule)> {
+        self.rules.iter().filter(|(path, rule)| {
+            let is_system = path.starts_with("/proc") || path.starts_with("/dev");
+            !is_system && !(rule.is_jails_own() && rule.access.shows())
+        })
+    }
+
+    /// The links in `/` on the way to a grant, such as `/bin`.
+    pub fn top_links(&self) -> impl Iterator<Item = &Path> {
+        self.rules.links().map(|(link, _)| link).filter(|link| link.parent() == Some(Path::new("/")))
+    }
+
+    /// Names the rules that `paths` leaves out, unless every jail has them.
+    pub fn note_system_rules(&mut self) {
+        let written = self.rules.iter().filter(|(_, rule)| rule.origin.is_file() || rule.origin.is_users());
+        let (mut denied, mut granted) = (Vec::new(), Vec::new());
+        for (path, rule) in written.filter(|(path, _)| path.starts_with("/proc") || path.starts_with("/dev")) {
+            if rule.access == Access::Deny { &mut denied } else { &mut granted }.push(path.display().to_string());
+        }
+        if !denied.is_empty() {
+            self.not_enforced(format_args!("the denies on {}", denied.join(", ")));
+        }
+        if !granted.is_empty() {
+            self.stricter(format_args!("no access to {}", granted.join(", ")));
+        }
+        if !self.policy.network().publish.is_empty() {
+            self.stricter("no port is published");
+        }
+    }
+
+    /// The notes of a sandbox that wraps one command and has no limits.
+    pub fn note_for_wrapper(&mut self) {
+        self.note_system_rules();
+        self.not_enforced("the limits on memory, CPU, tasks, disk and time");
+        self.stricter("the home and /tmp are closed, where a jail has empty ones");
+        if self.policy.switches().unix_sockets != UnixSockets::None {
+            self.stricter("no Unix sockets");
+        }
+        if !self.rules.globs().is_empty() {
+            self.not_enforced("deny globs on files that appear while a command runs");
+        }
+    }
+
+    pub fn lists(&mut self) -> Result<Lists> {
+        let (mut lists, mut dropped) = (Lists::default(), Vec::new());
+        // Other sandboxes read braces and classes in their own ways, so those globs' matches are listed too.
+        let is_simple = |rule: &Rule| rule.glob.iter().any(|glob| !glob.absolute().contains(['[', '{', '\\']));
+        for (path, rule) in self.paths().filter(|(path, rule)| !is_simple(rule) || path.is_symlink()) {
+            let (around, name) = (self.around(path), text(path)?);
+            let list = match rule.access {
+                // What is not shown needs no cover.
+                Access::Deny | Access::Private if !around.is_some_and(Access::shows) => continue,
+                Access::Deny | Access::Private => &mut lists.deny,
+                Access::Read | Access::Protect if around == Some(Access::Write) && name.contains(WILDCARDS) => {
+                    &mut lists.deny
+                }
+                _ if name.contains(WILDCARDS) => &mut dropped,
+                Access::Write => &mut lists.write,
+                _ if around == Some(Access::Write) => &mut lists.protect,
+                _ => &mut lists.read,
+            };
+            list.push(name.replace(WILDCARDS, "?"));
+        }
+        lists.deny.extend(globs(&self.rules));
+        for path in dropped {
+            self.stricter(format_args!("no access to {path}, whose name would be read as a glob"));
+        }
+        Ok(lists)
+    }
+}
+
+/// The deny globs, each from a directory that it covers.
+pub(super) fn globs(rules: &Rules) -> Vec<String> {
+    let covered = rules.iter().filter(|(path, rule)| rule.covered && path.is_dir());
+    let tops: Vec<&Path> =
+        covered.map(|(path, _)| path).filter(|path| !rules.above(path).skip(1).any(|(_, rule)| rule.covered)).collect();
+    let anchored = |glob: String| match glob.starts_with('/') {
+        true => vec![glob],
+        false => tops.iter().map(|top| format!("{}/{glob}", loosely(top).trim_end_matches('/'))).collect(),
+    };
+    let each = rules.globs().iter().flat_map(|glob| anchored(glob.absolute()));
+    // A directory that matches is denied with all that it holds.
+    each.flat_map(|glob| [Some(format!("{glob}/**")).filter(|_| !glob.ends_with("/**")), Some(glob)])
+        .flatten()
+        .collect()
+}
+
+/// A glob that matches `path`, and little else.
+pub(super) fn loosely(path: &Path) -> String {
+    path.to_string_lossy().replace(WILDCARDS, "?").replace(char::REPLACEMENT_CHARACTER, "*")
+}
+
+pub(super) fn text(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| {
+        Error::new(format_args!("{} is not UTF-8, so the format cannot name it", path.display())).with_fix("rename it")
+    })
+}

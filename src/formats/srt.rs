@@ -1,0 +1,56 @@
+//! The settings of sandbox-runtime, which Claude Code's own sandbox is built on.
+
+use serde_json::{Value, json};
+
+use super::outline::Outline;
+use crate::Result;
+use crate::policy::{Host, HostRule};
+
+/// Where no allowed name may lead. `srt` refuses loopback and link-local addresses by itself.
+const PRIVATE: [&str; 5] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"];
+
+pub(super) fn settings(outline: &mut Outline) -> Result<Value> {
+    let mut settings = json!({ "filesystem": filesystem(outline)?, "network": network(outline) });
+    settings["network"]["deniedResolvedAddresses"] = json!(PRIVATE);
+    outline.not_enforced("the cleared environment");
+    Ok(settings)
+}
+
+pub(super) fn filesystem(outline: &mut Outline) -> Result<Value> {
+    outline.note_for_wrapper();
+    outline.not_enforced("/sys is readable, and /tmp/claude is shared with the host");
+    let mut lists = outline.lists()?;
+    // Reading starts from everything.
+    lists.read.retain(|path| path != "/");
+    if !outline.is_broad() {
+        lists.deny.insert(0, "/".into());
+    }
+    Ok(json!({
+        "denyRead": lists.deny,
+        "allowRead": ([lists.read, lists.write.clone()].concat()),
+        "allowWrite": lists.write,
+        "denyWrite": lists.protect,
+    }))
+}
+
+pub(super) fn network(outline: &mut Outline) -> Value {
+    let entries = |rules: &[HostRule]| rules.iter().map(HostRule::to_string).collect::<Vec<_>>();
+    let (any, named): (Vec<_>, Vec<_>) =
+        entries(&outline.hosts.allow).into_iter().partition(|entry| entry == "*" || entry.starts_with("*:"));
+    // It takes no wildcard for a whole top-level domain either.
+    let (wide, named): (Vec<_>, Vec<_>) =
+        named.into_iter().partition(|entry| entry.strip_prefix("*.").is_some_and(|rest| !rest.contains('.')));
+    if outline.shares_network() {
+        outline.stricter("no network, in place of the host's");
+    }
+    for entry in any.iter().chain(&wide) {
+        outline.stricter(format_args!("`{entry}` is left out; list the hosts"));
+    }
+    // There, an entry with no port opens every port.
+    let with_ports = |entry: String| match Host::with_port(entry.trim_start_matches("*.")) {
+        Some((_, Some(_))) => vec![entry],
+        _ => vec![format!("{entry}:80"), format!("{entry}:443")],
+    };
+    let allowed: Vec<String> = named.into_iter().flat_map(with_ports).collect();
+    json!({ "allowedDomains": allowed, "deniedDomains": entries(&outline.hosts.deny) })
+}
