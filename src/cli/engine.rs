@@ -1,11 +1,15 @@
 //! `jail engine`, and what the engine calls from inside its jail.
 
 use std::ffi::OsString;
+use std::sync::{Arc, Mutex};
 
 use jail::engine::{self, Engine, Role, Session};
-use jail::{Command, Policy, Report, Request, Result};
+use jail::{Command, Event, Policy, Report, Request, Result};
 
 use super::run::{announcer, name_the_limit};
+use super::say;
+
+const MOST_KEPT: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,7 +38,20 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     if let Some(name) = &arguments.name {
         command = command.name(name);
     }
-    run(command, session.policy()).map(|report| report.exit_status())
+    // An engine tries hosts that it can do without, and a line about one would spoil its screen.
+    let events = Arc::new(Mutex::new(Vec::new()));
+    let kept = events.clone();
+    let keep = move |event: &Event| match (event, kept.lock()) {
+        (Event::Refused(_), Ok(mut kept)) if kept.len() < MOST_KEPT => kept.push(event.clone()),
+        (Event::Refused(_), _) => {}
+        _ => say(event),
+    };
+    let report = command.in_front().on_event(keep).run()?;
+    if let Some(events) = events.lock().ok().filter(|_| report.exit_status() != 0) {
+        events.iter().for_each(announcer());
+    }
+    name_the_limit(&report, session.policy());
+    Ok(report.exit_status())
 }
 
 pub fn inside(side: &Side) -> Result<u8> {

@@ -41,6 +41,7 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
     let moved = policy.callers_variable("CLAUDE_CONFIG_DIR").is_some() || home.model.is_some();
     let state = if moved { &home.dir } else { &policy.account().home }.join(".claude.json");
     let (link, transcripts) = transcripts(policy, home);
+    let notes = transcripts.join("memory");
     let servers = json!({ "mcpServers": { "jail": { "command": MCP, "alwaysLoad": true } } });
     let mut wiring = Wiring {
         arguments: ["--setting-sources=", "--settings", SETTINGS, "--mcp-config", SERVERS, "--strict-mcp-config"]
@@ -48,7 +49,7 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
             .into(),
         own_variables: ["ANTHROPIC_", "CLAUDE_"].map(Into::into).into(),
         files: vec![
-            (SETTINGS, settings(policy, home)?.to_string()),
+            (SETTINGS, settings(policy, home, &notes)?.to_string()),
             (SERVERS, servers.to_string()),
             (STATE, private_state(&state, policy)?.to_string()),
         ],
@@ -56,6 +57,7 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
         links: vec![(link, transcripts.clone())],
         login: &["credentials", ".lock"],
         kept: vec![transcripts],
+        notes: Some(notes),
         hidden: vec![state, "/etc/claude-code".into()],
         ..Wiring::default()
     };
@@ -117,13 +119,13 @@ fn scripts(program: &Path) -> Result<Vec<(&'static str, String)>> {
     );
     // Claude's program is also ripgrep, when it is called that.
     let program = word(&program.canonicalize().unwrap_or_else(|_| program.to_owned()))?;
-    let search = format!("exec {JAIL} engine-side run bash -c 'exec -a rg \"$0\" \"$@\"' {program} \"$@\"");
+    let search = format!("exec {JAIL} engine-side run bash --norc -c 'exec -a rg \"$0\" \"$@\"' {program} \"$@\"");
     // Of a hook's failures, only this status stops the tool.
     let hook = format!("{JAIL} engine-side hook || exit 2");
     Ok(vec![("prefix", prefix), ("rg", search), ("hook", hook), ("mcp", format!("exec {JAIL} engine-side mcp"))])
 }
 
-fn settings(policy: &Policy, home: &Home) -> Result<Value> {
+fn settings(policy: &Policy, home: &Home, notes: &Path) -> Result<Value> {
     let mut settings = read_object(&home.dir.join("settings.json"))?;
     settings.retain(|key, _| TASTES.contains(&key.as_str()));
     // A second layer, which also covers the paths in a prompt. They reach no hook.
@@ -135,9 +137,15 @@ fn settings(policy: &Policy, home: &Home) -> Result<Value> {
         true => allowed.push("WebSearch"),
         false => denied.push("WebSearch".into()),
     }
+    let hook = |command: &str| json!([{ "hooks": [{ "type": "command", "command": command }] }]);
+    // With no setting sources it reads none of these itself. The hook does, in a command's jail.
+    let instructions =
+        format!("cd {} && cat CLAUDE.md .claude/CLAUDE.md 2>/dev/null || true", word(policy.workspace())?);
     settings.extend([
-        ("permissions".into(), json!({ "allow": allowed, "deny": denied })),
-        ("hooks".into(), json!({ "PreToolUse": [{ "hooks": [{ "type": "command", "command": HOOK }] }] })),
+        ("permissions".into(), json!({ "defaultMode": "default", "allow": allowed, "deny": denied })),
+        ("hooks".into(), json!({ "PreToolUse": hook(HOOK), "SessionStart": hook(&instructions) })),
+        // It writes no note through a link.
+        ("autoMemoryDirectory".into(), notes.to_string_lossy().into()),
         ("sandbox".into(), json!({ "enabled": false })),
         // It would tell the vendor each host, and the policy has decided already.
         ("skipWebFetchPreflight".into(), true.into()),

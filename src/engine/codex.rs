@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use super::bridge;
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
 use crate::policy::{Access, Handed};
-use crate::{Error, Policy, Result};
+use crate::{Command, Error, Policy, Result};
 
 /// The flags that skip the command server's settings, load a workspace's own, or move the session
 /// out of the jail. Search is for the profile to turn on.
@@ -57,8 +57,11 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
     let mut settings = users_settings(home)?;
     choose_api(&mut wiring, &mut settings, policy, home);
     settings.extend(own_settings(policy));
+    // In a project that it does not trust, it would ask before each command.
+    settings.entry("approval_policy").or_insert("never".into());
     wiring.files.push((inside!("/home/.codex/config.toml"), settings.to_string()));
     wiring.files.push((inside!("/home/.codex/environments.toml"), environments(&home.program).to_string()));
+    wiring.files.push((inside!("/home/.codex/AGENTS.md"), instructions(policy, home)?));
     wiring.set("CODEX_HOME", CODEX_HOME);
     wiring.set("CODEX_SQLITE_HOME", state);
     // If it does not read the environments, it has nowhere to run a command.
@@ -70,6 +73,23 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
 pub(super) fn prepare_server(handed: &mut Handed) {
     handed.add(SERVERS_HOME, Access::Private);
     handed.set("CODEX_HOME", SERVERS_HOME);
+    // It runs commands with the user's shell, and models write for bash.
+    if let Some(users) = std::fs::read_to_string("/etc/passwd").ok().filter(|_| Path::new("/bin/bash").exists()) {
+        handed.add_file("/etc/passwd", users.replace(":/bin/sh\n", ":/bin/bash\n"));
+    }
+}
+
+/// The user's and the workspace's. Codex reads none from a project that it does not trust.
+fn instructions(policy: &Policy, home: &Home) -> Result<String> {
+    let mut text = read_settings(&home.dir.join("AGENTS.md"))?;
+    let dirs = policy.directory().ancestors().take_while(|dir| dir.starts_with(policy.workspace()));
+    let files: Vec<_> = dirs.map(|dir| dir.join("AGENTS.md")).filter(|file| file.is_file()).collect();
+    if !files.is_empty() {
+        // In a command's jail, since any of them may be a link.
+        let read = Command::new(policy, "head").args(["-qc", "32768"]).args(files.iter().rev()).output()?;
+        text.extend(["\n", &String::from_utf8_lossy(&read.stdout)]);
+    }
+    Ok(text)
 }
 
 fn users_settings(home: &Home) -> Result<Table> {

@@ -67,6 +67,6 @@ fn prepare_shell(handed: &mut Handed, words: &mut Vec<OsString>) -> Result<()> {
     for name in ["GIT_EDITOR", "CLAUDECODE", "AI_AGENT"] {
         std::env::var_os(name).into_iter().for_each(|value| handed.set(name, value));
     }
-    words.splice(..0, ["bash".into(), "-c".into()]);
+    words.splice(..0, ["bash", "--norc", "-c"].map(Into::into));
     Ok(())
 }

@@ -45,9 +45,11 @@ impl Session {
         Ok(session)
     }
 
-    pub(super) fn at(engine: Engine, request: &Request, commands: Policy, home: &Home) -> Result<Self> {
-        let commands = Arc::new(commands);
+    pub(super) fn at(engine: Engine, request: &Request, mut commands: Policy, home: &Home) -> Result<Self> {
         let wiring = engine.wiring(&commands, home)?;
+        if !commands.workspace().starts_with(&home.dir) {
+            commands.add(&home.dir, Access::Deny);
+        }
         let reach = Reach::of(&commands);
         let mut policy = Policy::load(&Request {
             profiles: vec![engine.name().into()],
@@ -63,9 +65,6 @@ impl Session {
         handed.unset(|name| is_own(&wiring, name));
         handed.set(MARK, engine.name());
         handed.share_tmp();
-        if !commands.workspace().starts_with(&home.dir) {
-            handed.add(&home.dir, Access::Deny);
-        }
         let rules = policy.rules()?;
         // The engine runs this file with its login in reach.
         handed.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect);
@@ -74,6 +73,7 @@ impl Session {
         for (path, _) in rules.iter().filter(|(_, rule)| is_installed(rule) && !rule.is_jails_own()) {
             handed.add(path, Access::Read);
         }
+        handed.add(&home.program, Access::Read);
         let handed = serde_json::to_vec(&handed)
             .map_err(|error| Error::new(format_args!("cannot hand the policy to the commands: {error}")))?;
 
@@ -81,7 +81,12 @@ impl Session {
         policy.add_file(POLICY, handed);
         furnish(&mut policy, &commands, &wiring, home)?;
         let words = [home.program.clone().into()].into_iter().chain(wiring.arguments).collect();
-        Ok(Self { engine, policy, hook: Arc::new(Hook::of_engine(commands, reach.hosts)), words })
+        Ok(Self {
+            engine,
+            policy,
+            hook: Arc::new(Hook::of_engine(Arc::new(commands), reach.hosts, wiring.notes)),
+            words,
+        })
     }
 
     /// The policy of the engine's own jail.

@@ -82,6 +82,8 @@ pub(super) struct Wiring {
     pub login: &'static [&'static str],
     /// The directories in the login directory that are this workspace's.
     pub kept: Vec<PathBuf>,
+    /// Where its file tools may keep notes on the project.
+    pub notes: Option<PathBuf>,
     /// Where else the engine would look for settings.
     pub hidden: Vec<PathBuf>,
     /// The addresses of an API other than the vendor's.

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::policy::{Access, Host, Rules};
 
 pub(super) fn settings(outline: &mut Outline) -> Result<Value> {
-    let (filesystem, network) = (srt::filesystem(outline)?, srt::network(outline));
+    let (filesystem, network) = (srt::filesystem(outline, "claude")?, srt::network(outline));
     let mut denied = denied_reads(&outline.rules);
     let closed = outline.paths().filter(|(path, rule)| match rule.access {
         Access::Deny => rule.glob.is_none() && !has_opening(&outline.rules, path),

@@ -8,11 +8,19 @@ use crate::Result;
 pub(super) fn profile(outline: &mut Outline) -> Result<Table> {
     outline.note_for_wrapper();
     let mut lists = outline.lists()?;
-    // Not `:minimal`: Codex's has all of /etc.
-    for link in outline.top_links().filter(|_| !outline.is_broad()) {
-        lists.read.push(text(link)?.into());
+    lists.read.extend(outline.installation("codex"));
+    // Codex keeps all of it read-only, and fails on a missing path that it is told to protect there.
+    let git = format!("{}/.git/", text(outline.policy.workspace())?);
+    if lists.protect.iter().any(|path| path.starts_with(&git)) {
+        lists.protect.retain(|path| !path.starts_with(&git));
+        lists.protect.push(git.trim_end_matches('/').into());
+        outline.stricter("all of .git is read-only");
     }
     let mut filesystem = Table::from_iter([(":root".into(), if outline.is_broad() { "read" } else { "deny" }.into())]);
+    if !outline.is_broad() {
+        // Only its `:minimal` has the links in `/`. It also has all of /etc, which ours has not.
+        filesystem.extend([(":minimal".into(), "read".into()), ("/etc".into(), "deny".into())]);
+    }
     for (paths, access) in [(lists.read, "read"), (lists.protect, "read"), (lists.write, "write"), (lists.deny, "deny")]
     {
         filesystem.extend(paths.into_iter().filter(|path| path != "/").map(|path| (path, Value::from(access))));

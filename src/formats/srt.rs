@@ -10,20 +10,25 @@ use crate::policy::{Host, HostRule};
 const PRIVATE: [&str; 5] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"];
 
 pub(super) fn settings(outline: &mut Outline) -> Result<Value> {
-    let mut settings = json!({ "filesystem": filesystem(outline)?, "network": network(outline) });
+    let mut settings = json!({ "filesystem": filesystem(outline, "srt")?, "network": network(outline) });
     settings["network"]["deniedResolvedAddresses"] = json!(PRIVATE);
     outline.not_enforced("the cleared environment");
     Ok(settings)
 }
 
-pub(super) fn filesystem(outline: &mut Outline) -> Result<Value> {
+pub(super) fn filesystem(outline: &mut Outline, program: &str) -> Result<Value> {
     outline.note_for_wrapper();
     outline.not_enforced("/sys is readable, and /tmp/claude is shared with the host");
     let mut lists = outline.lists()?;
+    lists.read.extend(outline.installation(program));
     // Reading starts from everything.
     lists.read.retain(|path| path != "/");
     if !outline.is_broad() {
         lists.deny.insert(0, "/".into());
+    }
+    // The way to its proxy, which closing /tmp would hide. A command can make no Unix socket.
+    if !outline.hosts.allow.is_empty() {
+        lists.read.extend(["/tmp/claude-http-*.sock", "/tmp/claude-socks-*.sock"].map(Into::into));
     }
     Ok(json!({
         "denyRead": lists.deny,

@@ -12,7 +12,7 @@ impl Hook {
     pub(super) fn on_file(&self, call: &Call, key: &'static str, operation: Operation) -> Result<Verdict> {
         let written = call.required(key)?;
         let path = self.absolute(call, written)?;
-        if self.jailed.is_some() && is_engines_own(&tidy(&path), operation) {
+        if self.jailed.is_some() && is_engines_own(&tidy(&path), operation, self.notes.as_deref()) {
             return Ok(Verdict::Allow("it is the engine's own".into(), vec![(key, text(&tidy(&path))?)]));
         }
         Ok(match self.judge(&self.policy.rules()?, operation, &path) {
@@ -73,11 +73,10 @@ fn text(path: &Path) -> Result<String> {
 }
 
 /// Where Claude keeps long outputs, plans and its notes on the project. No command can write there.
-fn is_engines_own(path: &Path, operation: Operation) -> bool {
-    let in_config = |name| path.strip_prefix(Path::new(CONFIG).join(name)).ok();
-    let is_note = in_config("projects").is_some_and(|rest| rest.iter().nth(1).is_some_and(|dir| dir == "memory"));
-    let is_output = in_config("projects").is_some() || path.starts_with(inside!("/tmp"));
-    is_note || in_config("plans").is_some() || is_output && operation == Operation::Read
+fn is_engines_own(path: &Path, operation: Operation, notes: Option<&Path>) -> bool {
+    let in_config = |name| path.starts_with(Path::new(CONFIG).join(name));
+    let is_output = in_config("projects") || path.starts_with(inside!("/tmp"));
+    notes.is_some_and(|dir| path.starts_with(dir)) || in_config("plans") || is_output && operation == Operation::Read
 }
 
 /// `path` with each `..` taken as dropping the name before it.

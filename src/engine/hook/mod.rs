@@ -51,6 +51,8 @@ pub struct Hook {
     policy: Arc<Policy>,
     /// What the engine's commands reach, if the engine runs in a jail of ours.
     jailed: Option<Hosts>,
+    /// Where that engine keeps its notes on the project.
+    notes: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -72,11 +74,11 @@ enum Verdict {
 
 impl Hook {
     pub fn new(policy: Policy) -> Self {
-        Self { policy: Arc::new(policy), jailed: None }
+        Self { policy: Arc::new(policy), jailed: None, notes: None }
     }
 
-    pub(super) fn of_engine(policy: Arc<Policy>, hosts: Hosts) -> Self {
-        Self { policy, jailed: Some(hosts) }
+    pub(super) fn of_engine(policy: Arc<Policy>, hosts: Hosts, notes: Option<PathBuf>) -> Self {
+        Self { policy, jailed: Some(hosts), notes }
     }
 
     pub(super) fn policy(&self) -> Arc<Policy> {
@@ -113,6 +115,9 @@ impl Hook {
                 Ok(Verdict::Allow("the profile turns search on".into(), Vec::new()))
             }
             "WebSearch" => Ok(Verdict::Deny("a search can carry data out; `engine.webSearch` turns it on".into())),
+            "Agent" if call.optional("isolation")? == Some("remote") => {
+                Ok(Verdict::Deny("a remote agent runs outside the policy".into()))
+            }
             // A tool of a later version may read what only the engine has.
             tool if self.jailed.is_some() && !HARMLESS.contains(&tool) && !tool.starts_with("mcp__") => {
                 Ok(Verdict::Deny(format!("{tool} runs outside the commands' jail; use Bash or the file tools")))

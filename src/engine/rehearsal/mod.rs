@@ -40,10 +40,12 @@ pub(super) fn hold(engine: Engine, request: &Request, policy: &Policy, home: &Ho
 fn record(engine: Engine, policy: &Policy, program: &Path) -> Result<PathBuf> {
     let identify = |file: &Path| {
         let found = file.metadata().cannot(format_args!("use {}", file.display()))?;
-        Ok((found.dev(), found.ino(), found.size(), found.mtime(), found.mtime_nsec(), found.ctime()))
+        Ok((found.dev(), found.ino(), found.size(), found.mtime(), found.mtime_nsec()))
     };
-    let identities =
-        [identify(program)?, identify("/proc/self/exe".as_ref()).map(|(a, b, c, d, e, _)| (a, b, c, d, e, 0))?];
+    // A package from npm gives each version's files the same time, and starts them all with one script.
+    let package =
+        program.canonicalize().ok().and_then(|real| fs::read(real.parent()?.with_file_name("package.json")).ok());
+    let identities = (identify(program)?, package, identify("/proc/self/exe".as_ref())?);
     let cache = policy.callers_variable("XDG_CACHE_HOME").map(Path::new).filter(|dir| dir.is_absolute());
     let name = format!("{engine}-{}", wiring::digest(format!("{identities:?}").as_bytes()));
     Ok(policy.absolute(cache.unwrap_or("~/.cache".as_ref()))?.join("jail/engines").join(name))
@@ -51,7 +53,7 @@ fn record(engine: Engine, policy: &Policy, program: &Path) -> Result<PathBuf> {
 
 fn rehearse(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Result<()> {
     let doing = "prepare the engine's rehearsal";
-    let dir = tempfile::Builder::new().prefix("rehearsal-").tempdir_in(&real.dir).cannot(doing)?;
+    let dir = tempfile::Builder::new().prefix("jail-rehearsal-").tempdir().cannot(doing)?;
     let owner = real.dir.metadata().cannot(doing)?;
     std::os::unix::fs::chown(&dir, Some(owner.uid()), None).cannot(doing)?;
     let login = json!({ "claudeAiOauth": { "accessToken": TOKEN, "scopes": ["user:inference"] } });
@@ -70,13 +72,12 @@ fn rehearse(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> 
     };
     let (heard, hearing) = mpsc::channel();
     let model = Model::start(engine, calls, heard).cannot(doing)?;
-    let home = Home { dir: dir.path().to_owned(), program: real.program.clone(), model: Some(model.url()) };
-    let timeout = policy
-        .limits()
-        .timeout
-        .filter(|_| request.limits.timeout.is_none())
-        .map_or(PATIENCE, |own| own.0.min(PATIENCE));
-    let request = Request { limits: Limits { timeout: Some(Span(timeout)), ..request.limits }, ..request.clone() };
+    let home =
+        Home { dir: dir.path().canonicalize().cannot(doing)?, program: real.program.clone(), model: Some(model.url()) };
+    // A site's ceiling may be lower.
+    let timeout = Some(Span(PATIENCE)).filter(|ours| policy.limits().timeout.is_none_or(|own| own > *ours));
+    let limits = Limits { timeout: timeout.or(request.limits.timeout), ..request.limits };
+    let request = Request { limits, ..request.clone() };
     let session = Session::at(engine, &request, engine.policy(&request)?, &home)?;
     let mut command = session.start()?;
     if engine == Engine::Codex {

@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Links;
 use super::globs::Glob;
+use super::hosting::ENGINE;
 use super::resolve::Link;
 use super::rules::{Access, Node};
 use super::wishes::{Terms, Wish};
 use crate::error::{Error, Result};
 use crate::policy::environment::{API_KEYS, Environment};
 use crate::policy::{Count, HostRule, Hosts, Layer, Limit, Origin, Percent, Policy, Request, Size, Switches};
-
-const ENGINE: Origin = Origin::named(Layer::Profile, "jail engine");
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Handed {
@@ -86,8 +85,24 @@ impl Handed {
 
     /// Adds a rule for `path`, where that exists.
     pub fn add(&mut self, path: impl Into<PathBuf>, access: Access) {
-        let terms = if access == Access::Protect { Terms::Narrowing } else { Terms::Offered };
+        let terms = match access {
+            Access::Protect => Terms::Narrowing,
+            // An engine may be installed in its login directory, which is denied.
+            Access::Read => Terms::Optional,
+            _ => Terms::Offered,
+        };
         self.paths.push((path.into(), access, terms, None, Source::of(&ENGINE)));
+    }
+
+    /// Adds a file that exists only in the jail.
+    pub fn add_file(&mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) {
+        self.paths.push((
+            path.into(),
+            Access::Read,
+            Terms::Offered,
+            Some(Node::Made(content.into())),
+            Source::of(&ENGINE),
+        ));
     }
 
     /// Gives the jail the `/tmp` of the jail around it, in place of a new one.

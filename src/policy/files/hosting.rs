@@ -7,7 +7,7 @@ use super::rules::Access;
 use super::wishes::{Terms, Wish};
 use crate::policy::{Host, Hosts, Layer, Origin, Policy, UnixSockets};
 
-const ENGINE: Origin = Origin::named(Layer::Profile, "jail engine");
+pub(super) const ENGINE: Origin = Origin::named(Layer::Profile, "jail engine");
 
 /// What an engine may use beyond its commands' limits, so that they meet those before it does.
 const SPARE_TASKS: u32 = 256;
@@ -69,7 +69,11 @@ impl Policy {
     pub(crate) fn open_emptied(&mut self, dir: &Path, keeps: impl Fn(&str) -> bool) {
         self.add(dir, Access::Write);
         let is_granted = |path: &Path| {
-            let users = self.files.paths.iter().filter(|wish| wish.origin.is_users() && wish.access.shows());
+            let users = self
+                .files
+                .paths
+                .iter()
+                .filter(|wish| (wish.origin.is_users() || wish.origin.is_file()) && wish.access.shows());
             users.map(|wish| &*wish.path).chain([self.workspace()]).any(|granted| granted.starts_with(path))
         };
         let entries = dir.read_dir().into_iter().flatten().flatten();

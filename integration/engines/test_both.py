@@ -1,0 +1,82 @@
+"""What holds for both engines: the login, the screen, and a version that drops the wiring."""
+
+import fcntl
+import json
+import os
+import re
+import select
+import shutil
+import struct
+import termios
+
+import pytest
+from conftest import PATIENCE
+from test_task import bash, command
+
+WHERE = "echo in-$JAIL_ENGINE"
+
+
+def test_a_login_that_claude_refreshes_reaches_the_host(host, site):
+    file = host.home / ".claude/.credentials.json"
+    host.write({file: file.read_text().replace(str(2**42), "1")})
+    host.play("claude", {})
+    assert json.loads(file.read_text())["claudeAiOauth"]["refreshToken"] == "rotated"
+
+
+def test_a_login_that_codex_refreshes_reaches_the_host(host, site):
+    host.expire_codex_login()
+    with host.start("jail", "engine", "codex", "--", "exec", "--skip-git-repo-check", "hello") as engine:
+        print(engine.communicate())
+    assert json.loads((host.home / ".codex/auth.json").read_text())["tokens"]["refresh_token"] == "rotated"
+
+
+@pytest.mark.parametrize(("engine", "call"), [("claude", bash(WHERE)), ("codex", command(WHERE))])
+def test_the_interactive_screen(host, engine, call):
+    host.model.play({"where": call})
+    ours, theirs = os.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    with host.start("setsid", "--ctty", "jail", "engine", engine, "--", "fix the tests", **streams) as screen:
+        shown = b""
+        try:
+            while b"all-done" not in shown:
+                assert select.select([ours], [], [], PATIENCE)[0], re.sub(rb"\x1b\[[^a-zA-Z]*.", b" ", shown)[-1500:]
+                shown += (piece := os.read(ours, 1 << 16))
+                # Codex says that the workspace's settings stay off, and waits for Enter.
+                if b"id=startup/trust" in piece:
+                    while select.select([ours], [], [], 1)[0]:
+                        os.read(ours, 1 << 16)
+                    os.write(ours, b"\r")
+                if b"\x1b[6n" in piece:
+                    os.write(ours, b"\x1b[1;1R")
+            # Both leave on a second Ctrl-C.
+            for _ in range(200):
+                if screen.poll() is None:
+                    os.write(ours, b"\x03")
+                    drain(ours)
+            assert screen.poll() in (0, 130)
+        finally:
+            screen.terminate()
+    assert f"in-{engine}" in host.model.results["where"]
+
+
+def drain(terminal):
+    while select.select([terminal], [], [], 0.2)[0]:
+        os.read(terminal, 1 << 16)
+
+
+@pytest.mark.parametrize(
+    ("engine", "change", "complaint"),
+    [
+        ("claude", "unset CLAUDE_CODE_SHELL_PREFIX", "did not run a command in its jail"),
+        ("claude", "sed -i s/PreToolUse/PostToolUse/ /run/jail/engine/settings.json", "did not obey the hook"),
+        ("codex", "unset CODEX_EXEC_SERVER_URL; rm -f $CODEX_HOME/environments.toml", "did not run a command"),
+        ("codex", "rm -f $CODEX_HOME/auth.json", "does not keep its login"),
+    ],
+)
+def test_a_version_that_drops_the_wiring_does_not_start(host, stage, engine, change, complaint):
+    real = shutil.which(engine, path=host.env["PATH"])
+    host.write({f"other/{engine}": f'#!/bin/sh\n{change}\nexec {real} "$@"\n'})
+    host.env["PATH"] = f"{host.root}/other:{host.env['PATH']}"
+    ran = host.run("jail", "engine", engine, "--read", f"{stage}/npm", "--profile", "node", "--", "--version")
+    assert (ran.returncode, ran.stdout) == (125, "") and complaint in ran.stderr, ran.stderr
