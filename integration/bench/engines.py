@@ -72,7 +72,7 @@ def main() -> int:
         plant(workspace, options.files)
         denying = wrappers(jail, modules, home, ["--deny", "**/*.env"])
         for name, wrapper in denying.items():
-            shown = subprocess.run([*wrapper, "cat", "0/0/0.env", "0/0/1.txt"], capture_output=True).stdout
+            shown = subprocess.run([*wrapper, "cat", "0/0/0.env", "0/0/1.txt"], check=False, capture_output=True).stdout
             if shown != b"decoy":
                 raise RuntimeError(f"{name} does not deny the one file and show the other")
         compare(f"A deny glob over {options.files:,} files", running_true(denying), max(3, options.runs // 4))

@@ -13,7 +13,7 @@ import pytest
 from mocks import Model, token
 
 # It only keeps a failure from hanging.
-PATIENCE = int(os.environ.get("JAIL_PATIENCE", 120))
+PATIENCE = int(os.environ.get("JAIL_PATIENCE", "120"))
 # No account has this id.
 ORDINARY = 61234
 # An address of our own namespace that counts as public, and one that counts as the LAN.

@@ -8,6 +8,7 @@ import select
 import shutil
 import struct
 import termios
+import time
 
 import pytest
 from conftest import PATIENCE
@@ -16,17 +17,19 @@ from test_task import bash, command
 WHERE = "echo in-$JAIL_ENGINE"
 
 
-def test_a_login_that_claude_refreshes_reaches_the_host(host, site):
-    file = host.home / ".claude/.credentials.json"
-    host.write({file: file.read_text().replace(str(2**42), "1")})
-    host.play("claude", {})
+@pytest.mark.parametrize(("directory", "policy"), [("home/.claude", []), ("moved", []), ("home/.claude", ["--read=~"])])
+def test_a_login_that_claude_refreshes_reaches_the_host(host, directory, policy):
+    file = host.root / directory / ".credentials.json"
+    host.write({file: (host.home / ".claude/.credentials.json").read_text().replace(str(2**42), "1")})
+    if directory == "moved":
+        host.env["CLAUDE_CONFIG_DIR"] = str(file.parent)
+    host.play("claude", {}, *policy)
     assert json.loads(file.read_text())["claudeAiOauth"]["refreshToken"] == "rotated"
 
 
-def test_a_login_that_codex_refreshes_reaches_the_host(host, site):
+def test_a_login_that_codex_refreshes_reaches_the_host(host):
     host.expire_codex_login()
-    with host.start("jail", "engine", "codex", "--", "exec", "--skip-git-repo-check", "hello") as engine:
-        print(engine.communicate())
+    host.run("jail", "engine", "codex", "--", "exec", "--skip-git-repo-check", "hello")
     assert json.loads((host.home / ".codex/auth.json").read_text())["tokens"]["refresh_token"] == "rotated"
 
 
@@ -45,7 +48,7 @@ def test_the_interactive_screen(host, engine, call):
                 # Codex says that the workspace's settings stay off, and waits for Enter.
                 if b"id=startup/trust" in piece:
                     while select.select([ours], [], [], 1)[0]:
-                        os.read(ours, 1 << 16)
+                        shown += os.read(ours, 1 << 16)
                     os.write(ours, b"\r")
                 if b"\x1b[6n" in piece:
                     os.write(ours, b"\x1b[1;1R")
@@ -53,16 +56,17 @@ def test_the_interactive_screen(host, engine, call):
             for _ in range(200):
                 if screen.poll() is None:
                     os.write(ours, b"\x03")
-                    drain(ours)
-            assert screen.poll() in (0, 130)
+                    shown += drain(ours)
+            assert screen.poll() in (0, 130), shown[-1500:]
         finally:
             screen.terminate()
     assert f"in-{engine}" in host.model.results["where"]
 
 
 def drain(terminal):
-    while select.select([terminal], [], [], 0.2)[0]:
-        os.read(terminal, 1 << 16)
+    """What the screen shows in the next moment. It may never be still."""
+    time.sleep(0.3)
+    return os.read(terminal, 1 << 16) if select.select([terminal], [], [], 0)[0] else b""
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,9 @@ SEARCHING = ["sh", "-c", '"$@" --allowedTools Grep,Glob', "-"]
 def test_searches_show_nothing_of_a_denied_file(host):
     files = {"open.txt": "word plain", "a b,c.env": "word decoy-one", "private/inner.txt": "word decoy-two"}
     host.write({host.work / name: text for name, text in files.items()})
+    host.write({"home/shelf/book": "word on the shelf"})
     script = {
+        "grant": ("Grep", {"pattern": "word", "path": f"{host.home}/shelf", "output_mode": "content"}),
         "grep": ("Grep", {"pattern": "word", "output_mode": "content", "glob": "*"}),
         "glob": ("Glob", {"pattern": "**/*"}),
         "home": ("Grep", {"pattern": "Token", "path": str(host.home), "output_mode": "content"}),
@@ -72,16 +74,19 @@ def test_searches_show_nothing_of_a_denied_file(host):
     results = host.play("claude", script, around=SEARCHING)
     assert "decoy-one" in results["grep"] and "inner.txt" in results["glob"]
     results = host.play("claude", script, "--deny", "*.env", "--deny", "private", "--read", "~", around=SEARCHING)
+    assert "on the shelf" in results["grant"] and "word plain" not in results["grant"]
     assert "word plain" in results["grep"] and "open.txt" in results["glob"]
     assert not any(word in host.model.heard() for word in ["decoy-", "inner.txt", "b,c.env"])
 
 
 def test_the_hook_alone_keeps_a_search_from_denied_files(host):
     host.write({host.work / "open.txt": "word plain", host.work / "sub/é b,c.env": "word decoy-one"})
-    settings = {"hooks": {"PreToolUse": hooks("jail hook --deny '*.env'")["PreToolUse"]}}
+    host.write({host.work / "private/a.txt": "word decoy-two", host.work / "sub/private/a.txt": "word namesake"})
+    settings = {"hooks": {"PreToolUse": hooks("jail hook --deny '*.env' --deny private")["PreToolUse"]}}
     host.model.play({"grep": ("Grep", {"pattern": "word", "output_mode": "content", "glob": "*.{env,txt}"})})
     host.run("claude", "--settings", json.dumps(settings), "-p", "search", "--allowedTools", "Grep")
-    assert "word plain" in host.model.results["grep"] and "decoy-" not in host.model.heard()
+    assert all(f"word {kind}" in host.model.results["grep"] for kind in ["plain", "namesake"])
+    assert "decoy-" not in host.model.heard()
 
 
 def test_the_engine_follows_no_link_but_by_the_hook(host):

@@ -47,7 +47,12 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
                 Role::Server => codex::prepare_server(&mut handed),
                 _ => {}
             }
-            let (policy, mut words) = (handed.into_policy()?, words.into_iter());
+            let (policy, here) = (handed.into_policy()?, std::env::current_dir().cannot("find the current directory")?);
+            // A jail would start in the workspace instead, and a search there give wrong results.
+            if here != policy.directory() {
+                words.splice(..0, ["/bin/sh".into(), "-c".into(), r#"cd "$0" && exec "$@""#.into(), here.into()]);
+            }
+            let mut words = words.into_iter();
             let command = Command::new(&policy, words.next().unwrap_or_default()).args(words);
             run(command, &policy).map(|report| report.exit_status())
         }

@@ -24,7 +24,7 @@ pub enum Unlisted {
 }
 
 /// The merged `[engine]` tables.
-#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EngineSwitches {
     pub unlisted: Unlisted,

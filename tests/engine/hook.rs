@@ -70,7 +70,8 @@ fn searches_leave_out_what_is_denied() {
     host.file("work/conf/a b.env", "").file("work/src/main.rs", "").file("work/private/key.rs", "");
     let flags = ["--deny", "*.env", "--deny", "private"];
     let grep = answer(&host, &flags, "Grep", json!({ "pattern": "x", "glob": "*.env" }));
-    assert_eq!(grep["updatedInput"]["glob"], "*.env !**/conf/a?b.env !**/private");
+    let globs: Vec<&str> = grep["updatedInput"]["glob"].as_str().unwrap().split(' ').collect();
+    assert!(globs[0] == "*.env" && ["!**/a?b.env", "!/private", "!/work/private"].iter().all(|g| globs.contains(g)));
     assert_eq!(decision(&host, &flags, "Grep", json!({ "pattern": "x", "path": "private" })), "deny");
     for (pattern, expected) in [
         ("src/**/*.rs", "allow"),

@@ -8,7 +8,7 @@ use globset::GlobBuilder;
 use super::files::replacing;
 use super::{Call, Hook, Verdict};
 use crate::Result;
-use crate::policy::{Access, Operation, Rules};
+use crate::policy::{Access, Operation, Rule, Rules};
 
 /// More would not fit on ripgrep's command line.
 const MOST_EXCLUSIONS: usize = 2000;
@@ -23,7 +23,7 @@ impl Hook {
         };
         let mut replaced = replacing("path", written, &root.path)?;
         let excluded: BTreeSet<String> =
-            closed_beneath(&rules, &root.path).map(|path| exclusion(path, &root.path)).collect();
+            closed_beneath(&rules, &root.path).flat_map(|(path, rule)| exclusions(path, rule, &root.path)).collect();
         if excluded.len() > MOST_EXCLUSIONS {
             return Ok(Verdict::Deny(format!("too many denied files lie in {written}; search a part of it")));
         }
@@ -53,10 +53,16 @@ impl Hook {
         };
         // In the engine's jail, the search itself runs in a command's.
         let mut closed = closed_beneath(&rules, &root.path).filter(|_| self.jailed.is_none());
-        Ok(match closed.any(|path| could_list(&rest, path.strip_prefix(&root.path).unwrap_or(path), path.is_dir())) {
-            true => Verdict::Deny("the pattern could match something denied; narrow it, or name a subdirectory".into()),
-            false => Verdict::Allow(root.to_string(), Vec::new()),
-        })
+        Ok(
+            match closed
+                .any(|(path, _)| could_list(&rest, path.strip_prefix(&root.path).unwrap_or(path), path.is_dir()))
+            {
+                true => {
+                    Verdict::Deny("the pattern could match something denied; narrow it, or name a subdirectory".into())
+                }
+                false => Verdict::Allow(root.to_string(), Vec::new()),
+            },
+        )
     }
 
     /// A user who is asked about a directory cannot tell that its search would show denied files.
@@ -73,17 +79,26 @@ impl Hook {
 }
 
 /// What exists beneath `root` that a jail would not see.
-fn closed_beneath<'a>(rules: &'a Rules, root: &'a Path) -> impl Iterator<Item = &'a Path> {
+fn closed_beneath<'a>(rules: &'a Rules, root: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Rule)> {
     let closed = rules.iter().filter(|(_, rule)| rule.exists() && (rule.access == Access::Deny || rule.is_jails_own()));
-    closed.map(|(path, _)| path).filter(move |path| path.starts_with(root) && *path != root)
+    closed.filter(move |(path, _)| path.starts_with(root) && *path != root)
 }
 
-/// A glob for `path` wherever ripgrep starts. The engine splits its list at spaces and commas.
-fn exclusion(path: &Path, root: &Path) -> String {
-    let within = path.strip_prefix(root).unwrap_or(path).as_os_str().as_encoded_bytes();
+/// Globs for `path`, wherever at or above `root` ripgrep starts, or beside it.
+fn exclusions(path: &Path, rule: &Rule, root: &Path) -> Vec<String> {
+    // The engine splits its list at spaces and commas.
     let plain =
         |byte: &u8| if byte.is_ascii_alphanumeric() || b"/._-".contains(byte) { char::from(*byte) } else { '?' };
-    "!**/".chars().chain(within.iter().map(plain)).collect()
+    let from = |dir: &Path| -> String {
+        path.strip_prefix(dir).unwrap_or(path).as_os_str().as_encoded_bytes().iter().map(plain).collect()
+    };
+    match path.parent().filter(|_| rule.glob.as_ref().is_some_and(|glob| glob.is_by_name())) {
+        Some(dir) => vec![format!("!**/{}", from(dir))],
+        None => root
+            .ancestors()
+            .map(|dir| format!("!{}/{}", if dir.parent().is_some() { "" } else { "**" }, from(dir)))
+            .collect(),
+    }
 }
 
 /// Whether `pattern`, as ripgrep reads it, could match `path` or anything in it.
