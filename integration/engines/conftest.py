@@ -31,7 +31,7 @@ def shell(script, **options):
 def stage():
     """What every test shares, in a place that an ordinary user can reach."""
     assert [name for _, name in socket.if_nameindex() if name.startswith("e")] == [], "start this with ./run"
-    assert os.readlink("/proc/self/ns/mnt") != os.readlink(f"/proc/{os.getppid()}/ns/mnt"), "start this with ./run"
+    assert os.readlink("/proc/self/ns/mnt") != os.environ["JAIL_HOSTS_MOUNTS"], "start this with ./run"
     with tempfile.TemporaryDirectory(prefix="jail-engines-", dir="/var/lib") as name:
         path = Path(name)
         path.chmod(0o755)

@@ -56,7 +56,8 @@ impl<'a> Outline<'a> {
     pub fn paths(&self) -> impl Iterator<Item = (&Path, &Rule)> {
         self.rules.iter().filter(|(path, rule)| {
             let is_system = path.starts_with("/proc") || path.starts_with("/dev");
-            !is_system && !(rule.is_jails_own() && rule.access.shows())
+            let is_made = rule.is_jails_own() && rule.access.shows();
+            !is_system && !is_made
         })
     }
 
