@@ -8,8 +8,10 @@
 
 pub mod bwrap;
 mod cgroup;
+pub mod engine;
 mod enter;
 mod error;
+pub mod formats;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod gateway;

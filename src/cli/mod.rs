@@ -4,7 +4,10 @@ mod bwrap;
 mod check;
 mod convert;
 mod doctor;
+mod engine;
 mod explain;
+mod export;
+mod hook;
 mod kill;
 mod learn;
 mod manual;
@@ -54,6 +57,14 @@ enum Action {
     // Codex follows a link called `bwrap` to us, and uses us only if our help has these flags.
     /// Take bubblewrap's command line, with --as-pid-1, --perms, --argv0, --ro-bind-fd and the rest
     Bwrap,
+    /// Run Claude Code or Codex, and each of its commands in a narrower jail
+    Engine(engine::Arguments),
+    #[command(hide = true)]
+    EngineSide(engine::Side),
+    /// Decide on a tool call of Claude Code, as its PreToolUse hook
+    Hook(hook::Arguments),
+    /// Write the policy in another program's format
+    Export(export::Arguments),
     /// Print the JSON Schema of profiles or of site files
     Schema(schema::Arguments),
     /// Print the completions for a shell
@@ -82,6 +93,10 @@ pub fn main() -> u8 {
         Ok(Action::Completions(arguments)) => manual::completions(&arguments),
         Ok(Action::Manual) => manual::manual(),
         Ok(Action::Bwrap) => return bwrap::main(std::iter::empty()),
+        Ok(Action::Engine(arguments)) => engine::main(&arguments),
+        Ok(Action::EngineSide(side)) => engine::inside(&side),
+        Ok(Action::Hook(arguments)) => hook::main(arguments),
+        Ok(Action::Export(arguments)) => export::main(&arguments),
         Ok(Action::Schema(arguments)) => schema::main(&arguments),
         Err(usage) => {
             let _ = usage.print();
@@ -97,8 +112,8 @@ pub fn main() -> u8 {
 /// The status with which a subcommand says that it failed itself.
 fn failure_status(subcommand: Option<&str>) -> u8 {
     match subcommand {
-        Some("check" | "doctor" | "ps" | "kill" | "schema") => 1,
-        Some("explain" | "serve") => 2,
+        Some("explain" | "serve" | "hook") => 2,
+        Some("check" | "doctor" | "ps" | "kill" | "schema" | "export") => 1,
         _ => 125,
     }
 }

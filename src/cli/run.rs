@@ -83,7 +83,7 @@ pub fn announcer() -> impl Fn(&Event) + Send + Sync {
     }
 }
 
-fn name_the_limit(report: &Report, policy: &Policy) {
+pub fn name_the_limit(report: &Report, policy: &Policy) {
     let limits = policy.limits();
     match (report.outcome, limits.timeout) {
         (Outcome::Timeout, Some(timeout)) => {

@@ -9,7 +9,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
 use super::channel::{During, Failure, Stage};
 use crate::plan::{Source, Step, View};
-use crate::sys::mount::{attach, copy, create, locate, open_name, restrict, seal};
+use crate::sys::mount::{attach, copy, create, follow_links, locate, open_name, restrict, seal};
 
 const PLAIN: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const NO_PROGRAMS: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
@@ -28,6 +28,7 @@ pub(super) fn build(view: &View, trees: &[OwnedFd]) -> std::result::Result<(), F
         site.carry_out(step).map_err(|errno| Failure { stage: Stage::View, index, errno })?;
     }
     rustix::process::umask(umask);
+    view.restores_links.then(|| follow_links(&site.root)).transpose().during(Stage::Root)?;
     site.become_root().during(Stage::Root)
 }
 

@@ -13,7 +13,7 @@ use rustix::mount::MountAttrFlags;
 use super::c_string;
 use super::host::Host;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Access, Node, Policy, Rule, Rules, lies_in};
+use crate::policy::{Access, Links, Node, Policy, Rule, Rules, lies_in};
 
 /// One change to the new root. A `path` is relative to that.
 #[derive(Debug)]
@@ -106,11 +106,14 @@ pub(crate) struct View {
     pub steps: Vec<Step>,
     pub trees: Vec<HostTree>,
     pub places: Vec<Place>,
+    /// Links work again where the enclosing jail follows none.
+    pub restores_links: bool,
 }
 
 impl View {
     pub(super) fn new(policy: &Policy, rules: &Rules, host: &Host) -> Result<Self> {
-        let view = Self { size: c_string(policy.limits().memory.value.0.to_string())?, ..Self::default() };
+        let size = c_string(policy.limits().memory.value.0.to_string())?;
+        let view = Self { size, restores_links: policy.links() == Links::Restored, ..Self::default() };
         let mut builder =
             Builder { view, policy, rules, host, open: Vec::new(), made: BTreeSet::new(), late: Vec::new() };
         let mut links: Vec<(PathBuf, PathBuf)> = rules.links().map(|(at, to)| (at.to_owned(), to.to_owned())).collect();
@@ -250,6 +253,8 @@ impl Builder<'_> {
         flags.set(MountAttrFlags::MOUNT_ATTR_NODEV, !devices);
         // A device is written without writing to its mount, and so its mode and owner stay safe.
         flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, rule.access != Access::Write || devices);
+        let refuses_links = self.policy.links() == Links::Refused && rule.access == Access::Write;
+        flags.set(MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW, refuses_links);
         if idmapped && !self.host.can_mount {
             return Err(Error::new(format_args!(
                 "root needs CAP_SYS_ADMIN to lend {} to an unprivileged user",

@@ -15,7 +15,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 /// A wildcard never passes these: an engine that finds one switches to API billing in silence,
 /// and hands it to every command.
-const API_KEYS: [&str; 7] = [
+pub(super) const API_KEYS: [&str; 7] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "AWS_BEARER_TOKEN_BEDROCK",

@@ -6,6 +6,7 @@
 
 mod account;
 mod caller;
+mod engine;
 mod environment;
 mod files;
 pub(crate) mod format;
@@ -22,10 +23,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use account::{Account, RESERVED_ID};
+pub use engine::{EngineSwitches, Unlisted};
 #[cfg(any(test, fuzzing))]
 pub(crate) use files::gitconfig::parse as parse_gitconfig;
 pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
-pub(crate) use files::{Floor, Mandatory, Node, lies_in};
+pub(crate) use files::{Floor, Handed, Links, Mandatory, Node, lies_in};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };
@@ -55,7 +57,7 @@ pub struct Policy {
 }
 
 /// The settings on which the last profile that names them decides.
-#[derive(Debug, Default, serde::Serialize)]
+#[derive(Debug, Default, Clone, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Switches {
     pub mode: FilesMode,
@@ -66,6 +68,7 @@ pub struct Switches {
     pub owns_data: bool,
     pub network_mode: NetworkMode,
     pub unix_sockets: UnixSockets,
+    pub engine: EngineSwitches,
 }
 
 impl Policy {
@@ -162,6 +165,10 @@ impl Switches {
             logins: sources.profiles.iter().flat_map(|(_, profile)| profile.logins.iter().copied()).collect(),
             owns_data: last(sources, |profile| profile.owns_data),
             network_mode: last(sources, |profile| profile.network.mode),
+            engine: EngineSwitches {
+                unlisted: last(sources, |profile| profile.engine.unlisted),
+                web_search: last(sources, |profile| profile.engine.web_search),
+            },
             unix_sockets: request.unix_sockets.unwrap_or_else(|| last(sources, |profile| profile.network.unix_sockets)),
         };
         if switches.nesting && sources.has_built_in("hardened") {

@@ -15,7 +15,8 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] = built_in!["command", "office", "hardened", "python", "node", "rust", "service"];
+const BUILT_IN: &[(&str, &str)] =
+    built_in!["command", "office", "hardened", "python", "node", "rust", "service", "claude", "codex"];
 
 /// How many profiles deep `extends` may go.
 const DEEPEST: usize = 32;

@@ -28,6 +28,8 @@ pub struct Command<'a> {
     pub(super) name: Option<String>,
     /// `None` is the caller's own.
     pub(super) streams: [Option<OwnedFd>; 3],
+    /// The descriptors from 3 up.
+    pub(super) passed: Vec<OwnedFd>,
     pub(super) audit: Option<File>,
     pub(super) listener: Option<Listener>,
     /// In place of what the policy reaches.
@@ -55,6 +57,7 @@ impl<'a> Command<'a> {
             words: vec![program.into()],
             name: None,
             streams: [None, None, None],
+            passed: Vec::new(),
             audit: None,
             listener: None,
             reach: None,
@@ -114,6 +117,12 @@ impl<'a> Command<'a> {
     #[must_use]
     pub fn watching(self, watching: Watching) -> Self {
         Self { watching: watching.max(self.watching), ..self }
+    }
+
+    /// Gives the command its next descriptor, from 3 up. `fd` must have a higher number than any of those.
+    pub(crate) fn passing(mut self, fd: OwnedFd) -> Self {
+        self.passed.push(fd);
+        self
     }
 
     pub(crate) fn reaching(self, reach: Reach) -> Self {

@@ -34,11 +34,12 @@ pub(super) fn start(mut command: Command) -> Result<Jail> {
 }
 
 fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
-    let Command { policy, words, streams, in_front, reach, watching, .. } = command;
+    let Command { policy, words, streams, passed, in_front, reach, watching, .. } = command;
     let rules = Arc::new(policy.rules()?);
     let reach = reach.unwrap_or_else(|| Reach::at_start(policy));
     let mut variables = variables(policy, &reach);
-    let Activation { sockets, manager } = Activation::take(&mut variables, in_front)?;
+    let Activation { mut sockets, manager } = Activation::take(&mut variables, in_front)?;
+    sockets.extend(passed);
     let job = Job { words: &words, variables, hosts: &reach.hosts, watching, notifies: manager.is_some() };
     let plan = Plan::new(policy, &rules, &Host::probe(), &job)?;
     let explain = |failure| diagnose::failure(failure, &plan, policy, &rules, &words);

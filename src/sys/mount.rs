@@ -75,16 +75,21 @@ pub fn attach(tree: impl AsFd, dir: impl AsFd, path: &CStr) -> Result<()> {
 /// With `idmap`, a user namespace, its owners show as that maps them.
 pub fn restrict(tree: impl AsFd, flags: MountAttrFlags, idmap: Option<BorrowedFd>) -> Result<()> {
     let flags = if idmap.is_some() { flags | MountAttrFlags::MOUNT_ATTR_IDMAP } else { flags };
-    set(tree.as_fd(), libc::AT_RECURSIVE, flags, idmap.map_or(0, |fd| fd.as_raw_fd()))
+    set(tree.as_fd(), libc::AT_RECURSIVE, flags, MountAttrFlags::empty(), idmap.map_or(0, |fd| fd.as_raw_fd()))
 }
 
 /// Makes one mount read-only, and not those beneath it.
 pub fn seal(mount: impl AsFd) -> Result<()> {
-    set(mount.as_fd(), 0, MountAttrFlags::MOUNT_ATTR_RDONLY, 0)
+    set(mount.as_fd(), 0, MountAttrFlags::MOUNT_ATTR_RDONLY, MountAttrFlags::empty(), 0)
 }
 
-fn set(tree: BorrowedFd, at: i32, flags: MountAttrFlags, userns: i32) -> Result<()> {
-    let attributes: [u64; 4] = [flags.bits().into(), 0, libc::MS_PRIVATE, userns as u64];
+/// Lets paths lead through the links on the whole of `tree`.
+pub fn follow_links(tree: impl AsFd) -> Result<()> {
+    set(tree.as_fd(), libc::AT_RECURSIVE, MountAttrFlags::empty(), MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW, 0)
+}
+
+fn set(tree: BorrowedFd, at: i32, flags: MountAttrFlags, cleared: MountAttrFlags, userns: i32) -> Result<()> {
+    let attributes: [u64; 4] = [flags.bits().into(), cleared.bits().into(), libc::MS_PRIVATE, userns as u64];
     let (fd, at, size) = (tree.as_raw_fd(), at | libc::AT_EMPTY_PATH, size_of_val(&attributes));
     // SAFETY: the array has the layout of `mount_attr`, and the path is a C string.
     super::check(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const attributes, size) })

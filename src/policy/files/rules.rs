@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::baseline::{BASELINE, MINIMAL_ALIAS};
 use super::globs::{Glob, Globs};
@@ -12,7 +12,7 @@ use super::table::Table;
 use crate::policy::origin::{Layer, Origin};
 
 /// What a rule gives. On one path and in one layer, the later beats the earlier.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
     /// The jail has an empty, writable directory of its own there.
@@ -43,7 +43,7 @@ impl Display for Access {
 }
 
 /// What lies at a rule's path.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Node {
     Missing,
     /// Behind a directory that the caller cannot search, so it may be anything.

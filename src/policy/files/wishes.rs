@@ -26,7 +26,7 @@ pub(crate) struct Wish {
 }
 
 /// How a wish meets the filesystem and the other wishes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Terms {
     /// The user's: a grant that cannot be made is an error.
     Asked,
@@ -72,6 +72,7 @@ pub(crate) struct Wishes {
     pub(super) knowledge_roots: BTreeMap<String, PathBuf>,
     /// The sites' `dataDir` and `workspacesRoot`.
     pub(super) data_dirs: Vec<(Terms, PathBuf)>,
+    pub links: super::Links,
     pub(super) inheritance: Option<super::nesting::Inheritance>,
 }
 
@@ -122,6 +123,7 @@ impl Wishes {
             has_gateway: false,
             knowledge_roots: BTreeMap::new(),
             data_dirs: Vec::new(),
+            links: super::Links::default(),
             inheritance: None,
         };
         let mut merger = Merger { wishes, caller, toolchains: Vec::new() };

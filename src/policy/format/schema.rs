@@ -34,6 +34,8 @@ pub(crate) struct Profile {
     pub env: Env,
     #[serde(deserialize_with = "table")]
     pub limits: Limits,
+    #[serde(deserialize_with = "table")]
+    pub engine: crate::policy::engine::Engine,
 }
 
 /// What the jail sees of the host's files.
@@ -108,7 +110,7 @@ impl JsonSchema for Entry {
 pub(crate) struct Network {
     pub mode: Option<NetworkMode>,
     /// Hosts to reach: `name`, `*.name` or `*`, with `:port` for other ports than 80 and 443.
-    pub allow: Vec<String>,
+    pub allow: Option<Vec<String>>,
     /// Hosts never to reach, whatever `allow` says.
     pub deny: Vec<String>,
     pub unix_sockets: Option<UnixSockets>,

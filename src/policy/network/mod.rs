@@ -25,6 +25,8 @@ pub struct Network {
     /// What site files say that those aliases stand for.
     pub(crate) site_indexes: BTreeMap<Index, Vec<HostRule>>,
     pub publish: BTreeSet<u16>,
+    /// A profile has an `allow` list, if only an empty one.
+    pub has_list: bool,
 }
 
 impl Network {
@@ -41,8 +43,9 @@ impl Network {
             }
         }
         for (document, profile) in &sources.profiles {
+            network.has_list |= profile.network.allow.is_some();
             let origin = |key, item| Origin::file(Layer::Profile, Key::item(document, key, item));
-            for (item, entry) in profile.network.allow.iter().enumerate() {
+            for (item, entry) in profile.network.allow.iter().flatten().enumerate() {
                 network.allow(entry, origin("network.allow", item))?;
             }
             for (item, entry) in profile.network.deny.iter().enumerate() {
