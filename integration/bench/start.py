@@ -28,6 +28,7 @@ def idle_memory(jail: str) -> None:
     ) as running:
         assert running.stdout is not None
         running.stdout.readline()
+        time.sleep(1)
         counters = dict(
             line.split()[:2] for line in Path(f"/proc/{running.pid}/smaps_rollup").read_text().splitlines()[1:]
         )

@@ -21,7 +21,7 @@ use crate::enter::{Channel, END_SIGNAL, Message, Whom};
 use crate::error::{Context, Result};
 use crate::gateway::Gateway;
 use crate::line::Line;
-use crate::sys::process::Child;
+use crate::sys::process::{Child, shed_code};
 use crate::sys::signal::Signals;
 
 /// A jail whose command has started. Dropping it kills every process in it.
@@ -104,7 +104,13 @@ impl Jail {
 
     /// Returns the command's wait status.
     fn serve(&mut self) -> rustix::io::Result<Option<i32>> {
+        let mut is_new = self.signals.is_some();
         loop {
+            // A supervisor that stays needs little of the code that started the jail.
+            if is_new && self.started.elapsed() > Duration::from_millis(50) {
+                is_new = false;
+                shed_code();
+            }
             let tick = self.terminal.as_mut().and_then(Terminal::adjust);
             let patience = tick.into_iter().chain(self.gateway.tick()).fold(self.keeper.patience(), Duration::min);
             let inputs = [

@@ -13,6 +13,7 @@ pub mod mountinfo;
 pub mod net;
 pub mod netns;
 pub mod process;
+mod processor;
 pub mod seccomp;
 pub mod signal;
 pub mod users;

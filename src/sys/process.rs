@@ -10,6 +10,7 @@ use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::check;
+use super::processor::Held;
 use super::signal::Blocked;
 
 /// Proof that this process is a copy of another, and ends without returning into its code.
@@ -53,12 +54,16 @@ pub fn copy_into(
         arguments[10] = cgroup.as_raw_fd() as u64;
     }
     let _blocked = Blocked::all()?;
+    let held = Held::here();
     // SAFETY: without CLONE_VM this is `fork`, and the child never leaves this function.
     let pid = check(unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) })?;
     let Some(pid) = Pid::from_raw(pid as i32) else {
         let _on_panic = ExitOnDrop;
+        held.release();
         exit(body(&Copy(())))
     };
+    // The child has the longer way to go.
+    held.make_way();
     // SAFETY: the kernel has just made this descriptor for us.
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
 }
@@ -114,12 +119,17 @@ fn exit(status: i32) -> ! {
 pub(super) fn borrow_memory(
     flags: c_int,
     stack: &mut [MaybeUninit<u8>],
-    mut body: &mut dyn FnMut() -> i32,
+    body: &mut dyn FnMut() -> i32,
 ) -> Result<(Pid, c_int)> {
     extern "C" fn start(body: *mut c_void) -> c_int {
         // SAFETY: it is the `body` below, whose owner sleeps until we are done with it.
         unsafe { (*body.cast::<&mut dyn FnMut() -> i32>())() }
     }
+    let held = Held::here();
+    let mut body: &mut dyn FnMut() -> i32 = &mut || {
+        held.release();
+        body()
+    };
     let top = stack.as_mut_ptr_range().end.map_addr(|address| address & !15);
     let (flags, mut pidfd) = (flags | libc::CLONE_VM | libc::CLONE_VFORK, -1);
     // SAFETY: with CLONE_VFORK only the child runs, on a stack of its own that outlives it.
@@ -240,4 +250,16 @@ impl Drop for Child {
             let _ = self.wait();
         }
     }
+}
+
+/// Unmaps the pages of this program's code, which come back from the page cache as they are needed.
+pub fn shed_code() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let length = (end.addr() - start.addr()) / rustix::param::page_size() * rustix::param::page_size();
+    // SAFETY: the linker puts only read-only parts of the file between these, so nothing is lost.
+    unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
 }

@@ -41,9 +41,9 @@ fn a_handler_gets_to_run() {
 }
 
 #[test]
-fn the_command_starts_with_the_callers_ignored_signals_and_no_others() {
+fn the_command_starts_with_the_callers_ignored_signals_and_processors() {
     let host = Host::new();
-    let show = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
+    let show = "grep -E '^Sig(Blk|Ign)|Cpus_allowed' /proc/self/status";
     assert_eq!(
         host.sh(&format!("trap '' HUP; jail run -- {show}")).stdout(),
         host.sh(&format!("trap '' HUP; {show}")).stdout()
