@@ -21,7 +21,21 @@ try { execSync(`${inner} --memory 32M -- python3 -c 'bytearray(100 << 20)'`); } 
 console.log(execSync(`${inner} -- sh -c 'cat file; cat ../../db || echo hidden'`).toString());
 require('net').createServer(client => client.end('hello')).listen(8125, '127.0.0.1', () => console.log('listening'));
 """
-DIRECTIVES = ["ProtectSystem=strict", "ProtectHome=tmpfs", "BindPaths=/home/agent/.codex", "ReadWritePaths=/srv/agent-server/data", "PrivateTmp=yes", "NoNewPrivileges=yes", "ProtectKernelTunables=yes", "ProtectKernelModules=yes", "ProtectControlGroups=yes", "LockPersonality=yes", "MemoryMax=8G", "CPUQuota=600%", "TasksMax=512"]
+DIRECTIVES = [
+    "ProtectSystem=strict",
+    "ProtectHome=tmpfs",
+    "BindPaths=/home/agent/.codex",
+    "ReadWritePaths=/srv/agent-server/data",
+    "PrivateTmp=yes",
+    "NoNewPrivileges=yes",
+    "ProtectKernelTunables=yes",
+    "ProtectKernelModules=yes",
+    "ProtectControlGroups=yes",
+    "LockPersonality=yes",
+    "MemoryMax=8G",
+    "CPUQuota=600%",
+    "TasksMax=512",
+]
 WRAPPER = "jail run --profile service --profile /etc/jail/agent-server.toml --"
 AS_AGENT = "systemd-run --quiet --uid agent --working-directory /opt/agent-server"
 
@@ -161,7 +175,9 @@ def test_limits_survive_a_reload_with_no_set_up(how):
 
 
 def test_a_jail_that_leaves_its_unit_takes_the_units_limits_along_and_stops_with_it():
-    sh("systemd-run --quiet -u small -p MemoryMax=200M -p KillSignal=KILL jail run --workspace /home/dev/work -- sleep 901")
+    sh(
+        "systemd-run --quiet -u small -p MemoryMax=200M -p KillSignal=KILL jail run --workspace /home/dev/work -- sleep 901"
+    )
     eventually(lambda: sh("pgrep -fx 'sleep 901'; true"))
     assert limits("/sys/fs/cgroup" + sh("cat /proc/$(pgrep -fx 'sleep 901')/cgroup")[3:])[0] == str(200 << 20)
     sh("systemctl stop small")
