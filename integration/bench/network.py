@@ -62,7 +62,7 @@ def main(jail: str, srt: str | None) -> None:
     if srt:
         files = {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
         Path("../srt.json").write_text(
-            json.dumps({"network": {"allowedDomains": [NAME], "deniedDomains": []}, "filesystem": files})
+            json.dumps({"network": {"allowedDomains": [NAME, ADDRESS], "deniedDomains": []}, "filesystem": files})
         )
     theirs = {"srt": [srt, "-s", os.path.abspath("../srt.json"), "--"]} if srt else {}
 
