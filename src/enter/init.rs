@@ -1,6 +1,6 @@
 //! The jail's init: reaps, passes signals on, and takes every process along when it ends.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -10,9 +10,10 @@ use rustix::process::{self, Pid, WaitOptions};
 use super::channel::{Channel, Message, Whom};
 use crate::sys::signal::{self, Signals};
 
-/// From outside the jail, this signal makes the init kill everything. SIGKILL would too, but the
-/// kernel would then reap the processes without counting their time.
-pub(crate) const END_SIGNAL: process::Signal = process::Signal::ALARM;
+/// This signal makes the init kill everything. SIGKILL would too, but the kernel would then reap the
+/// processes without counting their time. No program uses it, and it counts whoever sends it: one
+/// from inside could otherwise swallow ours, since a signal is pending only once.
+pub(crate) const END_SIGNAL: process::Signal = process::Signal::STKFLT;
 
 /// To `kill`: every process of this namespace but the init.
 const EVERYONE: i32 = -1;
@@ -21,7 +22,8 @@ pub(super) struct Init<'a> {
     channel: &'a Channel,
     command: Pid,
     terminal: Option<OwnedFd>,
-    signals: Signals,
+    children: Signals,
+    end: Signals,
     backstop: Option<Instant>,
 }
 
@@ -33,8 +35,8 @@ impl<'a> Init<'a> {
         backstop: Option<Duration>,
     ) -> Result<Self> {
         channel.send(Message::Started, &[])?;
-        let signals = Signals::catch(&[libc::SIGCHLD, END_SIGNAL.as_raw()])?;
-        Ok(Self { channel, command, terminal, signals, backstop: backstop.map(|wait| Instant::now() + wait) })
+        let (children, end) = (Signals::catch(&[libc::SIGCHLD])?, Signals::catch(&[END_SIGNAL.as_raw()])?);
+        Ok(Self { channel, command, terminal, children, end, backstop: backstop.map(|wait| Instant::now() + wait) })
     }
 
     /// Returns when the command has ended or the supervisor has gone.
@@ -42,8 +44,9 @@ impl<'a> Init<'a> {
         loop {
             let left = self.backstop.map(|at| at.saturating_duration_since(Instant::now()));
             let left = left.and_then(|left| Timespec::try_from(left).ok());
-            let mut fds = [PollFd::new(self.channel, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
-            let overdue = retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))? == 0;
+            let inputs = [self.channel.as_fd(), self.children.as_fd(), self.end.as_fd()];
+            let mut fds = inputs.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))?;
             if !fds[0].revents().is_empty() {
                 match self.channel.receive()? {
                     Some((Message::Signal(number, whom), _)) => self.pass_on(number, whom),
@@ -51,11 +54,8 @@ impl<'a> Init<'a> {
                     _ => return Ok(()),
                 }
             }
-            let received = self.signals.take();
-            if overdue
-                || received.is_some_and(|received| received.signal == END_SIGNAL.as_raw() && received.sender == 0)
-            {
-                self.backstop = None;
+            self.children.take();
+            if self.end.take().is_some() || self.backstop.take_if(|at| *at <= Instant::now()).is_some() {
                 self.pass_on(libc::SIGKILL, Whom::Everyone);
             }
             if let Some(status) = self.reap()? {

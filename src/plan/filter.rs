@@ -62,7 +62,12 @@ const MOUNTING: &[Call] = calls![
 const IO_URING: &[Call] = calls![SYS_io_uring_setup SYS_io_uring_enter SYS_io_uring_register];
 
 /// Programs try these and do well without, so refusing them is not worth a record.
-const OPTIONAL: [c_long; 2] = [SYS_clone3, SYS_openat2];
+const OPTIONAL: [c_long; 3] = [SYS_clone3, SYS_openat2, SYS_fallocate];
+
+/// These requests type into a terminal, or swap in rarely used drivers.
+const TYPING: [c_int; 3] = [TIOCSTI as c_int, TIOCLINUX as c_int, TIOCSETD as c_int];
+/// `fallocate` by other names: FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE.
+const RESERVING: [c_int; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
 
 const NEW_NAMESPACES: c_int =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
@@ -92,6 +97,7 @@ impl Refusals {
         let mut refusals = Self::always();
         if !switches.nesting {
             refusals.no_new_namespaces();
+            refusals.no_reserving();
         }
         // Asking, and what debuggers and sanitizers set.
         let personalities = [-1, 0].into_iter().chain((!switches.lock_personality).then_some(ADDR_NO_RANDOMIZE));
@@ -107,9 +113,7 @@ impl Refusals {
         let mut refusals = Self::default();
         NEVER.iter().for_each(|calls| refusals.refuse(calls, EPERM));
         refusals.refuse(IO_URING, ENOSYS);
-        // These type into a terminal, or swap in rarely used drivers.
-        let typing = [TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| request as c_int);
-        refusals.add(call!(SYS_ioctl), Test::one_of(1, typing).then(Refuse(EPERM), Allow));
+        refusals.add(call!(SYS_ioctl), Test::one_of(1, TYPING.into_iter().chain(RESERVING)).then(Refuse(EPERM), Allow));
         refusals
     }
 
@@ -128,6 +132,13 @@ impl Refusals {
         for call in calls![SYS_clone SYS_unshare] {
             self.add(*call, Test::any_bit(0, NEW_NAMESPACES).then(Refuse(EPERM), Allow));
         }
+    }
+
+    /// One call could fill the disk, past any limit and unseen by any counter. Programs expect a
+    /// filesystem that cannot reserve space, and write instead.
+    fn no_reserving(&mut self) {
+        let freeing = Test::any_bit(1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE);
+        self.add(call!(SYS_fallocate), freeing.then(Allow, Refuse(EOPNOTSUPP)));
     }
 
     fn sockets(&mut self, unix: UnixSockets, guarded: bool) {

@@ -8,14 +8,14 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::SeekFrom;
 
 use crate::plan::DiskPlan;
 
 /// A file's times come from a clock that lags by a tick.
-const CLOCK_LAG: std::time::Duration = std::time::Duration::from_millis(10);
+const CLOCK_LAG: Duration = Duration::from_millis(10);
 /// Smaller files are not searched for space that was reserved and never written.
 const LARGE: u64 = 64 << 10;
 
@@ -45,7 +45,7 @@ impl Disk {
 
     /// Given the bytes that the jail's processes have written, whether it has reached its limit.
     pub fn is_reached(&mut self, written: u64) -> bool {
-        let (mut new, mut reserved, mut seen) = (0, 0, HashSet::new());
+        let (mut new, mut changed, mut reserved, mut seen) = (0, 0, 0, HashSet::new());
         let mut ahead: Vec<PathBuf> = self.plan.places.clone();
         while let Some(path) = ahead.pop() {
             let Some(found) = path.symlink_metadata().ok().filter(|found| seen.insert((found.dev(), found.ino())))
@@ -56,6 +56,11 @@ impl Disk {
                 new += found.blocks() * 512;
                 reserved += if found.is_file() { unwritten(&path, found.blocks() * 512) } else { found.blocks() * 512 };
             }
+            if SystemTime::UNIX_EPOCH + Duration::new(found.ctime().max(0) as u64, found.ctime_nsec() as u32)
+                >= self.since
+            {
+                changed += found.blocks() * 512;
+            }
             if found.is_dir() {
                 ahead.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
             }
@@ -64,8 +69,8 @@ impl Disk {
         let appeared = new.max(self.plan.free.saturating_sub(self.free));
         // The kernel does not count writes to a tmpfs. And a process can shed its count, so once
         // the disk is half gone the jail no longer gets the benefit of the doubt.
-        let added = if self.plan.in_memory || self.free <= self.plan.free / 2 { new } else { 0 }
-            .max(appeared.min(written + reserved));
+        let suspected = if self.plan.in_memory || self.free <= self.plan.free / 2 { changed } else { 0 };
+        let added = appeared.min(suspected.max(written + reserved));
         self.slack = (self.plan.limit.saturating_sub(added) / 2).max(self.plan.limit / 16).max(1);
         added >= self.plan.limit
     }

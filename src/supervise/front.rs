@@ -5,9 +5,11 @@ use libc::{
 };
 
 use super::jail::Jail;
+use super::keeper::{Order, ROUND};
 use super::terminal::Terminal;
 use crate::enter::Whom;
-use crate::sys::signal;
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::{process, signal};
 
 /// The signals that a supervisor in front catches.
 pub(super) const FORWARDED: [i32; 12] =
@@ -49,7 +51,24 @@ impl Jail {
     /// Stops `whom`, which includes this process, and returns when that goes on.
     fn suspend(&mut self, whom: i32) -> rustix::io::Result<()> {
         self.terminal.iter_mut().for_each(Terminal::restore);
+        let _deputy = process::fork(|_| self.keep_watch())?;
         signal::send(whom, SIGTSTP)?;
         signal::let_through(SIGTSTP)
+    }
+
+    /// Does the keeper's rounds while we are stopped. A jail can stop us, and can wake itself.
+    fn keep_watch(&mut self) -> i32 {
+        loop {
+            let has_ended = becomes_readable(&self.init.pidfd, ROUND);
+            // The init's answers are not ours to read, so only what shows on the disk counts.
+            let order = match self.keeper.round(&self.audit) {
+                Some(Order::Measure) => self.keeper.written(0),
+                order => order,
+            };
+            order.iter().for_each(|order| self.obey(order));
+            if has_ended {
+                return 0;
+            }
+        }
     }
 }

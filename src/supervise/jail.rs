@@ -93,8 +93,10 @@ impl Jail {
         self.notifier.iter().for_each(Notifier::pass_on);
         self.witness.iter().for_each(|witness| self.audit.hear_all(witness));
         // Before the output, whose reader may take any time.
-        let stopped_by = self.keeper.finish(&self.audit, status, &usage);
+        self.keeper.last_round(&self.audit, status, &usage);
         self.drain(true).cannot("pass the last output on")?;
+        self.keeper.relayed(&self.relays);
+        let stopped_by = self.keeper.finish(&self.audit, status);
         self.gateway.finish();
         let report = Report::new(status, stopped_by, wall, usage, counters, self.revision, self.enforced);
         self.audit.ended(&report)?;
@@ -136,8 +138,8 @@ impl Jail {
             self.notifier.iter().filter(|_| notification).for_each(Notifier::pass_on);
             self.witness.take_if(|witness| refusal && !self.audit.hear(witness));
             self.registration.iter().filter(|_| visitor).for_each(|registration| registration.answer(&self.init.pidfd));
-            if let Some(received) = self.signals.as_ref().filter(|_| signal).and_then(Signals::take) {
-                self.forward(received.signal)?;
+            if let Some(signal) = self.signals.as_ref().filter(|_| signal).and_then(Signals::take) {
+                self.forward(signal)?;
             }
             let order = match message.then(|| self.channel.receive()).transpose()? {
                 Some(Some((Message::Ended(status), _))) => return Ok(Some(status)),
@@ -146,7 +148,8 @@ impl Jail {
                 Some(_) => return Ok(None),
                 None => None,
             };
-            order.into_iter().chain(self.keeper.check(&self.audit)).for_each(|order| self.obey(&order));
+            let orders = [order, self.keeper.relayed(&self.relays), self.keeper.check(&self.audit)];
+            orders.iter().flatten().for_each(|order| self.obey(order));
         }
     }
 
@@ -155,7 +158,7 @@ impl Jail {
         let _ = self.channel.send(Message::Signal(signal, whom), &[]);
     }
 
-    fn obey(&self, order: &Order) {
+    pub(super) fn obey(&self, order: &Order) {
         match order {
             Order::Terminate => [SIGTERM, SIGCONT].into_iter().for_each(|signal| self.send(signal, Whom::Everyone)),
             Order::Kill => rustix::process::pidfd_send_signal(&self.init.pidfd, END_SIGNAL).unwrap_or_default(),
@@ -177,7 +180,7 @@ impl Jail {
             let stuck = happened.as_slice().iter().take(waiting.len()).all(PollFlags::is_empty);
             waiting.iter_mut().for_each(|relay| relay.advance(&mut happened));
             let received = self.signals.as_ref().filter(|_| stuck).and_then(Signals::take);
-            if received.is_some_and(|received| [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&received.signal)) {
+            if received.is_some_and(|signal| [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal)) {
                 return Err(rustix::io::Errno::INTR);
             }
         }

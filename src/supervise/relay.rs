@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PIPE_BUF, PipeFlags, SpliceFlags};
 
 use crate::error::Context;
-use crate::plan::Identity;
+use crate::plan::{Identity, Plan};
 
 const BUFFER: usize = 64 << 10;
 
@@ -20,6 +20,8 @@ pub(super) struct Relay {
     buffer: Vec<u8>,
     /// How much of the buffer has gone on.
     sent: usize,
+    /// How much more a file may take under the disk limit. Nothing, once the jail has asked for more.
+    room: Option<u64>,
     failure: Option<Errno>,
 }
 
@@ -46,12 +48,12 @@ fn jail_pipe(jail_reads: bool, identity: &Identity) -> Result<(OwnedFd, OwnedFd)
 
 impl Relay {
     fn new(name: &'static str, kind: Kind, from: OwnedFd, to: OwnedFd) -> Self {
-        Self { name, kind, ends: Some((from, to)), buffer: Vec::new(), sent: 0, failure: None }
+        Self { name, kind, ends: Some((from, to)), buffer: Vec::new(), sent: 0, room: Some(u64::MAX), failure: None }
     }
 
     /// A relay from `stream`, and the jail's end of it.
-    pub fn input(stream: OwnedFd, kind: FileType, name: &'static str, identity: &Identity) -> Result<(Self, OwnedFd)> {
-        let (ours, theirs) = jail_pipe(true, identity)?;
+    pub fn input(stream: OwnedFd, kind: FileType, name: &'static str, plan: &Plan) -> Result<(Self, OwnedFd)> {
+        let (ours, theirs) = jail_pipe(true, &plan.identity)?;
         if kind != FileType::Fifo {
             let kind =
                 Kind::Input(rustix::io::fcntl_dupfd_cloexec(&stream, 3)?, rustix::io::fcntl_dupfd_cloexec(&theirs, 3)?);
@@ -63,11 +65,11 @@ impl Relay {
     }
 
     /// A relay to `stream`, and the jail's end of it.
-    pub fn output(stream: OwnedFd, kind: FileType, name: &'static str, identity: &Identity) -> Result<(Self, OwnedFd)> {
-        let (ours, theirs) = jail_pipe(false, identity)?;
+    pub fn output(stream: OwnedFd, kind: FileType, name: &'static str, plan: &Plan) -> Result<(Self, OwnedFd)> {
+        let (ours, theirs) = jail_pipe(false, &plan.identity)?;
         // The caller's descriptor may block, and a pipe that polls as writable takes only this much.
-        let most = if kind == FileType::RegularFile { BUFFER } else { PIPE_BUF };
-        Ok((Self::new(name, Kind::Output(most), ours, stream), theirs))
+        let (most, room) = if kind == FileType::RegularFile { (BUFFER, plan.disk.limit) } else { (PIPE_BUF, u64::MAX) };
+        Ok((Self { room: Some(room), ..Self::new(name, Kind::Output(most), ours, stream) }, theirs))
     }
 
     /// A relay from the jail's terminal to the caller's.
@@ -148,7 +150,17 @@ impl Relay {
             }
             _ => rest,
         };
-        rustix::io::write(to, chunk).inspect(|written| self.sent += written)
+        self.room.take_if(|room| *room == 0);
+        let Some(room) = &mut self.room else { return Ok(0) };
+        let written = rustix::io::write(to, &chunk[..chunk.len().min(*room as usize)])?;
+        *room -= written as u64;
+        self.sent += written;
+        Ok(written)
+    }
+
+    /// Whether the jail wrote more to a file than its disk limit.
+    pub fn has_overflowed(&self) -> bool {
+        self.room.is_none()
     }
 
     fn close(&mut self) {

@@ -55,7 +55,7 @@ impl Streams {
                     streams.inside[1].as_ref().map(OwnedFd::try_clone).transpose().cannot(doing())?;
             } else {
                 let relay = if number == 0 { Relay::input } else { Relay::output };
-                let (relay, inside) = relay(stream, kind, NAMES[number], &plan.identity).cannot(doing())?;
+                let (relay, inside) = relay(stream, kind, NAMES[number], plan).cannot(doing())?;
                 streams.relays.push(relay);
                 streams.inside[number] = Some(inside);
                 relayed_output = (number == 1).then_some(identity);

@@ -17,7 +17,7 @@ use rustix::mount::MountAttrFlags;
 use rustix::process::Pid;
 use rustix::thread::LinkNameSpaceType;
 
-use super::audit::Audit;
+use super::audit::{Audit, new_id};
 use crate::error::reason;
 use crate::policy::Rules;
 use crate::sys::{mount, process};
@@ -58,6 +58,9 @@ impl Watch {
     /// Returns false if the jail must end.
     pub fn look(&mut self, audit: &Audit, running: bool) -> bool {
         let mut may_go_on = true;
+        // One look may catch an editor between two renames. After two, the host has removed it.
+        let removed = self.present.extract_if(.., |(path, known)| known.is_none() && is_missing(path));
+        self.missing.extend(removed.map(|(path, _)| (path, false)));
         for (path, known) in self.present.iter_mut().filter(|_| running) {
             let now = identity(path);
             if std::mem::replace(known, now) != now
@@ -73,7 +76,7 @@ impl Watch {
         }
         for (path, before) in &mut self.missing {
             let (shown, ended) = (path.display(), if running { ", so the jail is ended" } else { "" });
-            match set_aside(path, &audit.id) {
+            match set_aside(path) {
                 Ok(None) => continue,
                 Ok(Some(aside)) if *before => audit.notice(format_args!("the protected {shown} appeared again{ended}; it is now {}", aside.display())),
                 Ok(Some(aside)) => audit.notice(format_args!(
@@ -91,10 +94,14 @@ impl Watch {
     }
 }
 
+fn is_missing(path: &Path) -> bool {
+    matches!(fs::lstat(path), Err(Errno::NOENT | Errno::NOTDIR))
+}
+
 /// Renames `path`, or a link on the way to it. Returns the new name, if anything was there.
-fn set_aside(path: &Path, id: &str) -> Result<Option<PathBuf>> {
+fn set_aside(path: &Path) -> Result<Option<PathBuf>> {
     // The usual case, in one call. A link on the way counts only once it leads somewhere.
-    if matches!(fs::lstat(path), Err(Errno::NOENT | Errno::NOTDIR)) {
+    if is_missing(path) {
         return Ok(None);
     }
     let (mut dir, mut at) = (mount::locate(CWD, c"/")?, PathBuf::from("/"));
@@ -105,7 +112,7 @@ fn set_aside(path: &Path, id: &str) -> Result<Option<PathBuf>> {
             next => next?,
         };
         if at.join(name) == path || FileType::from_raw_mode(fs::fstat(&next)?.st_mode) == FileType::Symlink {
-            return with_access(&dir, || rename_aside(&dir, name, id)).map(|aside| Some(at.join(aside)));
+            return with_access(&dir, || rename_aside(&dir, name)).map(|aside| Some(at.join(aside)));
         }
         (dir, at) = (next, at.join(name));
     }
@@ -113,13 +120,9 @@ fn set_aside(path: &Path, id: &str) -> Result<Option<PathBuf>> {
 }
 
 /// Never over anything, and to a name that the jail cannot have taken beforehand.
-fn rename_aside(dir: &OwnedFd, name: &OsStr, id: &str) -> Result<OsString> {
-    let asides =
-        ["", ".2", ".3", ".4"].map(|count| [name, format!("refused-{id}{count}").as_ref()].join(OsStr::new(".")));
-    let mut renamed = asides
-        .into_iter()
-        .map(|aside| fs::renameat_with(dir, name, dir, &aside, RenameFlags::NOREPLACE).map(|()| aside));
-    renamed.find(|result| *result != Err(Errno::EXIST)).unwrap_or(Err(Errno::EXIST))
+fn rename_aside(dir: &OwnedFd, name: &OsStr) -> Result<OsString> {
+    let aside = [name, format!("refused-{}", new_id().map_err(|_| Errno::AGAIN)?).as_ref()].join(OsStr::new("."));
+    fs::renameat_with(dir, name, dir, &aside, RenameFlags::NOREPLACE).map(|()| aside)
 }
 
 /// The jail may have closed `dir` to its own user, who is also ours.

@@ -60,12 +60,6 @@ pub fn send(pid: i32, signal: i32) -> Result<()> {
 #[derive(Debug)]
 pub struct Signals(OwnedFd);
 
-/// A signal, and who sent it: 0 for the kernel or a process outside our pid namespace.
-pub struct Received {
-    pub signal: i32,
-    pub sender: u32,
-}
-
 impl Signals {
     pub fn catch(signals: &[i32]) -> Result<Self> {
         let (set, flags) = (set_of(signals), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
@@ -75,12 +69,12 @@ impl Signals {
     }
 
     /// The next pending signal, without waiting.
-    pub fn take(&self) -> Option<Received> {
-        // A `signalfd_siginfo` is 128 bytes, with the number in its first word and the pid in its fourth.
+    pub fn take(&self) -> Option<i32> {
+        // A `signalfd_siginfo` is 128 bytes, with the number in its first word.
         let mut words = [0u32; 32];
         // SAFETY: it writes at most the size of `words`.
         let read = unsafe { libc::read(self.0.as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(&words)) };
-        (read > 0).then_some(Received { signal: words[0] as i32, sender: words[3] })
+        (read > 0).then_some(words[0] as i32)
     }
 }
 

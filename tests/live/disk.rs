@@ -21,12 +21,37 @@ fn no_file_grows_past_it() {
 #[test]
 fn many_files_end_the_jail() {
     as_each_user(|host| {
-        for add in ["head -c 1M /dev/zero > new-$i", "fallocate -l 1M new-$i", "head -c 1M /dev/zero >> old-$i"] {
+        for add in ["head -c 1M /dev/zero > new-$i", "fallocate --posix -l 1M new-$i", "head -c 1M /dev/zero >> old-$i"]
+        {
             host.sh("rm -f new-*; for i in $(seq 200); do : > old-$i; done; sleep 0.1").stdout();
             host.jail(&LIMITED)
                 .sh(&format!("for i in $(seq 200); do {add}; sleep 0.05; done"))
                 .ends(137, &["disk limit"]);
             assert_eq!(host.json("report")["outcome"], "disk");
+        }
+    });
+}
+
+#[test]
+fn space_cannot_be_reserved_past_it() {
+    as_each_user(|host| {
+        let reserve = "touch file && fallocate --keep-size -l 20M file";
+        host.sh(&format!("{reserve} && rm file")).stdout();
+        assert_ne!(host.jail(&LIMITED).sh(reserve).status, 0);
+        assert_eq!(host.sh("stat -c %b file").stdout(), "0");
+        host.jail(&LIMITED).sh("fallocate --posix -l 1M file && fallocate --punch-hole -l 64K file").stdout();
+    });
+}
+
+#[test]
+fn output_to_a_file_counts_whether_or_not_it_is_relayed() {
+    as_each_user(|host| {
+        for (size, mode, status) in [(2, 0o666, "exited"), (2, 0, "exited"), (20, 0o666, "disk"), (20, 0, "disk")] {
+            // The jail could not reopen a file of mode 0.
+            let open = format!("rm -f ../log; exec >../log; chmod {mode:o} ../log");
+            host.sh(&format!("{open}; jail run {} -- head -c {size}M /dev/zero", LIMITED.join(" ")));
+            assert_eq!(host.path("log").metadata().unwrap().len(), size.min(8) << 20);
+            assert_eq!(host.json("report")["outcome"], status);
         }
     });
 }

@@ -68,3 +68,22 @@ fn a_protected_file_that_the_host_saves_is_protected_again() {
         after(host, &GUARDED, "git config a.b again", "echo >> .git/config").fails(EROFS);
     });
 }
+
+#[test]
+fn one_that_the_host_removes_is_watched_from_then_on() {
+    as_each_user(|host| {
+        host.file("work/.mcp.json", "{}");
+        after(host, &[], "rm .mcp.json; sleep 1", "echo kept > .mcp.json").ends(0, &[".mcp.json", "appeared"]);
+        assert!(!host.has("work/.mcp.json"));
+    });
+}
+
+#[test]
+fn a_flood_of_signals_to_the_init_does_not_keep_the_jail_alive() {
+    let flood = "import os, signal, time
+end = time.time() + 60
+while time.time() < end:
+    os.makedirs('.claude', exist_ok=True)
+    for _ in range(1000): os.kill(1, signal.SIGALRM); os.kill(1, signal.SIGCHLD)";
+    Host::new().jail(&[]).python(flood).ends(137, &["the jail is ended"]);
+}

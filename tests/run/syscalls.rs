@@ -38,6 +38,7 @@ fn the_side_doors_are_closed() {
         (SYS_ioctl, "0, 0x100005412, P", libc::EPERM),
         (SYS_socket, "0x100000001, 1, 0", libc::EPERM),
         (SYS_ioctl, "0, 0x541c, P", libc::EPERM),
+        (SYS_ioctl, "0, 0x4030582a, P", libc::EPERM),
         // AF_VSOCK with a type that does not exist, so that no socket is ever made.
         (SYS_socket, "40, 0x7f, 0", EAFNOSUPPORT),
         (SYS_socket, "16, 2, 15", EPROTONOSUPPORT),

@@ -117,6 +117,18 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
 }
 
 #[test]
+fn a_jail_that_stops_its_supervisor_is_still_watched() {
+    as_each_user(|host| {
+        let mut session = Session::open(host);
+        let child = "for i in $(seq 600); do test -e go && break; sleep 0.1; done; mkdir .claude; touch made";
+        session.keys(&format!("jail run -- sh -c '({child}) & kill -STOP $$'\n")).see("Stopped").see("prompt$ ");
+        host.file("work/go", "");
+        eventually("it is set aside", || host.has("work/made") && !host.has("work/.claude"));
+        session.keys("fg; echo status-$?\n").see("status-0");
+    });
+}
+
+#[test]
 fn a_job_in_the_background_leaves_the_keyboard_to_the_shell() {
     let host = Host::new();
     let mut session = Session::open(&host);
