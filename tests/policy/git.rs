@@ -97,3 +97,48 @@ fn a_new_repository_is_the_jails_own() {
         host.jail(&["--read", "../origin"]).sh("git -c safe.directory='*' clone -q --upload-pack 'git -c safe.directory=* upload-pack' ../origin . && cat README").stdout();
     });
 }
+
+#[test]
+fn a_submodule_cannot_be_hidden_from_the_next_jail() {
+    as_each_user(|host| {
+        host.repository("library").repository("work");
+        host.sh("git -c protocol.file.allow=always submodule -q add ../library deps/lib").stdout();
+        let hide = ": > .gitmodules; cd .git/modules; touch HEAD config deps/config; rm deps/lib/HEAD; chmod 100 deps";
+        host.jail(&[]).sh(hide).stdout();
+        for file in ["deps/lib/.git", ".git/modules/deps/lib/config"] {
+            host.jail(&[]).sh(&format!("echo >> {file}")).fails(EROFS);
+        }
+        host.mode("work/.git/modules/deps", 0o755);
+    });
+}
+
+#[test]
+fn a_workspace_cannot_pose_as_its_own_worktree() {
+    as_each_user(|host| {
+        host.file("other/config", "decoy").dir("other/worktrees/w");
+        let jail = || host.jail(&["--workspace", "../other/worktrees/w"]);
+        let inside = |script| format!("cd {} && {script}", host.at("other/worktrees/w"));
+        jail().sh(&inside("echo gitdir: . > .git; echo $PWD/.git > gitdir")).stdout();
+        jail().sh(&inside("cat ../../config")).fails(ENOENT);
+    });
+}
+
+#[test]
+fn settings_without_end_are_refused() {
+    let host = Host::new();
+    host.repository("work").file("work/large", "# note\n".repeat(140_000));
+    host.file("work/.gitmodules", "[include]\npath = large\n").jail(&[]).sh("true").stdout();
+    host.file("work/.gitmodules", "[include]\npath = large\n".repeat(99)).jail(&[]).sh("true").ends(125, &["4 MiB"]);
+}
+
+#[test]
+fn a_planted_link_makes_no_secret_the_ignore_list() {
+    as_each_user(|host| {
+        host.file("home/.gitconfig", "[core]\nexcludesFile = ~/ignore").file("home/notes", "decoy");
+        let read = || host.link("home/ignore", "work/list").jail(&[]).sh("cat ~/.config/git/ignore");
+        host.jail(&[]).sh("ln -s ~/notes list").stdout();
+        read().fails(ENOENT);
+        host.sh("ln -sf notes ~/ignore").stdout();
+        assert_eq!(host.jail(&[]).sh("cat ~/.config/git/ignore").stdout(), "decoy");
+    });
+}

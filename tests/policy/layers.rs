@@ -193,3 +193,15 @@ fn a_jail_keeps_its_rules_when_another_ends_and_sees_what_the_host_saves() {
         assert_eq!(host.sh("ls -A").stdout(), ".git\nREADME\nsecret");
     });
 }
+
+#[test]
+fn a_planted_link_lifts_no_protection_and_no_deny() {
+    as_each_user(|host| {
+        host.repository("work").file("work/private/key", "decoy");
+        host.jail(&[]).sh("ln -s .git/hooks out; ln -s private/key notes").stdout();
+        host.jail(&["--write", "out"]).sh("touch out/pre-commit").ends(125, &["a link to a protected or denied path"]);
+        host.jail(&["--deny", "private", "--read", "notes"]).sh("cat notes").ends(125, &["protected or denied"]);
+        host.jail(&["--deny", "private", "--protect", "notes"]).sh("cat notes").fails(EACCES);
+        assert_eq!(host.jail(&["--deny", "private", "--read", "private/key"]).sh("cat notes").stdout(), "decoy");
+    });
+}

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::gitconfig::{self, Settings, read_small};
 use super::resolve;
 use super::rules::{Access, Node};
-use super::wishes::{Terms, Wish};
+use super::wishes::{Terms, Wish, Wishes};
 use crate::policy::Caller;
 use crate::policy::origin::{Layer, Origin};
 
@@ -21,21 +21,23 @@ const WORKTREE_STEERING: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
 
 /// The most checkouts and git directories to visit, since a workspace can make up any number.
 const MOST_PLACES: usize = 10_000;
+const MOST_WISHES: usize = 10 * MOST_PLACES;
 
-/// The rules for the repository at the top of `workspace`, if there is one.
-pub(super) fn wishes(workspace: &Path, global: &Settings, caller: &Caller) -> Option<Vec<Wish>> {
-    let mut walk = Walk { workspace, global, caller, wishes: Vec::new(), seen: BTreeSet::new(), ahead: Vec::new() };
-    walk.ahead.push(Place::Checkout(workspace.to_owned()));
+/// The rules for the repository at the top of the workspace, if there is one. None if it is too large.
+pub(super) fn wishes(asked: &Wishes, global: &Settings, caller: &Caller) -> Option<Vec<Wish>> {
+    let workspace = &asked.workspace.path;
+    let ahead = vec![Place::Checkout(workspace.clone())];
+    let mut walk = Walk { asked, workspace, global, caller, wishes: Vec::new(), seen: BTreeSet::new(), ahead, read: 0 };
     while let Some(place) = walk.ahead.pop() {
-        if walk.seen.len() > MOST_PLACES {
-            return None;
-        }
         if walk.seen.insert(place.clone()) {
             match place {
                 Place::Checkout(top) => walk.checkout(&top),
                 Place::GitDir(dir) => walk.git_dir(&dir),
                 Place::Modules(dir) => walk.modules(&dir),
             }
+        }
+        if walk.seen.len() > MOST_PLACES || walk.wishes.len() > MOST_WISHES || walk.read > gitconfig::MOST_IN_ALL {
+            return None;
         }
     }
     Some(walk.wishes)
@@ -50,17 +52,26 @@ enum Place {
 }
 
 struct Walk<'a> {
+    asked: &'a Wishes,
     workspace: &'a Path,
     global: &'a Settings,
     caller: &'a Caller,
     wishes: Vec<Wish>,
     seen: BTreeSet<Place>,
     ahead: Vec<Place>,
+    /// The bytes of settings so far.
+    read: usize,
 }
 
 impl Walk<'_> {
     fn protect(&mut self, path: PathBuf) {
         self.wishes.push(Wish::new(path, Access::Protect, &PROTECTED, Terms::Narrowing));
+    }
+
+    fn settings(&mut self, files: impl IntoIterator<Item = PathBuf>, git_dir: &Path) -> Settings {
+        let settings = Settings::read(files, git_dir, self.caller);
+        self.read += settings.bytes;
+        settings
     }
 
     fn visit_checkout(&mut self, top: &Path) {
@@ -80,18 +91,21 @@ impl Walk<'_> {
             }
         };
         let common = main_repository(&dir).unwrap_or(&dir);
-        if top == self.workspace && common != dir && pointer(&dir.join("gitdir"), "") == Some(dot_git) {
+        let points_back = || pointer(&dir.join("gitdir"), "") == Some(dot_git) && !self.asked.writable().holds(&dir);
+        if top == self.workspace && common != dir && points_back() {
             self.open_worktree(&dir, common);
         }
         self.ahead.push(Place::GitDir(common.to_owned()));
 
-        let local = Settings::read([common.join("config"), dir.join("config.worktree")], &dir, self.caller);
+        let local = self.settings([common.join("config"), dir.join("config.worktree")], &dir);
         for settings in [self.global, &local] {
             let hooks = settings.all("core", "hookspath").filter(|hooks| !hooks.is_empty());
             let hooks: Vec<PathBuf> = hooks.map(|hooks| gitconfig::path(hooks, top, self.caller)).collect();
             hooks.into_iter().chain(settings.files.iter().cloned()).for_each(|path| self.protect(path));
         }
-        for path in Settings::read([top.join(".gitmodules")], &dir, self.caller).all("submodule", "path") {
+        // A jail can change `.gitmodules`, and what `modules` seems to hold, but not these names.
+        self.ahead.extend(local.subsections("submodule").map(|name| Place::Modules(dir.join("modules").join(name))));
+        for path in self.settings([top.join(".gitmodules")], &dir).all("submodule", "path") {
             self.visit_checkout(&top.join(path));
         }
     }
@@ -118,11 +132,11 @@ impl Walk<'_> {
     }
 
     fn modules(&mut self, dir: &Path) {
-        if !dir.join("HEAD").is_file() {
+        if matches!(resolve::look(&dir.join("config")), Node::Missing | Node::Dir) {
             return self.ahead.extend(subdirs(dir).map(Place::Modules));
         }
         self.ahead.push(Place::GitDir(dir.to_owned()));
-        if let Some(top) = Settings::read([dir.join("config")], dir, self.caller).last("core.worktree") {
+        if let Some(top) = self.settings([dir.join("config")], dir).last("core.worktree") {
             self.visit_checkout(&dir.join(top));
         }
     }

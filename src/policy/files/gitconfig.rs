@@ -10,6 +10,8 @@ use crate::policy::Caller;
 const DEEPEST: usize = 10;
 const MOST_FILES: usize = 100;
 const MOST_BYTES: u64 = 1 << 20;
+/// No further file is read after this many bytes.
+pub(super) const MOST_IN_ALL: usize = 4 << 20;
 
 /// Settings in the order that git reads them. A key is `section.name` or `section.sub.name`.
 #[derive(Debug, Default)]
@@ -17,6 +19,8 @@ pub(super) struct Settings {
     values: Vec<Setting>,
     /// Every file that was read or would have been, includes too.
     pub files: Vec<PathBuf>,
+    /// How much was read of them.
+    pub bytes: usize,
 }
 
 #[derive(Debug)]
@@ -57,13 +61,20 @@ impl Settings {
         self.values.iter().filter(move |setting| fits(&setting.key)).map(|setting| &*setting.value)
     }
 
+    /// The subsection of every setting in `section` that has one.
+    pub fn subsections(&self, section: &str) -> impl Iterator<Item = &str> {
+        let keys = self.values.iter().filter_map(move |setting| setting.key.strip_prefix(section)?.strip_prefix('.'));
+        keys.filter_map(|key| Some(key.rsplit_once('.')?.0))
+    }
+
     fn include(&mut self, file: PathBuf, applies: bool, depth: usize, git_dir: &Path, caller: &Caller) {
-        if depth > DEEPEST || self.files.len() >= MOST_FILES {
+        if depth > DEEPEST || self.files.len() >= MOST_FILES || self.bytes > MOST_IN_ALL {
             return;
         }
         let text = read_small(&file).unwrap_or_default();
         let dir = file.parent().unwrap_or(&file).to_owned();
         self.files.push(file);
+        self.bytes += text.len();
         for (key, value) in parse(&text) {
             let condition = key.strip_prefix("includeif.").and_then(|rest| rest.strip_suffix(".path"));
             if key == "include.path" || condition.is_some() {

@@ -57,9 +57,11 @@ pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &Settings, worksp
     // Without the user's own list, `git add -A` would commit what they never mean to.
     let usual = || caller.dir("XDG_CONFIG_HOME", ".config").join("git/ignore");
     let list = git.last("core.excludesfile").map_or_else(usual, |list| gitconfig::path(list, workspace, caller));
+    // A jail must have had no say in which file that is.
     let is_plain = |file: &PathBuf| {
-        file.canonicalize()
-            .map_or(true, |file| !matches!(rules.access(&file), Some(Access::Write | Access::Protect | Access::Deny)))
+        let at = Resolver::default().resolve(file);
+        let mut names = at.links.iter().map(|link| &link.path).chain([&at.path]);
+        !names.any(|name| matches!(rules.access(name), Some(Access::Write | Access::Protect | Access::Deny)))
     };
     let users = gitconfig::read_small(&list)
         .filter(|_| git.files.iter().chain([&list]).filter(|file| file.is_file()).all(is_plain));

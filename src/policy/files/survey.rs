@@ -23,8 +23,10 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
     let workspace = &wishes.workspace.path;
     let mut survey = Survey { workspace, ..Survey::new() };
     let git_settings = Settings::global(caller, workspace);
-    let mut found = git::wishes(workspace, &git_settings, caller).unwrap_or_else(|| {
-        survey.problems.push(Error::new("the repository has more than 10,000 submodules and worktrees to protect"));
+    let mut found = git::wishes(wishes, &git_settings, caller).unwrap_or_else(|| {
+        survey.problems.push(Error::new(
+            "the repository is too large to protect: it has over 10,000 submodules and worktrees, or 4 MiB of settings",
+        ));
         Vec::new()
     });
     let protect = |path: PathBuf, origin: &Origin| Wish::new(path, Access::Protect, origin, Terms::Narrowing);
@@ -41,6 +43,7 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
 
     survey.writable.insert(workspace.clone());
     survey.writable.extend(such(|wish| wish.access == Access::Write).map(|(_, at)| at.path.clone()));
+    survey.narrowed.extend(such(|wish| wish.access >= Access::Protect).map(|(wish, at)| (&*at.path, wish.access)));
     // Denies first: a grant is checked against them. Protections last: they narrow what is granted.
     such(|wish| wish.access == Access::Deny).for_each(|(wish, at)| survey.deny(wish, at));
     survey.open_workspace(&wishes.workspace.links);
@@ -74,6 +77,8 @@ struct Survey<'a> {
     problems: Vec<Error>,
     /// Where an earlier jail may have planted a link.
     writable: BTreeSet<PathBuf>,
+    /// What is protected or denied, and so what such a link may be aimed at.
+    narrowed: Vec<(&'a Path, Access)>,
     /// The mandatory denies that the workspace may lie in, and whether it does lie in their root.
     around_workspace: (BTreeSet<PathBuf>, bool),
     /// The other mandatory denies.
@@ -89,6 +94,7 @@ impl Survey<'_> {
             rules: Rules { links, ..Rules::default() },
             problems: Vec::new(),
             writable: BTreeSet::new(),
+            narrowed: Vec::new(),
             around_workspace: (BTreeSet::new(), false),
             strict: Table::default(),
         }
@@ -155,7 +161,7 @@ impl Survey<'_> {
         // An offer that is wanted lies in no deny.
         let conflict =
             asked.then(|| names.find_map(|name| self.forbidden(name)).or_else(|| over_proc(&at.path))).flatten();
-        let planted = self.planted(at);
+        let planted = self.planted(at, wish.access);
         if wish.access == Access::Protect && (conflict.is_none() && absent || planted.is_some()) {
             return self.narrow(&at.path, &node, &wish.origin);
         }
@@ -185,13 +191,26 @@ impl Survey<'_> {
         exact && !denied && (!in_workspace || at.node == Node::Device)
     }
 
-    /// The error for a path that follows a link out of a writable place.
-    fn planted(&self, at: &Resolved) -> Option<Error> {
-        let link = at.links.iter().find(|link| {
+    /// The error for a path that follows a link in a writable place to where `access` would be a gain.
+    fn planted(&self, at: &Resolved, access: Access) -> Option<Error> {
+        let opens = |link: &Link, (path, narrowed): &(&Path, Access)| {
+            (*narrowed == Access::Deny || access == Access::Write)
+                && lies_in(&at.path, path)
+                && !lies_in(&link.path, path)
+        };
+        let (link, leading) = at.links.iter().find_map(|link| {
             let mut places = link.path.ancestors().skip(1).filter(|dir| self.writable.contains(*dir)).peekable();
-            places.peek().is_some() && !places.any(|place| at.path.starts_with(place))
+            places.peek()?;
+            match places.any(|place| at.path.starts_with(place)) {
+                true => self
+                    .narrowed
+                    .iter()
+                    .any(|rule| opens(link, rule))
+                    .then_some((link, "to a protected or denied path")),
+                false => Some((link, "out of a writable place")),
+            }
         })?;
-        let cause = format!("{} is a link out of a writable place, which a jail may have made", link.path.display());
+        let cause = format!("{} is a link {leading}, which a jail may have made", link.path.display());
         Some(
             Error::new(cause)
                 .with_fix(format_args!("if you mean its target, name that: {}", quoted(at.path.display()))),
