@@ -17,6 +17,7 @@ pub mod fuzzing;
 mod gateway;
 mod guard;
 mod lesson;
+mod lexical;
 mod line;
 pub mod office;
 mod plan;

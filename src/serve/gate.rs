@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
 use super::failure::{Answer, Code, Failure};
 use crate::error::{Error, Result};
+use crate::lexical::tidy;
 use crate::policy::{Access, Rules};
 
 /// The kernel's `PATH_MAX`.
@@ -42,15 +43,11 @@ impl Gate {
         };
         // A rule on a name that is not text comes from a glob, which decides that name here too.
         let named = rules.iter().filter(|(path, _)| path.to_str().is_some());
-        let base = workspace.to_string_lossy();
-        let pattern = |glob: String| match glob.strip_prefix(&*base) {
-            Some(rest) => globset::escape(&base) + rest,
-            None => glob,
-        };
-        let patterns: Vec<String> = rules.globs().iter().map(|glob| pattern(glob.absolute())).collect();
+        let patterns: Vec<String> =
+            rules.anchored_globs().map(|(dir, rest)| format!("{}/{rest}", literal(dir))).collect();
         Ok(Self {
             allow: allow
-                .map_or(vec![workspace.into()], |allow| allow.iter().map(|path| join(workspace, path)).collect()),
+                .map_or(vec![workspace.into()], |allow| allow.iter().map(|path| tidy(&workspace.join(path))).collect()),
             rules: named.map(|(path, rule)| (path.to_owned(), right(rule))).collect(),
             globs: patterns.try_into().map_err(Error::new)?,
         })
@@ -86,6 +83,12 @@ impl Gate {
     pub fn opens(&self, dir: &Path) -> bool {
         self.right(dir) > Right::Nothing && self.passes(dir)
     }
+}
+
+/// A glob for `dir`, with no slash at its end. What is not text in its name matches anything.
+fn literal(dir: &Path) -> String {
+    let escaped = globset::escape(dir.to_string_lossy().trim_end_matches('/'));
+    escaped.replace('\\', r"\\").replace(char::REPLACEMENT_CHARACTER, "*")
 }
 
 /// Gates that must all agree.
@@ -143,7 +146,7 @@ impl From<Globs> for Vec<String> {
 
 /// A path from a request, made absolute.
 pub(super) fn absolute(workspace: &Path, written: &str) -> Answer<PathBuf> {
-    let path = join(workspace, written);
+    let path = tidy(&workspace.join(written));
     let fault = match written {
         "" => "the path is empty; `.` is the workspace",
         _ if written.contains('\0') => "the path holds a NUL",
@@ -158,17 +161,4 @@ pub(super) fn absolute(workspace: &Path, written: &str) -> Answer<PathBuf> {
 pub(super) fn relative(workspace: &Path, path: &Path) -> String {
     let shown = path.strip_prefix(workspace).unwrap_or(path).to_string_lossy();
     if shown.is_empty() { ".".to_owned() } else { shown.into_owned() }
-}
-
-/// `..` takes the name before it away, whatever that is.
-fn join(base: &Path, written: &str) -> PathBuf {
-    let mut path = base.to_owned();
-    for part in Path::new(written).components() {
-        match part {
-            Component::ParentDir => drop(path.pop()),
-            Component::CurDir => {}
-            _ => path.push(part),
-        }
-    }
-    path
 }

@@ -179,6 +179,20 @@ def test_a_glob_holds_in_a_workspace_whose_name_looks_like_one(one_host: Host) -
         client.upload("dir/b.key", b"")
 
 
+def test_a_glob_holds_where_a_link_on_its_way_leads(one_host: Host) -> None:
+    one_host.file("work/v[1]/a.key")
+    one_host.file("work/v[1]/a.txt")
+    one_host.link("work/current", "v[1]")
+    for settings, shown in (("", True), ('endpoints.download.deny = ["current/*.key"]', False)):
+        client = one_host.serve(settings).client
+        archive = client.archive(".").read()
+        assert b"a.txt" in archive and (b"a.key" in archive) == shown
+        client.upload("v[1]/late.key", b"decoy")
+        found = {match.path for match in client.search(".", text="decoy").matches}
+        assert found == {"v[1]/a.txt", *(["v[1]/a.key", "v[1]/late.key"] if shown else [])}
+        client.delete("v[1]/late.key")
+
+
 def test_no_call_can_replace_the_workers_program(host: Host) -> None:
     host.binary = host.binary.rename(host.work / "jail")
     host.file("work/other")

@@ -1,10 +1,11 @@
 //! Decides on the path of a file tool.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::{Call, Hook, Verdict};
 use crate::engine::claude::CONFIG;
 use crate::engine::wiring::{HOME, inside};
+use crate::lexical::tidy;
 use crate::policy::{Access, Decision, Operation, Rules, Unlisted};
 use crate::{Error, Result};
 
@@ -77,18 +78,6 @@ fn is_engines_own(path: &Path, operation: Operation, notes: Option<&Path>) -> bo
     let in_config = |name| path.starts_with(Path::new(CONFIG).join(name));
     let is_output = in_config("projects") || path.starts_with(inside!("/tmp"));
     notes.is_some_and(|dir| path.starts_with(dir)) || in_config("plans") || is_output && operation == Operation::Read
-}
-
-/// `path` with each `..` taken as dropping the name before it.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        if part == Component::ParentDir {
-            tidy.pop();
-        } else {
-            tidy.push(part);
-        }
-        tidy
-    })
 }
 
 /// Follows the links in `path`, also one whose target is missing.

@@ -129,6 +129,14 @@ impl Globs {
         &self.all
     }
 
+    pub fn anchored(&self) -> impl Iterator<Item = (&Path, &str)> {
+        let each = self.sets.iter().flat_map(|(real, _, globs)| globs.iter().map(move |glob| (real, &glob.0)));
+        each.flat_map(|(real, glob)| {
+            let written = Some(&glob.base).filter(|written| *written != real);
+            written.into_iter().chain([real]).map(|base| (base.as_path(), glob.pattern.glob()))
+        })
+    }
+
     pub fn bases(&self) -> impl Iterator<Item = &Path> {
         self.sets.iter().map(|(base, ..)| base.as_path())
     }

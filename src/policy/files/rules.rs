@@ -121,6 +121,12 @@ impl Rules {
         self.globs.all()
     }
 
+    /// Each deny glob as a directory and a pattern from there. If a link is on the way to that
+    /// directory, the glob comes twice: as written, and as resolved.
+    pub fn anchored_globs(&self) -> impl Iterator<Item = (&Path, &str)> {
+        self.globs.anchored()
+    }
+
     pub(crate) fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.links.iter().map(|(path, target)| (path.as_path(), target.as_path()))
     }
