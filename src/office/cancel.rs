@@ -18,6 +18,14 @@ struct State {
     jails: HashMap<ThreadId, Remote>,
 }
 
+struct Leash(Cancel);
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 impl Cancel {
     pub fn new() -> Self {
         Self::default()
@@ -28,6 +36,12 @@ impl Cancel {
         let mut state = self.state();
         state.cancelled = true;
         state.jails.values().for_each(Remote::kill);
+    }
+
+    /// A value that cancels when it is dropped, for a future that awaits the conversions.
+    #[must_use]
+    pub fn on_drop(&self) -> impl Send + use<> {
+        Leash(self.clone())
     }
 
     pub fn is_cancelled(&self) -> bool {

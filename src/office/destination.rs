@@ -41,7 +41,7 @@ impl<'a> Destination<'a> {
                     || workspace.open_resolved(&path, OFlags::PATH | OFlags::DIRECTORY).is_ok();
                 match path.parent().zip(path.file_name()).filter(|_| !is_dir) {
                     Some((dir, name)) => {
-                        check_named(workspace, conversion, &path)?;
+                        check_output(&workspace.resolve(Operation::Read, &conversion.input)?, &path, conversion.to)?;
                         Self { workspace, dir: dir.to_owned(), name: name.to_owned(), replaces: true }
                     }
                     None => Self { workspace, dir: path, name, replaces: false },
@@ -139,15 +139,16 @@ pub(super) fn names(whole: &OsStr, parts: &[Part]) -> Vec<OsString> {
     parts.iter().map(name).collect()
 }
 
-/// Refuses an output file that can only be a slip.
-fn check_named(workspace: &Workspace, conversion: &Conversion, output: &Path) -> Result<()> {
-    if workspace.resolve(Operation::Read, &conversion.input)? == output {
+/// Refuses an output file that can only be a slip: the input, or one named for another format.
+/// It goes by the two names alone.
+pub fn check_output(input: &Path, output: &Path, to: Format) -> Result<(), ConvertError> {
+    if input == output {
         return Err(Code::Invalid.because("the output would replace the input").with_fix("name another output"));
     }
     match Format::of(output) {
-        Some(named) if named != conversion.to => Err(Code::Invalid
-            .because(format_args!("the output {} would hold {}", output.display(), conversion.to))
-            .with_fix(format_args!("end its name in .{}, or convert to {named}", conversion.to))),
+        Some(named) if named != to => Err(Code::Invalid
+            .because(format_args!("the output {} would hold {to}", output.display()))
+            .with_fix(format_args!("end its name in .{to}, or convert to {named}"))),
         _ => Ok(()),
     }
 }

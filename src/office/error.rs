@@ -20,7 +20,7 @@ pub enum Code {
     /// The input is cut short, damaged, or not what its name says.
     Corrupt,
     PasswordProtected,
-    /// There is no such format, or no way from the one to the other.
+    /// There is no such format, no way from the one to the other, or a formula that cannot be kept.
     Unsupported,
     /// Text is not in the encoding that it was read in.
     Encoding,

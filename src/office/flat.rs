@@ -8,13 +8,13 @@ use super::error::{Code, Result};
 const UNSEEN: [&str; 6] =
     ["office:binary-data", "office:annotation", "text:tracked-changes", "svg:title", "svg:desc", "text:page-number"];
 
-/// The text of each outermost element that has one of the names `wanted`, in their order.
+/// The name and text of each outermost element that has one of the names `wanted`, in their order.
 /// A paragraph is a line, and so is a row of a table, with tabs between its cells.
-pub(super) fn texts(xml: &[u8], wanted: &[&str]) -> Result<Vec<String>> {
+pub(super) fn texts<'a>(xml: &[u8], wanted: &[&'a str]) -> Result<Vec<(&'a str, String)>> {
     read(xml, wanted).map_err(|error| Code::Failed.because(format_args!("LibreOffice wrote broken XML: {error}")))
 }
 
-fn read(xml: &[u8], wanted: &[&str]) -> Result<Vec<String>, quick_xml::Error> {
+fn read<'a>(xml: &[u8], wanted: &[&'a str]) -> Result<Vec<(&'a str, String)>, quick_xml::Error> {
     let mut reader = quick_xml::Reader::from_reader(xml);
     reader.config_mut().expand_empty_elements = true;
     let (mut texts, mut text) = (Vec::new(), String::new());
@@ -46,8 +46,8 @@ fn read(xml: &[u8], wanted: &[&str]) -> Result<Vec<String>, quick_xml::Error> {
                     "table:table-row" => end_with(&mut text, '\t', '\n'),
                     _ => {}
                 }
-                if open.is_empty() {
-                    texts.push(std::mem::take(&mut text).trim().to_owned());
+                if let Some(name) = wanted.iter().find(|name| open.is_empty() && **name == element.name().0) {
+                    texts.push((*name, std::mem::take(&mut text).trim().to_owned()));
                 }
             }
             Event::Text(characters) if in_paragraph => text.push_str(&characters),

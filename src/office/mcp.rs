@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject, ListToolsResult,
@@ -14,7 +14,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
 use super::error::{Code, Result};
 use super::{Cancel, Conversion, Format, batch, convert};
@@ -25,7 +25,12 @@ const DESCRIPTION: &str = "Converts an office file in the workspace with LibreOf
     Text documents (docx, doc, odt, rtf, html, txt), spreadsheets (xlsx, xls, ods, csv) and slides (pptx, ppt, odp) \
     convert to the other formats of their kind, and all to pdf, html, txt and png. \
     Use txt to read a document, and png to see its pages. \
-    png gives a file a page, and csv a file a sheet. Returns the paths that it wrote; a failure writes nothing.";
+    png gives a file a page, and csv a file a sheet. Cells come out as they are displayed, so a number is \
+    rounded as its format rounds it; xlsx keeps the full values. \
+    Returns the paths that it wrote; a failure writes nothing.";
+
+/// All sessions of the process share these: an engine may open one for each call.
+static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(batch::at_once()));
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -58,9 +63,8 @@ pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl In
     };
     let transport = (stream(input.into())?, stream(output.into())?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().cannot("start the MCP server")?;
-    let places = batch::at_once();
-    let turns = Arc::new(Semaphore::new(places));
-    let server = Server { policy, turns: turns.clone() };
+    let running = Arc::new(RwLock::new(()));
+    let server = Server { policy, running: running.clone() };
     let failed = |error: &dyn std::fmt::Display| Error::new(format_args!("cannot serve MCP: {error}"));
     let served = runtime.block_on(async {
         let served = match server.serve(transport).await {
@@ -68,8 +72,8 @@ pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl In
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(failed(&error)),
         };
-        // The end of the service has cancelled each call. They give their turns back once their jails are gone.
-        let _ = turns.acquire_many(places as u32).await;
+        // The end of the service has cancelled each call. They let go once their jails are gone.
+        drop(running.write().await);
         served
     });
     // A thread may still wait for input that never comes.
@@ -79,16 +83,8 @@ pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl In
 
 struct Server {
     policy: Arc<Policy>,
-    turns: Arc<Semaphore>,
-}
-
-/// Cancels a conversion that nobody waits for any more.
-struct Awaited(Cancel);
-
-impl Drop for Awaited {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
+    /// Each conversion of this session holds it for reading.
+    running: Arc<RwLock<()>>,
 }
 
 impl Server {
@@ -98,9 +94,9 @@ impl Server {
         // Models write an empty string for what they mean to leave out.
         let output = output.filter(|output| !output.as_os_str().is_empty());
         let conversion = Conversion { input, to: to.parse()?, output, encoding: encoding.filter(|e| !e.is_empty()) };
-        let turn = self.turns.clone().acquire_owned().await;
-        let awaited = Awaited(Cancel::new());
-        let (policy, cancel) = (self.policy.clone(), awaited.0.clone());
+        let turn = (TURNS.acquire().await, self.running.clone().read_owned().await);
+        let (policy, cancel) = (self.policy.clone(), Cancel::new());
+        let _awaited = cancel.on_drop();
         let converted = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             convert(&policy, &conversion, &cancel)
@@ -144,5 +140,26 @@ impl ServerHandler for Server {
             Err(error) => CallToolResult::error(vec![ContentBlock::text(json!(error).to_string())]),
         };
         Ok(result.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::Request;
+
+    #[tokio::test]
+    async fn a_new_session_waits_while_others_have_every_turn() {
+        let dir = tempfile::tempdir().unwrap();
+        let policy = Policy::load(&Request { workspace: Some(dir.path().into()), ..Request::default() }).unwrap();
+        let server = Server { policy: policy.into(), running: Arc::default() };
+        let call = || server.convert(serde_json::from_value(json!({ "input": "absent.txt", "to": "pdf" })).unwrap());
+
+        let others = TURNS.acquire_many(batch::at_once() as u32).await;
+        assert!(tokio::time::timeout(Duration::from_millis(200), call()).await.is_err());
+        drop(others);
+        assert_eq!(call().await.err().map(|error| error.code()), Some(Code::Missing));
     }
 }

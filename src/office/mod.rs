@@ -32,6 +32,7 @@ use std::path::PathBuf;
 pub use batch::convert_all;
 pub use cancel::Cancel;
 pub use converter::examine;
+pub use destination::check_output;
 pub use error::{Code, ConvertError};
 pub use format::Format;
 pub use mcp::serve_mcp;

@@ -7,7 +7,7 @@ use base64::Engine;
 use super::converter::{Converter, Export, Files};
 use super::error::{Code, ConvertError, Result};
 use super::format::{Family, Format};
-use super::input::{self, Document};
+use super::input::{self, Document, UNKNOWN_NAME};
 use super::{Conversion, flat};
 
 /// One file of a result.
@@ -29,11 +29,10 @@ const XLS: Grid = Grid { rows: 1 << 16, columns: 1 << 8, of: "an xls sheet" };
 const CSV: &str = "csv:Text - txt - csv (StarCalc):44,34,76,1,,0,false,true,true,false,false,-1";
 /// The same, with tabs.
 const TABBED: &str = "csv:Text - txt - csv (StarCalc):9,34,76,1,,0,false,true,true,false,false,-1";
-/// What LibreOffice's text export leaves out.
-const ASIDES: [&str; 9] = [
-    "text:note",
-    "draw:text-box",
-    "draw:custom-shape",
+/// What LibreOffice's text export leaves out of the body.
+const INSETS: [&str; 3] = ["text:note", "draw:text-box", "draw:custom-shape"];
+/// And around it.
+const MARGINS: [&str; 6] = [
     "style:header",
     "style:header-first",
     "style:header-left",
@@ -66,19 +65,13 @@ pub(super) fn check_route(from: Family, to: Format) -> Result<()> {
 
 pub(super) fn make(converter: &Converter, document: &Document, conversion: &Conversion) -> Result<Vec<Part>> {
     let (recipe, to) = (Recipe { converter, document }, conversion.to);
-    let name = conversion.stem().to_string_lossy();
-    let bytes = match (to, document.family) {
-        (Format::Png, _) => return recipe.pages(&name),
-        (Format::Csv, _) => return recipe.sheets(CSV),
-        (Format::Pdf, _) => recipe.pdf(&name)?,
-        (Format::Txt, _) => recipe.text()?.into_bytes(),
-        (Format::Html, _) => recipe.html()?.into_bytes(),
-        (_, Family::Sheets) if to.family() == Some(Family::Text) => {
-            Recipe { converter, document: &Document::html(&recipe.html()?) }.office(to)?
-        }
-        _ => recipe.office(to)?,
-    };
-    Ok(vec![Part { label: String::new(), bytes }])
+    let parts = recipe.parts(to, &conversion.stem().to_string_lossy())?;
+    match to {
+        _ if !document.traits.risks_unknown_names(to) => {}
+        Format::Csv => recipe.check_names(parts.iter().map(|part| &part.bytes))?,
+        _ => recipe.check_names(recipe.export(CSV)?.by_name.values())?,
+    }
+    Ok(parts)
 }
 
 struct Recipe<'a> {
@@ -87,6 +80,36 @@ struct Recipe<'a> {
 }
 
 impl Recipe<'_> {
+    fn parts(&self, to: Format, name: &str) -> Result<Vec<Part>> {
+        let bytes = match (to, self.document.family) {
+            (Format::Png, _) => return self.pages(name),
+            (Format::Csv, _) => return self.sheets(CSV),
+            (Format::Pdf, _) => self.pdf(name)?,
+            (Format::Txt, _) => self.text()?.into_bytes(),
+            (Format::Html, _) => self.html()?.into_bytes(),
+            (_, Family::Sheets) if to.family() == Some(Family::Text) => {
+                Recipe { converter: self.converter, document: &Document::html(&self.html()?) }.office(to)?
+            }
+            _ => self.office(to)?,
+        };
+        Ok(vec![Part { label: String::new(), bytes }])
+    }
+
+    /// Fails if `sheets`, in CSV, show more unknown names than the input did.
+    fn check_names<'s>(&self, sheets: impl Iterator<Item = &'s Vec<u8>>) -> Result<()> {
+        let in_row = |row: csv::ByteRecord| row.iter().filter(|cell| *cell == UNKNOWN_NAME.as_bytes()).count();
+        let traits = self.document.traits;
+        if sheets.flat_map(|sheet| rows(sheet)).map(in_row).sum::<usize>() <= traits.unknown_names {
+            return Ok(());
+        }
+        let fix = match traits.uncalculated {
+            true => "use older functions, such as INDEX and MATCH for XLOOKUP, or save it in Excel first",
+            false => "convert it to csv or pdf, which keep the stored results",
+        };
+        let cause = format!("a formula has a function that this LibreOffice lacks, and would show {UNKNOWN_NAME}");
+        Err(Code::Unsupported.because(cause).with_fix(fix))
+    }
+
     fn export(&self, filter: &str) -> Result<Files> {
         self.converter.run(self.document, &Export::to(filter))
     }
@@ -110,8 +133,7 @@ impl Recipe<'_> {
     /// LibreOffice drops what does not fit, and says nothing.
     fn check_fit(&self, grid: &Grid) -> Result<()> {
         self.sheets(CSV)?.iter().try_for_each(|sheet| {
-            let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&*sheet.bytes);
-            let columns = reader.byte_records().flatten().map(|record| record.len()).max().unwrap_or(0);
+            let columns = rows(&sheet.bytes).map(|record| record.len()).max().unwrap_or(0);
             // The reader skips the empty cells of a single column. Every other piece is inside quotes.
             let unquoted = sheet.bytes.split(|byte| *byte == b'"').step_by(2).flatten();
             let rows = unquoted.filter(|byte| **byte == b'\n').count();
@@ -175,10 +197,11 @@ impl Recipe<'_> {
             Family::Text => {
                 let body = utf8(self.export("txt:Text (encoded):UTF8,LF")?.main()?, Format::Txt)?;
                 sections.push(body.trim_start_matches('\u{feff}').to_owned());
-                let asides = flat::texts(&self.export("fodt")?.main()?, &ASIDES)?;
+                let asides = flat::texts(&self.export("fodt")?.main()?, &[&INSETS[..], &MARGINS].concat())?;
                 // Each style of page has the header again.
                 let mut seen = HashSet::new();
-                sections.extend(asides.iter().filter(|aside| !aside.is_empty() && seen.insert(*aside)).cloned());
+                let kept = asides.iter().filter(|(kind, text)| INSETS.contains(kind) || seen.insert(text));
+                sections.extend(kept.map(|(_, text)| text.clone()).filter(|text| !text.is_empty()));
             }
             Family::Sheets => {
                 let sheets = self.sheets(TABBED)?;
@@ -190,11 +213,15 @@ impl Recipe<'_> {
             }
             Family::Slides => {
                 let slides = flat::texts(&self.export("fodp")?.main()?, &["draw:page"])?;
-                sections.extend(slides.iter().zip(1..).map(|(text, number)| format!("# Slide {number}\n{text}")));
+                sections.extend(slides.iter().zip(1..).map(|((_, text), number)| format!("# Slide {number}\n{text}")));
             }
         }
         Ok(sections.iter().map(|section| section.trim_end_matches('\n')).collect::<Vec<_>>().join("\n\n") + "\n")
     }
+}
+
+fn rows(sheet: &[u8]) -> impl Iterator<Item = csv::ByteRecord> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(sheet).into_byte_records().flatten()
 }
 
 fn data_url(name: &str, picture: &[u8]) -> String {

@@ -125,6 +125,8 @@ impl Tenant {
             Err(Code::MissingScope.because(format_args!("this token lacks the scope `{endpoint}`")))
         } else if settings.read_only && endpoint.changes_files() {
             Err(Code::ReadOnly.because(format_args!("`{endpoint}` changes files, and is set to read-only")))
+        } else if endpoint == Endpoint::Convert && self.offer(Endpoint::Upload).settings.read_only {
+            Err(Code::ReadOnly.because("`convert` writes where `upload` may, and that is set to read-only"))
         } else if endpoint == Endpoint::Move {
             let needed = self.admit(Endpoint::Delete).and_then(|()| self.admit(Endpoint::Upload));
             needed.map_err(|why| why.code.because(format_args!("a move needs `delete` and `upload`: {}", why.message)))

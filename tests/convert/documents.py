@@ -76,6 +76,15 @@ def workbook_from_excel(path: str) -> None:
         sheet.write_formula("C1", "=A1+1", None, 43)
 
 
+def workbook_with_formulas(path: str, stored: str, *formulas: str) -> None:
+    """Each has the result `stored`, which is to be believed unless it is empty."""
+    with xlsxwriter.Workbook(path) as book:
+        book.calc_on_load = not stored
+        sheet = book.add_worksheet()
+        for column, formula in enumerate(formulas):
+            sheet.write_formula(0, column, formula, None, stored or 0)
+
+
 def slow_workbook(path: str) -> None:
     """It takes hours to calculate."""
     with xlsxwriter.Workbook(path) as book:

@@ -56,6 +56,15 @@ fn a_bad_input_is_named_for_what_it_is() {
     assert_eq!(host.listing(), before);
 }
 
+#[test]
+fn text_and_html_have_one_largest_size() {
+    let host = Host::new();
+    let page = |length: usize| format!("<html><p>text{}", " ".repeat(length));
+    host.file("work/small.html", page(1)).file("work/a.html", page(64 << 20)).sh("ln a.html b.xls; ln a.html c.txt");
+    let outcomes = [("small.html", "ok"), ("a.html", "tooLarge"), ("b.xls", "tooLarge"), ("c.txt", "tooLarge")];
+    expect(&host, &["--to", "pdf"], &outcomes);
+}
+
 /// Has LibreOffice save each `locked.*` with a password, and each `open.*` without.
 const SAVE: &str = r#"
 Sub Save(kind, extension, filter)

@@ -1,6 +1,6 @@
 //! Each format, written and read again.
 
-use crate::office::{Office, TEXT, assert_has};
+use crate::office::{Office, TEXT, assert_has, expect};
 use crate::support::{Host, as_each_user};
 
 /// Takes `a.FIRST` through each format in turn and then to PDF, so that each is written and read.
@@ -57,6 +57,15 @@ fn plain_text_has_what_lies_beside_the_body() {
 }
 
 #[test]
+fn plain_text_has_a_header_once_and_each_of_two_equal_boxes() {
+    let host = Host::new();
+    let shape = r"{\shp{\*\shpinst\shpright4000\shpbottom2000{\sp{\sn shapeType}{\sv 202}}{\shptxt Approved\par}}}";
+    let section = format!(r"\sectd{{\header In the header\par}}Body{shape}\par");
+    host.file("work/a.rtf", format!(r"{{\rtf1{section}\sect{section}}}")).convert(&["a.rtf", "--to", "txt"]).stdout();
+    assert_eq!(["In the header", "Approved"].map(|words| host.text("a.txt").matches(words).count()), [1, 2]);
+}
+
+#[test]
 fn text_and_html_are_read_in_their_encoding() {
     let host = Host::new();
     let page = format!("<html><meta charset=\"gbk\"><p>{TEXT}</p>");
@@ -98,6 +107,25 @@ fn formulas_are_calculated_unless_excel_has_done_it() {
     host.make(&["workbook_with_zeros", "script.xlsx"]).make(&["workbook_from_excel", "excel.xlsx"]);
     host.convert(&["script.xlsx", "excel.xlsx", "--to", "csv"]).stdout();
     assert_eq!([host.text("script.csv"), host.text("excel.csv")], ["6,7,42\n", "42,R&D,43\n"]);
+}
+
+#[test]
+fn a_function_that_libreoffice_lacks_fails_where_it_would_spoil_a_cell() {
+    let host = Host::new();
+    let (known, lacked) = (r#"=_xlfn.CONCAT("4","2")"#, r#"=_xlfn.STOCKHISTORY("X",1)"#);
+    for (name, stored, formula) in [
+        ("known.xlsx", "", known),
+        ("script.xlsx", "", lacked),
+        ("stored.xlsx", "42", known),
+        ("excel.xlsx", "42", lacked),
+        ("broken.xlsx", "#NAME?", lacked),
+    ] {
+        host.make(&["workbook_with_formulas", name, stored, formula]);
+    }
+    expect(&host, &["--to", "csv"], &[("known.xlsx", "ok"), ("script.xlsx", "unsupported"), ("excel.xlsx", "ok")]);
+    expect(&host, &["--to", "pdf"], &[("known.xlsx", "ok"), ("script.xlsx", "unsupported")]);
+    expect(&host, &["--to", "ods"], &[("stored.xlsx", "ok"), ("excel.xlsx", "unsupported"), ("broken.xlsx", "ok")]);
+    assert!(!host.has("work/script.csv") && !host.has("work/script.pdf") && !host.has("work/excel.ods"));
 }
 
 #[test]

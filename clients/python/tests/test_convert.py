@@ -68,6 +68,25 @@ def test_a_conversion_keeps_to_the_paths_and_names_its_failure(one_host: Host) -
     assert one_host.tree() == before
 
 
+def test_a_conversion_writes_nothing_where_uploads_are_read_only(one_host: Host) -> None:
+    one_host.file("work/a.txt")
+    client = one_host.serve("endpoints.upload.readOnly = true").client
+    with refused("read_only"):
+        client.convert("a.txt", "html")
+    assert "convert" not in client.capabilities() and one_host.tree() == ["a.txt"]
+    assert one_host.serve("endpoints.upload.enabled = false").client.convert("a.txt", "html")
+
+
+def test_an_output_is_not_the_input_nor_named_for_another_format(one_host: Host) -> None:
+    one_host.file("work/a.txt")
+    client = one_host.serve().client
+    for kind, to in (("txt", None), ("txt", "sub/../a.txt"), ("pdf", "b.docx")):
+        with refused("bad_request"):
+            client.convert("a.txt", kind, to=to, overwrite=True)
+    assert one_host.tree() == ["a.txt"] and (one_host.work / "a.txt").read_text() == "decoy"
+    assert client.convert("a.txt", "txt", to="b.txt")
+
+
 def command_lines(pid: int) -> list[bytes]:
     """Those of the processes beneath `pid`."""
     try:

@@ -30,10 +30,28 @@ pub(super) struct Document {
 pub(super) struct Traits {
     /// Its formulas have no stored results, or none to be believed.
     pub uncalculated: bool,
-    /// Its formulas call functions that LibreOffice may lack.
+    /// Its formulas call functions.
+    pub functions: bool,
+    /// Some of those are ones that LibreOffice may lack.
     pub newer_functions: bool,
+    /// How many of its cells show [`UNKNOWN_NAME`] already, at most.
+    pub unknown_names: usize,
     /// It is encrypted, but perhaps only with the built-in password that LibreOffice knows.
     pub maybe_locked: bool,
+}
+
+/// What a cell shows whose formula has a function that the program lacks.
+pub(super) const UNKNOWN_NAME: &str = "#NAME?";
+
+impl Traits {
+    /// Whether LibreOffice has to call functions, on the way to `to`, that it may lack.
+    pub fn risks_unknown_names(&self, to: Format) -> bool {
+        self.uncalculated && self.functions || self.newer_functions && keeps_formulas(to)
+    }
+}
+
+fn keeps_formulas(format: Format) -> bool {
+    matches!(format, Format::Xlsx | Format::Xls | Format::Ods)
 }
 
 /// The extensions of formats that are never plain text, beside those in [`Format`].
@@ -54,21 +72,21 @@ impl Document {
             return Err(text::empty());
         }
         if let Some((format, traits)) = identify(&bytes, cancel)? {
-            let shows_results = !matches!(conversion.to, Format::Xlsx | Format::Xls | Format::Ods);
-            let bytes = match traits.newer_functions && !traits.uncalculated && shows_results {
+            let bytes = match traits.newer_functions && !traits.uncalculated && !keeps_formulas(conversion.to) {
                 true => results::keep_only(&bytes).map_err(corrupt)?,
                 false => bytes,
             };
             let family = format.family().unwrap_or(Family::Text);
             return Ok(Self { bytes, family, extension: format.extension(), filter: None, traits });
         }
-        let decoded = || text::decode(&bytes, encoding);
-        let html = || text::decode(&bytes, encoding.or_else(|| text::declared_in_html(&bytes)));
+        let decode = |encoding| match bytes.len() as u64 > LARGEST_TEXT.0 {
+            true => Err(Code::TooLarge.because(format_args!("it is larger than {LARGEST_TEXT}")).with_fix("split it")),
+            false => text::decode(&bytes, encoding),
+        };
+        let decoded = || decode(encoding);
+        let html = || decode(encoding.or_else(|| text::declared_in_html(&bytes)));
         match &*extension {
             _ if bytes.starts_with(b"%PDF-") => Err(unsupported("a PDF")),
-            "csv" | "tsv" | "txt" | "text" | "md" | "log" if bytes.len() as u64 > LARGEST_TEXT.0 => {
-                Err(Code::TooLarge.because(format_args!("it is larger than {LARGEST_TEXT}")).with_fix("split it"))
-            }
             "csv" | "tsv" => {
                 let text = decoded()?;
                 let name = conversion.stem().to_string_lossy();

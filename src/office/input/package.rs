@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::{Traits, unsupported};
+use super::{Traits, UNKNOWN_NAME, unsupported};
 use crate::office::error::{Code, Result, corrupt, password_protected};
 use crate::office::{Cancel, Format};
 use crate::policy::Size;
@@ -89,7 +89,7 @@ fn holds_content(name: &str) -> bool {
 pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result<Traits> {
     let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content.take(0)), Vec::new());
     reader.config_mut().expand_empty_elements = true;
-    let (mut depth, mut awaits_result) = (0usize, false);
+    let (mut depth, mut awaits_result, mut is_shared) = (0usize, false, false);
     loop {
         buffer.clear();
         reader.get_mut().set_limit(LONGEST_TEXT);
@@ -100,6 +100,7 @@ pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result
                 match element.local_name().into_inner() {
                     "f" => awaits_result = true,
                     "v" => awaits_result = false,
+                    "sst" => is_shared = true,
                     // Scripts store a zero or nothing for each result, and ask for this.
                     "calcPr" => traits.uncalculated |= asks_for_calculation(&element),
                     _ => {}
@@ -110,8 +111,15 @@ pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result
                 traits.uncalculated |= element.local_name().into_inner() == "c" && std::mem::take(&mut awaits_result);
             }
             _ if reader.get_ref().limit() == 0 => return Err(io::Error::other("a text in it is too long")),
-            // Excel starts the name of each newer function, and each of an add-in, with this.
-            Event::Text(formula) if awaits_result => traits.newer_functions |= formula.contains("_xl"),
+            Event::Text(formula) if awaits_result => {
+                traits.functions |= formula.contains('(');
+                // Excel starts the name of each newer function, and each of an add-in, with this.
+                traits.newer_functions |= formula.contains("_xl");
+            }
+            // Any number of cells may show one shared string.
+            Event::Text(text) if &*text == UNKNOWN_NAME => {
+                traits.unknown_names = traits.unknown_names.saturating_add(if is_shared { usize::MAX } else { 1 });
+            }
             Event::Eof if depth > 0 => return Err(io::Error::other("it is cut short")),
             Event::Eof => return Ok(traits),
             _ => {}

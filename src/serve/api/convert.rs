@@ -42,6 +42,7 @@ pub(super) async fn convert(call: Call, Json(asked): Json<Convert>) -> Answer<Js
     let input = call.path(Role::Source, &asked.path)?;
     let to = asked.to.unwrap_or_else(|| input.with_extension(format.extension()).to_string_lossy().into_owned());
     let output = call.path(Role::Target, in_full(&to)?)?;
+    office::check_output(&input, &output, format).map_err(failure)?;
     let conversion = Conversion { encoding: asked.encoding, ..Conversion::new(input, format) };
     let session = call.in_time(async {
         let bytes = fetch(&call, &asked.path).await?;
@@ -62,18 +63,9 @@ async fn fetch(call: &Call, path: &str) -> Answer<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Cancels a conversion when dropped.
-struct Leash(Cancel);
-
-impl Drop for Leash {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
 async fn make(call: &Call, conversion: Conversion, bytes: Vec<u8>, output: &Path) -> Answer<Vec<(OsString, Vec<u8>)>> {
     let (policy, name, cancel) = (call.jail()?, output.file_name().unwrap_or_default().to_owned(), Cancel::new());
-    let _leash = Leash(cancel.clone());
+    let _awaited = cancel.on_drop();
     let work = move || office::convert_bytes(&policy, &conversion, bytes, &name, &cancel);
     call.shared.threads.run(work).await?.map_err(failure)
 }
