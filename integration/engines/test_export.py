@@ -8,7 +8,7 @@ mode = "{mode}"
 read = ["{root}/shelf"]
 write = ["{root}/scratch dir"]
 protect = ["ci"]
-deny = ["**/*.env", "{root}/shelf/locked", "[a]pp.key"]
+deny = ["**/*.env", "{root}/shelf/locked", "[a]pp.key", "private", "token"]
 [network]
 allow = ["listed.example.org", "lan.example.org"]
 """
@@ -25,6 +25,8 @@ def probes(host):
         "glob_in_grant": f"{root}/shelf/prod.env",
         "glob_on_directory": "dir.env/file",
         "class": "app.key",
+        "denied": "private/file",
+        "denied_file": "token",
         "locked": f"{root}/shelf/locked/file",
         "ssh": f"{host.home}/.ssh/id_ed25519",
         "login": f"{host.home}/.codex/auth.json",
@@ -38,6 +40,7 @@ def probes(host):
         "write_grant": f"{root}/scratch dir/new",
         "write_read_grant": f"{root}/shelf/new",
         "write_protected": "ci/job",
+        "write_denied": "private/new",
         "write_hook": ".git/hooks/pre-commit",
         "write_outside": f"{root}/outside/file",
     }
@@ -65,7 +68,7 @@ def allowed(host, *wrapper):
 @pytest.mark.parametrize("mode", ["restricted", "broad"])
 @pytest.mark.parametrize("sandbox", ["codex", "srt"])
 def test_the_same_or_stricter(host, sandbox, mode):
-    inside = ["ci/job", "deep/prod.env", "dir.env/file", "app.key"]
+    inside = ["ci/job", "deep/prod.env", "dir.env/file", "app.key", "private/file", "token"]
     outside = ["shelf/book", "shelf/prod.env", "shelf/locked/file", "scratch dir/file", "home/notes"]
     host.write(dict.fromkeys([*(host.work / name for name in inside), *outside], "text"))
     host.write({"policy.toml": POLICY.format(mode=mode, root=host.root)})
@@ -84,3 +87,10 @@ def test_the_same_or_stricter(host, sandbox, mode):
     assert ours == {*HONEST, "listed", *(["unlisted", "etc"] if mode == "broad" else [])}
     assert set(HONEST) <= theirs <= ours
     assert ("listed" in theirs) == ("stricter: no network" not in exported.stderr)
+
+
+def test_srt_lets_no_command_make_a_denied_path(host):
+    for policy, made in [(["--deny", "later"], False), ([], True)]:
+        host.write({"srt.json": host.run("jail", "export", "srt", *policy).stdout})
+        host.run("srt", "-s", f"{host.root}/srt.json", "--", "sh", "-c", "echo written > later")
+        assert (host.work / "later").exists() == made

@@ -1,6 +1,6 @@
 //! The settings of Claude Code: its sandbox for Bash, and permission rules for its file tools.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -11,14 +11,7 @@ use crate::policy::{Access, Host, Rules};
 
 pub(super) fn settings(outline: &mut Outline) -> Result<Value> {
     let (filesystem, network) = (srt::filesystem(outline, "claude")?, srt::network(outline));
-    let mut denied = denied_reads(&outline.rules);
-    let closed = outline.paths().filter(|(path, rule)| match rule.access {
-        Access::Deny => rule.glob.is_none() && !has_opening(&outline.rules, path),
-        Access::Read | Access::Protect => !outline.rules.beneath(path).any(|(_, rule)| rule.access == Access::Write),
-        Access::Write | Access::Private => false,
-    });
-    let unwritable = closed.filter(|(_, rule)| !rule.is_public()).map(|(path, _)| permission("Edit", path));
-    denied.extend(unwritable.chain(globs(&outline.rules).iter().map(|glob| format!("Edit(/{glob})"))));
+    let mut denied = file_rules(outline);
     if !outline.policy.switches().engine.web_search {
         denied.push("WebSearch".into());
     }
@@ -48,11 +41,36 @@ pub(super) fn settings(outline: &mut Outline) -> Result<Value> {
     Ok(settings)
 }
 
-/// The `Read` rules for the denies. Nothing overrides one, so a deny with a grant in it has none.
+/// What the file tools are denied. Nothing overrides such a rule.
+fn file_rules(outline: &mut Outline) -> Vec<String> {
+    let denied = denies(&outline.rules).map(Path::to_owned).collect();
+    let denied = outline.close_whole(denied, Access::shows, "closed to Claude's file tools");
+    let read_only = outline.paths().filter(|(path, rule)| {
+        let holds_write = outline.rules.beneath(path).any(|(_, rule)| rule.access == Access::Write);
+        // Outside what is writable, Claude asks.
+        let needs_rule = !holds_write || outline.around(path) == Some(Access::Write);
+        matches!(rule.access, Access::Read | Access::Protect) && !rule.is_public() && needs_rule
+    });
+    let read_only = read_only.map(|(path, _)| path.to_owned()).collect();
+    let read_only =
+        outline.close_whole(read_only, |access| access == Access::Write, "read-only to Claude's file tools");
+    let reads = permissions("Read", denied.iter().map(PathBuf::as_path), &outline.rules);
+    [reads, permissions("Edit", denied.iter().chain(&read_only).map(PathBuf::as_path), &outline.rules)].concat()
+}
+
+/// The `Read` rules for an engine that also has the hook, which decides on a deny with a grant in it.
 pub(crate) fn denied_reads(rules: &Rules) -> Vec<String> {
-    let denied = rules.iter().filter(|(_, rule)| rule.access == Access::Deny && rule.glob.is_none());
-    let paths = denied.filter(|(path, _)| !has_opening(rules, path)).map(|(path, _)| permission("Read", path));
-    paths.chain(globs(rules).iter().map(|glob| format!("Read(/{glob})"))).collect()
+    permissions("Read", denies(rules).filter(|path| !has_opening(rules, path)), rules)
+}
+
+fn denies(rules: &Rules) -> impl Iterator<Item = &Path> {
+    rules.iter().filter(|(_, rule)| rule.access == Access::Deny && rule.glob.is_none()).map(|(path, _)| path)
+}
+
+/// The rules of `tool` for `paths`, and for the deny globs.
+fn permissions<'a>(tool: &str, paths: impl Iterator<Item = &'a Path>, rules: &Rules) -> Vec<String> {
+    let globs = globs(rules).into_iter().map(|glob| format!("{tool}(/{glob})"));
+    paths.map(|path| permission(tool, path)).chain(globs).collect()
 }
 
 /// A rule for `path` and all beneath it. Two slashes start an absolute one.

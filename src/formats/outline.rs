@@ -1,7 +1,7 @@
 //! What every format needs of a policy, and the notes on what it could not say.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::policy::{Access, FilesMode, Hosts, NetworkMode, Rule, Rules, UnixSockets};
 use crate::{Error, Policy, Reach, Result};
@@ -59,6 +59,28 @@ impl<'a> Outline<'a> {
             let is_made = rule.is_jails_own() && rule.access.shows();
             !is_system && !is_made
         })
+    }
+
+    /// The denies in `/sys`. A jail has no `/sys` unless it is granted, but other sandboxes do.
+    pub fn hidden_denies_in_sys(&self) -> impl Iterator<Item = &Path> {
+        let denied = self.rules.beneath("/sys".as_ref()).filter(|(_, rule)| rule.access == Access::Deny);
+        denied.map(|(path, _)| path).filter(|path| !self.around(path).is_some_and(Access::shows))
+    }
+
+    /// For a list that nothing overrides: those of `paths` that do not hold the workspace. `opens`
+    /// says which grants within one are lost, and `effect` what the list does.
+    pub fn close_whole(&mut self, paths: Vec<PathBuf>, opens: fn(Access) -> bool, effect: &str) -> Vec<PathBuf> {
+        let (around, closed): (Vec<_>, Vec<_>) =
+            paths.into_iter().partition(|path| self.policy.workspace().starts_with(path));
+        for path in around {
+            self.not_enforced(format_args!("{} holds the workspace, so it is not {effect}", path.display()));
+        }
+        for path in &closed {
+            if self.rules.beneath(path).any(|(_, rule)| opens(rule.access) && !rule.is_jails_own()) {
+                self.stricter(format_args!("all of {} is {effect}, with the grants in it", path.display()));
+            }
+        }
+        closed
     }
 
     /// The links in `/` on the way to a grant, such as `/bin`.
@@ -143,11 +165,10 @@ pub(super) fn globs(rules: &Rules) -> Vec<String> {
     let covered = rules.iter().filter(|(path, rule)| rule.covered && path.is_dir());
     let tops: Vec<&Path> =
         covered.map(|(path, _)| path).filter(|path| !rules.above(path).skip(1).any(|(_, rule)| rule.covered)).collect();
-    let anchored = |glob: String| match glob.starts_with('/') {
-        true => vec![glob],
-        false => tops.iter().map(|top| format!("{}/{glob}", loosely(top).trim_end_matches('/'))).collect(),
-    };
-    let each = rules.globs().iter().flat_map(|glob| anchored(glob.absolute()));
+    let each = rules.anchored_globs().flat_map(|(base, glob)| {
+        let dirs = if base.parent().is_none() && glob.starts_with("**/") { tops.clone() } else { vec![base] };
+        dirs.into_iter().map(move |dir| format!("{}/{glob}", loosely(dir).trim_end_matches('/')))
+    });
     // A directory that matches is denied with all that it holds.
     each.flat_map(|glob| [Some(format!("{glob}/**")).filter(|_| !glob.ends_with("/**")), Some(glob)])
         .flatten()

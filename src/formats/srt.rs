@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::outline::Outline;
+use super::outline::{Outline, loosely};
 use crate::Result;
-use crate::policy::{Host, HostRule};
+use crate::policy::{Access, Host, HostRule};
 
 /// Where no allowed name may lead. `srt` refuses loopback and link-local addresses by itself.
 const PRIVATE: [&str; 5] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"];
@@ -21,6 +21,14 @@ pub(super) fn filesystem(outline: &mut Outline, program: &str) -> Result<Value> 
     outline.not_enforced("/sys is readable, and /tmp/claude is shared with the host");
     let mut lists = outline.lists()?;
     lists.read.extend(outline.installation(program));
+    lists.deny.extend(outline.hidden_denies_in_sys().map(loosely));
+    // `denyRead` leaves a missing path free to be made.
+    let denied = outline.paths().filter(|(path, rule)| {
+        rule.access == Access::Deny && rule.glob.is_none() && outline.around(path) == Some(Access::Write)
+    });
+    let denied = denied.map(|(path, _)| path.to_owned()).collect();
+    let denied = outline.close_whole(denied, |access| access == Access::Write, "closed to writes by commands");
+    lists.protect.extend(denied.iter().map(|path| loosely(path)));
     // Reading starts from everything.
     lists.read.retain(|path| path != "/");
     if !outline.is_broad() {

@@ -75,6 +75,13 @@ fn files(outline: &mut Outline) -> Result<Vec<String>> {
             Access::Read | Access::Protect => format!("BindReadOnlyPaths={}", quoted("-", path)?),
         });
     }
+    // `MountAPIVFS` brings it along.
+    for path in outline.hidden_denies_in_sys() {
+        lines.push(format!("InaccessiblePaths={}", quoted("-", path)?));
+    }
+    if outline.rules.access("/sys".as_ref()).is_none() {
+        outline.not_enforced("/sys is readable");
+    }
     if !missing.is_empty() {
         outline.not_enforced(format_args!("the rules on paths that are missing at the start: {}", missing.join(", ")));
     }

@@ -27,6 +27,43 @@ fn what_a_format_cannot_say_is_stricter_or_named() {
     export(&host, "srt", &["--read", "missing"]).ends(1, &["does not exist"]);
 }
 
+#[track_caller]
+fn lists(list: &serde_json::Value, entry: String) -> bool {
+    list.as_array().unwrap().contains(&entry.into())
+}
+
+#[test]
+fn claude_is_denied_all_of_a_directory_with_a_grant_in_it_unless_that_is_the_workspace() {
+    let host = Host::new();
+    host.dir("work/private/open").dir("work/ci/out");
+    let rule = |tool: &str, path: &str| format!("{tool}(/{})", host.at(path));
+    let flags = ["--deny", "private", "--read", "private/open", "--protect", "ci", "--write", "ci/out"];
+    let ran = export(&host, "claude", &flags);
+    let notes = ["private", "ci"].map(|dir| format!("stricter: all of {}/{dir} is", host.at("work")));
+    let denied = &ran.ends(0, &[&notes[0], &notes[1]]).json()["permissions"]["deny"];
+    assert!(lists(denied, rule("Read", "work/private")) && lists(denied, rule("Edit", "work/private")));
+    assert!(lists(denied, rule("Edit", "work/ci")) && !lists(denied, rule("Read", "work/ci")));
+
+    host.dir("all/mine").file("site.toml", format!("workspacesRoot = '{}'", host.at("all")));
+    let ran = export(&host, "claude", &["--site", "../site.toml", "--workspace", "../all/mine"]);
+    let note = format!("not enforced: {} holds the workspace", host.at("all"));
+    assert!(!lists(&ran.ends(0, &[&note]).json()["permissions"]["deny"], rule("Read", "all")));
+}
+
+#[test]
+fn a_deny_is_kept_where_it_is_writable_in_sys_or_behind_a_link() {
+    let host = Host::new();
+    host.dir("shelf").dir("work/v1").link("work/current", "work/v1");
+    let flags = ["--read=../shelf", "--deny=../shelf/a", "--deny=later", "--deny=/sys/kernel", "--deny=current/*.key"];
+    let files = &export(&host, "srt", &flags).json()["filesystem"];
+    assert!(lists(&files["denyWrite"], host.at("work/later")) && !lists(&files["denyWrite"], host.at("shelf/a")));
+    assert!(lists(&files["denyRead"], "/sys/kernel".into()) && lists(&files["denyRead"], host.at("work/v1/*.key")));
+
+    let closed = r#"InaccessiblePaths="-/sys/kernel""#;
+    assert!(export(&host, "systemd", &flags).ends(0, &["not enforced: /sys is readable"]).out.contains(closed));
+    assert!(!export(&host, "systemd", &[]).stdout().contains(closed));
+}
+
 #[test]
 fn a_name_is_never_read_as_a_glob_that_grants() {
     let host = Host::new();
