@@ -92,6 +92,7 @@ impl<'a> Entry<'a> {
             return Err(failed(Extra::AssertNoUserns as usize)(Errno::INVAL));
         }
         sandbox.capabilities.assume().during(Stage::Privileges)?;
+        sandbox.filter.iter().try_for_each(|filter| seccomp::install(filter)).during(Stage::Seccomp)?;
         if let Some(block) = &conduct.block {
             retry_on_intr(|| io::read(block, &mut [0])).during(Stage::Descriptors)?;
         }

@@ -108,6 +108,12 @@ impl Layout {
         })
     }
 
+    /// Whether a writable bind has a mount of the mandatory layer in it.
+    pub fn writes_above_a_rule(&self) -> bool {
+        let mut covered = self.operations.iter().filter(|operation| !operation.steps.is_empty());
+        covered.any(|operation| matches!(&operation.action, Action::Bind(source) if source.is_writable()))
+    }
+
     fn add(&mut self, Request { wanted, path, mode }: Request) -> Result<()> {
         let action = match wanted {
             Wanted::Bind { source, flags, optional } => match source.canonicalize() {

@@ -10,6 +10,7 @@ mod capabilities;
 mod denies;
 mod diagnose;
 mod enter;
+mod filter;
 mod flags;
 mod layout;
 mod limits;

@@ -9,10 +9,11 @@ use rustix::thread::UnshareFlags;
 use super::capabilities::Capabilities;
 use super::layout::{Layout, Operation, Source};
 use super::options::{Conduct, Options};
-use super::{limits, program};
+use super::{filter, limits, program};
 use crate::error::Result;
 use crate::plan::{DiskPlan, Program, View};
 use crate::policy::{Limits, Mandatory};
+use crate::sys::seccomp::Instruction;
 
 pub(super) struct Sandbox {
     /// Those to be born in.
@@ -27,6 +28,8 @@ pub(super) struct Sandbox {
     pub stage: View,
     pub operations: Vec<Operation>,
     pub capabilities: Capabilities,
+    /// Our own, which also holds the init.
+    pub filter: Option<Vec<Instruction>>,
     /// The command as it was written.
     pub name: OsString,
     pub programs: Vec<Program>,
@@ -81,6 +84,7 @@ impl Sandbox {
             ids,
             hostname,
             stage: View { size: c"50%".into(), ..View::default() },
+            filter: (layout.writes_above_a_rule() && !conduct.disables_userns).then(filter::keeping_mounts),
             operations: layout.operations,
             capabilities: capabilities.apply(has_covers, conduct.disables_userns)?,
             name: launch.words.first().cloned().unwrap_or_default(),

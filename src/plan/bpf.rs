@@ -21,7 +21,7 @@ const ARGUMENTS: u32 = 16;
 
 /// The answer to a call.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Allow,
     Refuse(i32),
     /// The guard answers.
@@ -32,7 +32,7 @@ pub(super) enum Verdict {
 
 /// A test on the low 32 bits of an argument, which are all that the kernel reads of an `int`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Test {
+pub(crate) enum Test {
     OneOf { argument: u32, mask: u32, values: Vec<u32> },
     AnyBit { argument: u32, bits: u32 },
 }
@@ -82,7 +82,7 @@ impl Test {
 
 /// Calls up to `last` get `usual` unless `verdicts` has them. Later ones, which include x32's,
 /// do not exist. A call by another architecture's convention ends the process.
-pub(super) fn compile(verdicts: &BTreeMap<i64, Verdict>, usual: &Verdict, last: i64) -> Vec<Instruction> {
+pub(crate) fn compile(verdicts: &BTreeMap<i64, Verdict>, usual: &Verdict, last: i64) -> Vec<Instruction> {
     let mut starts = BTreeMap::from([(0, usual)]);
     starts.extend(verdicts.keys().map(|number| (number + 1, usual)));
     starts.extend(verdicts.iter().map(|(number, verdict)| (*number, verdict)));

@@ -13,7 +13,7 @@ use crate::policy::{GuardMode, Policy, UnixSockets};
 use crate::sys::seccomp::Instruction;
 
 /// The newest call that these rules have considered: `file_setattr`, of Linux 6.17.
-const LAST_KNOWN: c_long = 469;
+pub(crate) const LAST_KNOWN: c_long = 469;
 
 // The same on every architecture, and newer than the `libc` crate's lists.
 const SYS_SETXATTRAT: c_long = 463;

@@ -1,7 +1,7 @@
 //! Policy + facts about the host → Plan. Everything is decided and allocated here, before the clone.
 #![forbid(unsafe_code)]
 
-mod bpf;
+pub(crate) mod bpf;
 mod disk;
 mod filter;
 mod guard;
@@ -21,7 +21,7 @@ use rustix::process::Resource;
 use rustix::thread::UnshareFlags;
 
 pub(crate) use disk::DiskPlan;
-pub(crate) use filter::gateway_filter;
+pub(crate) use filter::{LAST_KNOWN, gateway_filter};
 pub(crate) use guard::GuardPlan;
 pub use guard::Watching;
 pub(crate) use host::Host;

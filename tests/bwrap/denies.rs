@@ -111,6 +111,26 @@ fn a_denied_path_cannot_be_changed_or_moved_away() {
 }
 
 #[test]
+fn a_namespace_of_the_commands_own_does_not_free_a_denied_path() {
+    as_each_user(|host| {
+        with_secrets(host);
+        // The inner sandbox has the home only as a descriptor, and so no mount on anything in it.
+        let rename = r#"python3 -c 'import os; os.rename(".ssh", "moved", src_dir_fd=3, dst_dir_fd=3)'"#;
+        host.file("work/inner", format!("exec bwrap --unshare-user $1 {rename} 3</h"));
+        let outer = |program: &str, flags: &str| {
+            format!("{program} $SYSTEM --proc /proc --dir /tmp --ro-bind inner /inner {flags} sh /inner \"$SYSTEM\"")
+        };
+        ours(host, &outer("$B", "--bind ~ /h")).fails("pivot_root");
+        assert!(host.has("home/.ssh/id"));
+        // `srt` needs this much.
+        ours(host, "$S --proc /proc --bind ~ /h --uid 7 --unshare-user unshare -Umpf true").stdout();
+        ours(host, &outer("$B", "--ro-bind ~ /h")).fails("Read-only");
+        ours(host, &outer("bwrap", "--unshare-user --uid 7 --bind ~ /h --tmpfs /h/.ssh")).stdout();
+        assert!(host.has("home/moved/id"));
+    });
+}
+
+#[test]
 fn root_cannot_unmount_a_mask_or_go_round_it() {
     if have_root() {
         let host = Host::new();
