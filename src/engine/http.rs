@@ -6,14 +6,24 @@ use std::thread::Builder;
 
 const LONGEST_REQUEST: u64 = 16 << 20;
 
+#[derive(Default)]
 pub(super) struct Request {
     pub head: String,
     pub body: String,
 }
 
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut fields = self.head.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    }
+}
+
 pub(super) enum Response {
     /// The media type and the text.
     Content(&'static str, String),
+    /// One more line of the head, and the rest.
+    With(String, Box<Response>),
     /// A status, in number and words.
     Empty(&'static str),
 }
@@ -34,18 +44,28 @@ pub(super) fn serve(
 }
 
 fn read(stream: &TcpStream) -> io::Result<Request> {
-    let (mut reader, mut head, mut body) = (BufReader::new(stream.take(LONGEST_REQUEST)), String::new(), String::new());
-    while reader.read_line(&mut head)? > "\r\n".len() {}
-    let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
-    reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
-    Ok(Request { head, body })
+    let (mut reader, mut request) = (BufReader::new(stream.take(LONGEST_REQUEST)), Request::default());
+    while reader.read_line(&mut request.head)? > "\r\n".len() {}
+    let length = request.header("content-length").and_then(|length| length.parse().ok());
+    reader.take(length.unwrap_or(0)).read_to_string(&mut request.body)?;
+    Ok(request)
+}
+
+impl Response {
+    fn head_and_body(self) -> (String, String) {
+        match self {
+            Self::Content(kind, body) => (format!("200 OK\r\ncontent-type: {kind}"), body),
+            Self::With(line, rest) => {
+                let (head, body) = rest.head_and_body();
+                (format!("{head}\r\n{line}"), body)
+            }
+            Self::Empty(status) => (status.to_owned(), String::new()),
+        }
+    }
 }
 
 fn write(mut stream: &TcpStream, response: Response) -> io::Result<()> {
-    let (head, body) = match response {
-        Response::Content(kind, body) => (format!("200 OK\r\ncontent-type: {kind}"), body),
-        Response::Empty(status) => (status.to_owned(), String::new()),
-    };
+    let (head, body) = response.head_and_body();
     let length = body.len();
     stream
         .write_all(format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}").as_bytes())

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use serde_json::{Value, json};
 
 use crate::office::{Office, TEXT, assert_has};
-use crate::support::{Host, Run, eventually, processes_with};
+use crate::support::{Background, Host, Run, eventually, processes_with};
 
 #[test]
 fn the_official_client_lists_and_calls_the_tool() {
@@ -79,4 +79,36 @@ fn the_library_serves_over_pipes_and_a_call_can_be_cancelled() {
     server.join().unwrap().unwrap();
     assert!(!converting());
     assert_eq!(host.listing(), ["a.pdf", "a.txt", "called.xlsx"]);
+}
+
+/// Stands in for Codex. It makes a call that takes hours, and cancels it as another client and as its own.
+const CANCELLING: &str = r#"#!/bin/sh
+[ "$1" != --version ] || exit 1
+post() { curl -s --noproxy '*' -H "mcp-session-id: $1" -d "{\"jsonrpc\":\"2.0\",$2}" http://127.0.74.1:7400/mcp; }
+cancel() { post "$1" '"method":"notifications/cancelled","params":{"requestId":7}'; }
+arguments='{"input":"bridged.xlsx","to":"pdf"}'
+post 1 '"id":7,"method":"tools/call","params":{"name":"convert_document","arguments":'$arguments'}' &
+for client in 2 1; do
+    until [ -e "cancel-$client" ]; do sleep 0.05; done
+    cancel $client && touch "sent-$client"
+done
+wait
+until [ -e leave ]; do sleep 0.05; done
+"#;
+
+#[test]
+fn an_engine_cancels_its_own_call_over_http() {
+    let host = Host::new();
+    host.make(&["slow_workbook", "bridged.xlsx"]).file("bin/codex", CANCELLING).mode("bin/codex", 0o755);
+    let mut engine = Background::start(&mut host.cli(&["engine", "codex"]));
+    let converting = || !processes_with("/tmp/in/bridged.xlsx").is_empty();
+    eventually("LibreOffice starts", converting);
+    host.file("work/cancel-2", "");
+    eventually("another client cancels", || host.has("work/sent-2"));
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert!(converting());
+    host.file("work/cancel-1", "");
+    eventually("LibreOffice ends", || !converting());
+    host.file("work/leave", "");
+    engine.finish().ends(125, &["rehearsal", "status 0"]);
 }
