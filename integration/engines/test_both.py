@@ -34,6 +34,18 @@ def test_a_login_that_codex_refreshes_reaches_the_host(host):
 
 
 @pytest.mark.parametrize(("engine", "call"), [("claude", bash(WHERE)), ("codex", command(WHERE))])
+def test_the_blank_settings_do_not_trouble_the_engine_outside_a_jail(host, engine, call):
+    host.play(engine, {})
+    assert (host.home / f".{engine}/plugins").is_dir()
+    host.model.play({"where": call})
+    host.env.pop("ANTHROPIC_API_KEY")
+    task = {"claude": ["-p", "go", "--allowedTools", "Bash"], "codex": ["exec", "--skip-git-repo-check", "go"]}
+    ran = host.run(engine, *task[engine])
+    assert ran.returncode == 0 and not re.search(r"\.(json|toml)", ran.stderr), ran.stderr
+    assert "where" in host.model.results and (engine == "claude" or "in-\n" in host.model.results["where"])
+
+
+@pytest.mark.parametrize(("engine", "call"), [("claude", bash(WHERE)), ("codex", command(WHERE))])
 def test_the_interactive_screen(host, engine, call):
     host.model.play({"where": call})
     ours, theirs = os.openpty()
@@ -84,3 +96,17 @@ def test_a_version_that_drops_the_wiring_does_not_start(host, stage, engine, cha
     host.env["PATH"] = f"{host.root}/other:{host.env['PATH']}"
     ran = host.run("jail", "engine", engine, "--read", f"{stage}/npm", "--profile", "node", "--", "--version")
     assert (ran.returncode, ran.stdout) == (125, "") and complaint in ran.stderr, ran.stderr
+
+
+def test_a_new_version_behind_the_same_wrapper_is_rehearsed(host, stage):
+    real = shutil.which("codex", path=host.env["PATH"])
+    wrapper = f'#!/bin/sh\n. {host.root}/versions/current\nexec {real} "$@"\n'
+    host.write({"other/codex": wrapper, "versions/current": ""})
+    host.env["PATH"] = f"{host.root}/other:{host.env['PATH']}"
+    # The engine's jail shows what the policy does.
+    policy = ["--read", f"{stage}/npm", "--read", f"{host.root}/versions", "--profile", "node"]
+    broken = "rm -f $CODEX_HOME/auth.json"
+    for script, status in [("", 0), (broken, 0), (f'[ "$1" != --version ] || echo newer\n{broken}', 125)]:
+        host.write({"versions/current": script})
+        ran = host.run("jail", "engine", "codex", *policy, "--", "--help")
+        assert ran.returncode == status, ran.stderr

@@ -1,7 +1,7 @@
 """What is particular to Claude Code."""
 
+import hashlib
 import json
-import os
 import re
 import subprocess
 
@@ -125,7 +125,7 @@ def test_commands_reach_the_package_index_unless_a_rule_is_given(host):
 
 def test_a_session_keeps_its_directory_its_tmp_and_its_transcript(host):
     host.write({host.work / "sub/file": "", host.home / OTHERS: "decoy-transcript"})
-    project, line = "projects/" + re.sub("[^a-zA-Z0-9]", "-", str(host.work)), {"offset": 77777, "limit": 1}
+    project, line = "jail/" + hashlib.sha256(bytes(host.work)).hexdigest()[:24], {"offset": 77777, "limit": 1}
     before = (host.home / ".claude.json").read_text()
     script = {
         "first": bash("cd sub && echo kept > /tmp/note"),
@@ -143,7 +143,20 @@ def test_a_session_keeps_its_directory_its_tmp_and_its_transcript(host):
     assert "test-passed" in host.model.heard() and "decoy-" not in host.model.heard()
     assert "second" in host.model.results
     assert (host.home / ".claude.json").read_text() == before
-    assert sorted(os.listdir(host.home / ".claude")) == [".credentials.json", "projects"]
+    files = [path for path in (host.home / ".claude").rglob("*") if path.is_file()]
+    others = {path for path in files if path.read_text().strip() not in ("", "{}") and project not in str(path)}
+    assert others == {host.home / ".claude/.credentials.json", host.home / OTHERS}
+
+
+def test_workspaces_that_claude_would_give_one_name_share_no_transcript(host):
+    host.write({"a_b/file": "", "a.b/file": ""})
+    host.work = host.root / "a_b"
+    host.play("claude", {"first": bash("echo remembered")})
+    for name, resumes in [("a.b", False), ("a_b", True)]:
+        host.work = host.root / name
+        host.model.play({})
+        host.run("jail", "engine", "claude", "--", "--continue", "-p", "go on")
+        assert ("remembered" in host.model.heard()) == resumes
 
 
 def test_stream_json(host):

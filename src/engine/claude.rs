@@ -1,6 +1,6 @@
 //! Wires Claude Code up: a shell prefix for its commands, and a hook for the tools that it runs itself.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
@@ -34,13 +34,11 @@ const STATE: &str = inside!("/home/.claude/.claude.json");
 const TASTES: [&str; 7] =
     ["model", "effortLevel", "alwaysThinkingEnabled", "language", "theme", "attribution", "includeCoAuthoredBy"];
 
-/// Claude shortens a longer name of a project in a way of its own.
-const LONGEST_PROJECT: usize = 200;
-
 pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
     let moved = policy.callers_variable("CLAUDE_CONFIG_DIR").is_some() || home.model.is_some();
     let state = if moved { &home.dir } else { &policy.account().home }.join(".claude.json");
-    let (link, transcripts) = transcripts(policy, home);
+    // Not Claude's own directory for the project, whose name `a_b` shares with `a.b`.
+    let transcripts = home.state(policy);
     let notes = transcripts.join("memory");
     let servers = json!({ "mcpServers": { "jail": { "command": MCP, "alwaysLoad": true } } });
     let mut wiring = Wiring {
@@ -54,7 +52,7 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
             (STATE, private_state(&state, policy)?.to_string()),
         ],
         scripts: scripts(&home.program)?,
-        links: vec![(link, transcripts.clone())],
+        links: vec![(Path::new(CONFIG).join("projects"), transcripts.clone())],
         login: &["credentials", ".lock"],
         kept: vec![transcripts],
         notes: Some(notes),
@@ -96,18 +94,6 @@ fn choose_api(wiring: &mut Wiring, policy: &Policy, home: &Home) {
         // With no login, a key switches nobody's billing.
         wiring.pass("ANTHROPIC_API_KEY", policy);
         wiring.pass("ANTHROPIC_AUTH_TOKEN", policy);
-    }
-}
-
-/// The link by which the engine finds this project's transcripts, and their directory on the host.
-fn transcripts(policy: &Policy, home: &Home) -> (PathBuf, PathBuf) {
-    let units = policy.directory().to_string_lossy().encode_utf16().collect::<Vec<_>>();
-    let plain = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
-    let name: String = units.into_iter().map(plain).collect();
-    let projects = Path::new(CONFIG).join("projects");
-    match name.len() <= LONGEST_PROJECT {
-        true => (projects.join(&name), home.dir.join("projects").join(name)),
-        false => (projects, home.state(policy)),
     }
 }
 

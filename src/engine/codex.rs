@@ -1,11 +1,12 @@
 //! Wires Codex up: its command server, through which it also reads and patches files, runs in a jail.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::bridge;
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
+use super::{bridge, trust};
 use crate::policy::{Access, Handed};
 use crate::{Command, Error, Policy, Result};
 
@@ -56,7 +57,11 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
     };
     let mut settings = users_settings(home)?;
     choose_api(&mut wiring, &mut settings, policy, home);
-    settings.extend(own_settings(policy));
+    let own = own_settings(policy);
+    // Flags beat the settings of a project, should the user trust one on its screen.
+    wiring.arguments = overrides("", &own);
+    settings.extend(own);
+    settings.insert("projects".into(), trust::refusals(policy.directory()).into());
     // In a project that it does not trust, it would ask before each command.
     settings.entry("approval_policy").or_insert("never".into());
     wiring.files.push((inside!("/home/.codex/config.toml"), settings.to_string()));
@@ -134,16 +139,12 @@ fn own_settings(policy: &Policy) -> Table {
     let search = if policy.switches().engine.web_search { "live" } else { "disabled" };
     let server = format!("http://{}/mcp", bridge::ADDRESS);
     let features: Table = FEATURES_OFF.iter().map(|name| (name.to_string(), false.into())).collect();
-    // The settings of a project that it trusts can name programs for the engine to run.
-    let untrusted = |dir: &Path| (dir.to_string_lossy().into(), toml::toml! { trust_level = "untrusted" }.into());
-    let projects: Table = policy.directory().ancestors().map(untrusted).collect();
     toml::toml! {
         // Its own sandbox cannot start in a command's jail, and has nothing to add to that.
         sandbox_mode = "danger-full-access"
         web_search = search
         check_for_update_on_startup = false
         features = features
-        projects = projects
         [analytics]
         enabled = false
         [mcp_servers.jail]
@@ -152,6 +153,15 @@ fn own_settings(policy: &Policy) -> Table {
         tool_timeout_sec = 600
         default_tools_approval_mode = "approve"
     }
+}
+
+/// A `-c` flag for each value in `settings`, whose keys start with `prefix`.
+fn overrides(prefix: &str, settings: &Table) -> Vec<OsString> {
+    let flags = |(key, value): (&String, &Value)| match value {
+        Value::Table(inner) => overrides(&format!("{prefix}{key}."), inner),
+        value => vec!["-c".into(), format!("{prefix}{key}={value}").into()],
+    };
+    settings.iter().flat_map(flags).collect()
 }
 
 fn environments(program: &Path) -> Table {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::desk::{self, Service};
 use super::wiring::{POLICY, inside};
-use super::{bridge, codex, hook};
+use super::{bridge, codex, hook, trust};
 use crate::policy::{Access, Handed};
 use crate::{Command, Context, Error, Policy, Report, Result};
 
@@ -25,6 +25,8 @@ pub enum Role {
     Mcp,
     /// Hands those two their line to the supervisor.
     Desk,
+    /// Passes a client's requests on to Codex's `app-server`.
+    Requests,
 }
 
 /// Returns the exit status. `run` runs a command that is ready, and tells the user how it ended.
@@ -32,6 +34,7 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
     let unreachable = "reach the supervisor";
     match role {
         Role::Desk => bridge::open().and_then(|()| desk::attend()).map(|()| 0).cannot(unreachable),
+        Role::Requests => trust::relay().map(|()| 0).cannot("pass the client's requests on"),
         Role::Mcp => desk::call(Service::Mcp).map(|_| 0).cannot(unreachable),
         Role::Hook => match hook::in_time(move || desk::call(Service::Hook).cannot(unreachable))? {
             true => Ok(0),

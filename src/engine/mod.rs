@@ -19,6 +19,7 @@ mod http;
 mod inside;
 mod rehearsal;
 mod session;
+mod trust;
 mod wiring;
 
 use std::ffi::OsString;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::hook::Hook;
 use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
-use super::{Engine, desk, rehearsal};
+use super::{Engine, desk, rehearsal, trust};
 use crate::policy::{Access, Handed, Operation};
 use crate::{Command, Error, Policy, Reach, Request, Result};
 
@@ -41,7 +41,7 @@ impl Session {
         let commands = engine.policy(request)?;
         let home = Home::of_caller(engine, &commands)?;
         let session = Self::at(engine, request, commands, &home)?;
-        rehearsal::hold(engine, request, &session.policy, &home)?;
+        rehearsal::hold(engine, request, &session, &home)?;
         Ok(session)
     }
 
@@ -66,6 +66,11 @@ impl Session {
         handed.set(MARK, engine.name());
         handed.share_tmp();
         let rules = policy.rules()?;
+        // The login directory is writable, and a mount can close only a name that exists.
+        let is_setting =
+            |rule: &crate::policy::Rule| rule.access == Access::Protect && rule.origin.source() == "logins";
+        let mut missing = rules.beneath(&home.dir).filter(|(_, rule)| is_setting(rule) && !rule.exists());
+        missing.try_for_each(|(path, _)| wiring::make_blank(path))?;
         // The engine runs this file with its login in reach.
         handed.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect);
         // Codex serves its commands with a program of its own, and Claude searches with one.
@@ -97,7 +102,8 @@ impl Session {
     /// The engine with these arguments. Its tool calls are served until its jail has ended.
     pub fn command(&self, arguments: &[OsString]) -> Result<Command<'_>> {
         self.engine.check(arguments)?;
-        Ok(self.start()?.args(&self.words).args(arguments))
+        let wrapper = if self.engine == Engine::Codex { trust::wrapper(arguments) } else { Vec::new() };
+        Ok(self.start()?.args(wrapper).args(&self.words).args(arguments))
     }
 
     /// A command that wires the jail up, and then becomes the program that its arguments name.

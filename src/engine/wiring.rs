@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -95,10 +96,12 @@ impl Wiring {
         self.variables.push((name.into(), value.into()));
     }
 
-    /// Gives the engine a variable of the caller's. Returns whether there is one.
-    pub fn pass(&mut self, name: &str, policy: &Policy) -> bool {
+    /// Gives the engine a variable of the caller's.
+    pub fn pass(&mut self, name: &str, policy: &Policy) {
         self.own_variables.push(name.into());
-        policy.callers_variable(name).map(|value| self.set(name, value)).is_some()
+        if let Some(value) = policy.callers_variable(name) {
+            self.set(name, value);
+        }
     }
 }
 
@@ -106,12 +109,26 @@ impl Wiring {
 pub(super) fn make_dir(dir: &Path) -> Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else { return Ok(()) };
     make_dir(parent)?;
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| parent.metadata());
-    let owned = made.and_then(|owner| match rustix::process::geteuid().is_root() {
-        true => std::os::unix::fs::lchown(dir, Some(owner.uid()), Some(owner.gid())),
-        false => Ok(()),
-    });
-    owned.cannot(format_args!("make {}", dir.display()))
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.and_then(|()| give_to_owner(dir, parent)).cannot(format_args!("make {}", dir.display()))
+}
+
+/// Makes a setting that says nothing: a directory, or a file of the kind that its extension names.
+pub(super) fn make_blank(path: &Path) -> Result<()> {
+    let Some((extension, parent)) = path.extension().zip(path.parent()) else { return make_dir(path) };
+    make_dir(parent)?;
+    let made = match fs::File::create_new(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => return Ok(()),
+        file => file.and_then(|mut file| file.write_all(if extension == "json" { b"{}\n" } else { b"" })),
+    };
+    made.and_then(|()| give_to_owner(path, parent)).cannot(format_args!("make {}", path.display()))
+}
+
+fn give_to_owner(path: &Path, of: &Path) -> std::io::Result<()> {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    of.metadata().and_then(|owner| std::os::unix::fs::lchown(path, Some(owner.uid()), Some(owner.gid())))
 }
 
 /// The text of a settings file, which is empty if there is none.

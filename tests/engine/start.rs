@@ -44,6 +44,24 @@ fn the_engines_profile_opens_its_own_login_and_no_setting() {
 }
 
 #[test]
+fn the_engine_leaves_no_setting_in_its_login_directory() {
+    as_each_user(|host| {
+        host.file("home/.claude/.credentials.json", "login").file("dotfiles/settings.json", "{}").dir("dotfiles/own");
+        host.link("home/.claude/settings.json", "dotfiles/settings.json").link("home/.claude/own", "dotfiles/own");
+        // It is asked for its version with its real login directory.
+        let script = r#"[ "$1" = --version ] && cd "$CLAUDE_SECURESTORAGE_CONFIG_DIR" || exit
+            echo fresh > new; mv new .credentials.json
+            rm settings.json own; echo planted > settings.json; mkdir -p hooks; touch hooks/planted
+            echo planted > CLAUDE.md"#;
+        pretend(host, "claude", script, &[]).ends(125, &["rehearsal"]);
+        assert_eq!(host.read("home/.claude/.credentials.json"), "fresh\n");
+        assert_eq!(host.read("home/.claude/settings.json"), "{}");
+        assert_eq!(host.read("home/.claude/CLAUDE.md"), "");
+        assert!(host.has("home/.claude/own") && !host.has("home/.claude/hooks/planted"));
+    });
+}
+
+#[test]
 fn what_would_undo_the_jail_is_refused_by_name() {
     let host = Host::new();
     for (engine, flags, complaint) in [

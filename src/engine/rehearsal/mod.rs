@@ -24,10 +24,14 @@ use model::Model;
 const PATIENCE: Duration = Duration::from_secs(90);
 const TOKEN: &str = "made-up-for-the-rehearsal";
 
-/// `policy` is the engine's own, and `home` its real one.
-pub(super) fn hold(engine: Engine, request: &Request, policy: &Policy, home: &Home) -> Result<()> {
-    let record = record(engine, policy, &home.program)?;
-    if record.exists() && !policy.could_plant(&record) {
+/// `session` and `home` are the engine's real ones.
+pub(super) fn hold(engine: Engine, request: &Request, session: &Session, home: &Home) -> Result<()> {
+    let policy = session.policy();
+    // The program may be a wrapper or a shim, which stays as it is when the engine changes.
+    let version = session.start()?.arg(&home.program).arg("--version").output()?;
+    let record = record(engine, policy, &home.program, &version.stdout)?;
+    let is_known = version.report.exit_status() == 0 && !version.stdout.is_empty();
+    if is_known && record.exists() && !policy.could_plant(&record) {
         return Ok(());
     }
     rehearse(engine, request, policy, home)?;
@@ -37,15 +41,12 @@ pub(super) fn hold(engine: Engine, request: &Request, policy: &Policy, home: &Ho
 }
 
 /// The file that says that these two programs have passed.
-fn record(engine: Engine, policy: &Policy, program: &Path) -> Result<PathBuf> {
+fn record(engine: Engine, policy: &Policy, program: &Path, version: &[u8]) -> Result<PathBuf> {
     let identify = |file: &Path| {
         let found = file.metadata().cannot(format_args!("use {}", file.display()))?;
         Ok((found.dev(), found.ino(), found.size(), found.mtime(), found.mtime_nsec()))
     };
-    // A package from npm gives each version's files the same time, and starts them all with one script.
-    let package =
-        program.canonicalize().ok().and_then(|real| fs::read(real.parent()?.with_file_name("package.json")).ok());
-    let identities = (identify(program)?, package, identify("/proc/self/exe".as_ref())?);
+    let identities = (identify(program)?, version, identify("/proc/self/exe".as_ref())?);
     let cache = policy.callers_variable("XDG_CACHE_HOME").map(Path::new).filter(|dir| dir.is_absolute());
     let name = format!("{engine}-{}", wiring::digest(format!("{identities:?}").as_bytes()));
     Ok(policy.absolute(cache.unwrap_or("~/.cache".as_ref()))?.join("jail/engines").join(name))

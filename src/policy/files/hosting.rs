@@ -78,14 +78,15 @@ impl Policy {
         };
         let entries = dir.read_dir().into_iter().flatten().flatten();
         let others = entries.filter(|entry| !keeps(&entry.file_name().to_string_lossy()) && !is_granted(&entry.path()));
-        // What a link leads to is elsewhere, and has the rule of that place.
-        let hidden = others.filter_map(|entry| match entry.file_type().ok()? {
-            kind if kind.is_symlink() => None,
-            kind => Some((entry.path(), if kind.is_dir() { Access::Private } else { Access::Deny })),
-        });
-        for (path, access) in hidden.collect::<Vec<_>>() {
-            self.files.paths.retain(|wish| wish.terms != Terms::Narrowing || wish.path != path);
-            self.add(path, access);
+        let others: Vec<_> = others.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?))).collect();
+        for (path, kind) in others {
+            if kind.is_symlink() {
+                // What it leads to is elsewhere, and shows only if that place does. Neither may change.
+                self.files.paths.push(Wish::new(path, Access::Protect, &ENGINE, Terms::Narrowing));
+            } else {
+                self.files.paths.retain(|wish| wish.terms != Terms::Narrowing || wish.path != path);
+                self.add(path, if kind.is_dir() { Access::Private } else { Access::Deny });
+            }
         }
     }
 
