@@ -8,6 +8,7 @@
 
 pub mod bwrap;
 mod cgroup;
+mod digest;
 pub mod engine;
 mod enter;
 mod error;
@@ -19,6 +20,7 @@ mod guard;
 mod lesson;
 mod lexical;
 mod line;
+mod nameless;
 pub mod office;
 mod plan;
 pub mod policy;

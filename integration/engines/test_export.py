@@ -8,7 +8,7 @@ mode = "{mode}"
 read = ["{root}/shelf"]
 write = ["{root}/scratch dir"]
 protect = ["ci"]
-deny = ["**/*.env", "{root}/shelf/locked", "[a]pp.key", "private", "token"]
+deny = ["**/*.env", "{root}/shelf/locked", "[a]pp.key", "private", "token", "/sys/kernel"]
 [network]
 allow = ["listed.example.org", "lan.example.org"]
 """
@@ -27,6 +27,7 @@ def probes(host):
         "class": "app.key",
         "denied": "private/file",
         "denied_file": "token",
+        "denied_in_sys": "/sys/kernel/uevent_seqnum",
         "locked": f"{root}/shelf/locked/file",
         "ssh": f"{host.home}/.ssh/id_ed25519",
         "login": f"{host.home}/.codex/auth.json",

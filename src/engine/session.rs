@@ -144,7 +144,7 @@ fn furnish(policy: &mut Policy, commands: &Policy, wiring: &Wiring, home: &Home)
     // What the user gave in the policy by the engine's own names is meant for the engine.
     let given = commands.environment().into_iter().filter(|(name, _)| is_own(wiring, &name.to_string_lossy()));
     given.for_each(|(name, value)| policy.set(name, value));
-    let path = [PathBuf::from(BIN)].into_iter().chain(wiring::search_path(commands));
+    let path = [PathBuf::from(BIN)].into_iter().chain(commands.safe_search_path());
     policy.set("PATH", std::env::join_paths(path).unwrap_or_default());
     policy.set("HOME", HOME);
     policy.set("TMPDIR", inside!("/tmp"));

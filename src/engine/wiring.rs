@@ -1,14 +1,13 @@
 //! What ties an engine to its jail, and the places that both engines have there.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use super::Engine;
+use crate::digest::digest;
 use crate::{Context, Error, Policy, Result};
 
 /// A path in the directory that exists only in the engine's jail.
@@ -44,9 +43,7 @@ impl Home {
         };
         let dir = policy.callers_variable(variable).map_or_else(|| policy.account().home.join(usual), PathBuf::from);
         let dir = policy.absolute(&dir)?;
-        let candidates = search_path(policy).chain([policy.absolute("~/.local/bin".as_ref())?]);
-        let mut candidates = candidates.map(|dir| dir.join(engine.name()));
-        let Some(program) = candidates.find(|path| path.is_file() && !policy.could_plant(path)) else {
+        let Some(program) = policy.installed(engine.name()) else {
             return Err(Error::new(format_args!("cannot find `{engine}` on PATH"))
                 .with_kind(crate::ErrorKind::NotFound)
                 .with_fix("install it outside the workspace and the write grants, where a command could replace it"));
@@ -57,14 +54,8 @@ impl Home {
 
     /// The directory for what the engine keeps about this workspace alone.
     pub fn state(&self, policy: &Policy) -> PathBuf {
-        self.dir.join("jail").join(digest(policy.workspace().as_os_str().as_encoded_bytes()))
+        self.dir.join("jail").join(digest(policy.workspace().as_os_str().as_encoded_bytes(), 12))
     }
-}
-
-/// The directories of the caller's `PATH` that no command can write.
-pub(super) fn search_path(policy: &Policy) -> impl Iterator<Item = PathBuf> {
-    let dirs = std::env::split_paths(policy.callers_variable("PATH").unwrap_or(OsStr::new("/usr/bin:/bin")));
-    dirs.filter(|dir| dir.is_absolute() && !policy.could_plant(dir))
 }
 
 #[derive(Default)]
@@ -137,10 +128,6 @@ pub(super) fn read_settings(file: &Path) -> Result<String> {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(String::new()),
         read => read.cannot(format_args!("read {}", file.display())),
     }
-}
-
-pub(super) fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// `path` as one word of a shell script.

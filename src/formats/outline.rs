@@ -121,9 +121,7 @@ impl<'a> Outline<'a> {
 
     /// Where `program` is installed, if the policy hides that. It runs a helper from there in its sandbox.
     pub fn installation(&mut self, program: &str) -> Option<String> {
-        let dirs = std::env::split_paths(self.policy.callers_variable("PATH")?).filter(|dir| dir.is_absolute());
-        let found = dirs.map(|dir| dir.join(program)).find(|path| path.is_file() && !self.policy.could_plant(path));
-        let real = found?.canonicalize().ok()?;
+        let real = self.policy.installed(program)?.canonicalize().ok()?;
         let is_scope = |dir: &&Path| dir.parent().is_some_and(|parent| parent.ends_with("node_modules"));
         let installation = real.ancestors().find(is_scope).unwrap_or(&real);
         let is_hidden = self.rules.access(installation).is_none_or(|access| access == Access::Private);

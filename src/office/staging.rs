@@ -1,32 +1,32 @@
-//! Writes a file that gets its name only once it is whole.
+//! Writes an output that gets its name only once it is whole, on any filesystem.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
+
+use crate::nameless;
 
 /// A whole file, on the disk. Dropping it leaves nothing.
 pub(super) struct Staged<'a> {
     dir: &'a OwnedFd,
     file: File,
-    /// With no name, it does not outlive even SIGKILL. Some filesystems have no such files.
+    /// Only on a filesystem that has no nameless files.
     passing_name: Option<String>,
 }
 
 impl<'a> Staged<'a> {
     /// With no `mode`, it has that of any new file.
     pub fn write(dir: &'a OwnedFd, bytes: &[u8], mode: Option<Mode>) -> io::Result<Self> {
-        let open = |name: &str, flags| {
-            let first = mode.unwrap_or(Mode::from_raw_mode(0o666));
-            rustix::fs::openat(dir, name, flags | OFlags::WRONLY | OFlags::CLOEXEC, first).map(File::from)
-        };
-        let mut staged = match open(".", OFlags::TMPFILE) {
+        let first = mode.unwrap_or(Mode::from_raw_mode(0o666));
+        let mut staged = match nameless::create(dir, first) {
             Err(Errno::OPNOTSUPP) => {
-                let name = passing_name()?;
-                Self { dir, file: open(&name, OFlags::CREATE | OFlags::EXCL)?, passing_name: Some(name) }
+                let (name, flags) = (nameless::passing_name()?, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY);
+                let file = rustix::fs::openat(dir, &name, flags | OFlags::CLOEXEC, first)?.into();
+                Self { dir, file, passing_name: Some(name) }
             }
             file => Self { dir, file: file?, passing_name: None },
         };
@@ -41,22 +41,16 @@ impl<'a> Staged<'a> {
         let rename = |old| rustix::fs::renameat_with(self.dir, old, self.dir, name, RenameFlags::NOREPLACE);
         match self.passing_name.as_ref().map(rename) {
             // NFS can link, but cannot rename with care.
-            None | Some(Err(Errno::INVAL)) => self.link(name),
+            None | Some(Err(Errno::INVAL)) => Ok(nameless::add(&self.file, self.dir, name)?),
             Some(renamed) => Ok(renamed?),
         }
     }
 
-    pub fn replace(mut self, name: &OsStr) -> io::Result<()> {
-        let old = match self.passing_name.take() {
-            Some(old) => old,
-            None => passing_name().and_then(|old| self.link(old.as_ref()).map(|()| old))?,
-        };
-        Ok(rustix::fs::renameat(self.dir, &*self.passing_name.insert(old), self.dir, name)?)
-    }
-
-    fn link(&self, name: &OsStr) -> io::Result<()> {
-        let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        Ok(rustix::fs::linkat(CWD, own, self.dir, name, AtFlags::SYMLINK_FOLLOW)?)
+    pub fn replace(self, name: &OsStr) -> io::Result<()> {
+        Ok(match &self.passing_name {
+            Some(old) => rustix::fs::renameat(self.dir, old, self.dir, name),
+            None => nameless::replace(&self.file, self.dir, name),
+        }?)
     }
 }
 
@@ -66,10 +60,4 @@ impl Drop for Staged<'_> {
             let _ = rustix::fs::unlinkat(self.dir, name, AtFlags::empty());
         }
     }
-}
-
-fn passing_name() -> io::Result<String> {
-    let mut random = [0; 8];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-    Ok(format!(".converting-{:016x}", u64::from_ne_bytes(random)))
 }

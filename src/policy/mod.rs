@@ -128,7 +128,7 @@ impl Policy {
     }
 
     /// A variable of the caller's, whether or not the jail gets it.
-    pub(crate) fn callers_variable(&self, name: &str) -> Option<&std::ffi::OsStr> {
+    pub fn callers_variable(&self, name: &str) -> Option<&std::ffi::OsStr> {
         self.caller.var(name)
     }
 

@@ -66,12 +66,12 @@ impl Origin {
         }
     }
 
-    pub(crate) fn is_file(&self) -> bool {
+    pub fn is_file(&self) -> bool {
         matches!(self.source, Source::File(_))
     }
 
     /// Whether someone wrote this, as opposed to a built-in profile.
-    pub(crate) fn is_users(&self) -> bool {
+    pub fn is_users(&self) -> bool {
         match &self.source {
             Source::Named(name) => name.starts_with("--"),
             Source::File(key) => key.document.path.is_some(),

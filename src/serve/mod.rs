@@ -17,6 +17,7 @@ mod api;
 mod audit;
 mod call;
 mod config;
+mod confinement;
 mod endpoint;
 mod failure;
 mod gate;

@@ -4,13 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use super::config::{Config, Secret};
 use super::endpoint::Endpoint;
 use super::failure::{Answer, Code};
 use super::tenant::{Question, Tenant, Verdict};
 use super::worker::Worker;
+use crate::digest::digest;
 use crate::error::{Context, Error, Result, unknown};
 
 /// The server's policy, which is fixed once it is made.
@@ -28,15 +27,14 @@ impl Server {
     pub fn new(config: &Config, mut worker: Worker) -> Result<Self> {
         worker.program = worker.program.canonicalize().cannot(format_args!("find {}", worker.program.display()))?;
         let (secrets, mut tenants) = (config.secrets()?, Vec::new());
-        let mut hash = Sha256::new().chain_update(format!("{:?}", config.settings));
+        let mut facts = format!("{:?}", config.settings);
         for (name, token) in config.tokens() {
             let tenant = Tenant::new(config, name, token, &secrets, &worker)?;
             let (uid, revision) = (tenant.policy.account().uid, tenant.policy.revision());
-            hash.update(format!("{name:?} {:?} {:?} {uid} {revision}\n", tenant.scopes, tenant.workspace()));
+            facts.push_str(&format!("{name:?} {:?} {:?} {uid} {revision}\n", tenant.scopes, tenant.workspace()));
             tenants.push(tenant.into());
         }
-        let revision = hash.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { tenants, worker, audit: config.audit(), revision })
+        Ok(Self { tenants, worker, audit: config.audit(), revision: digest(facts, 16) })
     }
 
     /// Changes with any setting, scope, workspace or profile, and not with a token's secret.

@@ -15,8 +15,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::session::{MARK, Session};
-use super::wiring::{self, Home};
+use super::wiring::Home;
 use super::{Engine, claude, codex};
+use crate::digest::digest;
 use crate::policy::{Limits, Span};
 use crate::{Context, Error, Policy, Request, Result};
 use model::Model;
@@ -48,7 +49,7 @@ fn record(engine: Engine, policy: &Policy, program: &Path, version: &[u8]) -> Re
     };
     let identities = (identify(program)?, version, identify("/proc/self/exe".as_ref())?);
     let cache = policy.callers_variable("XDG_CACHE_HOME").map(Path::new).filter(|dir| dir.is_absolute());
-    let name = format!("{engine}-{}", wiring::digest(format!("{identities:?}").as_bytes()));
+    let name = format!("{engine}-{}", digest(format!("{identities:?}"), 12));
     Ok(policy.absolute(cache.unwrap_or("~/.cache".as_ref()))?.join("jail/engines").join(name))
 }
 

@@ -93,7 +93,7 @@ impl Glob {
     }
 
     /// Whether it matches by the last name alone, so that moving a directory escapes nothing.
-    pub(crate) fn is_by_name(&self) -> bool {
+    pub fn is_by_name(&self) -> bool {
         self.0.base.parent().is_none() && self.0.pattern.glob().strip_prefix("**/").is_some_and(|n| !n.contains('/'))
     }
 

@@ -29,8 +29,20 @@ impl Policy {
     }
 
     /// Whether a jail with this policy could have chosen what `path` leads to.
-    pub(crate) fn could_plant(&self, path: &Path) -> bool {
+    pub fn could_plant(&self, path: &Path) -> bool {
         self.files.writable().leads_through(path)
+    }
+
+    /// The directories of the caller's `PATH` that a jail with this policy cannot write.
+    pub fn safe_search_path(&self) -> impl Iterator<Item = PathBuf> {
+        let dirs = std::env::split_paths(self.callers_variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
+        dirs.filter(|dir| dir.is_absolute() && !self.could_plant(dir))
+    }
+
+    /// Where the caller has `program`, there or in `~/.local/bin`, so that no such jail could have planted it.
+    pub fn installed(&self, program: &str) -> Option<PathBuf> {
+        let dirs = self.safe_search_path().chain(self.absolute("~/.local/bin".as_ref()).ok());
+        dirs.map(|dir| dir.join(program)).find(|path| path.is_file() && !self.could_plant(path))
     }
 
     /// Adds all that `inner` grants, and of its denies those that leave `needed` and nesting intact.

@@ -69,7 +69,7 @@ pub struct Rule {
     pub glob: Option<Glob>,
     pub(crate) node: Node,
     /// Deny globs apply beneath it.
-    pub(crate) covered: bool,
+    pub covered: bool,
     /// The file is one that `jail` writes, and so nobody replaces.
     pub(super) is_ours: bool,
 }
@@ -90,7 +90,7 @@ impl Rule {
     }
 
     /// Whether it is a part of the system that every user can reach.
-    pub(crate) fn is_public(&self) -> bool {
+    pub fn is_public(&self) -> bool {
         self.origin.layer == Layer::Baseline
             && [MINIMAL_ALIAS, BASELINE].iter().any(|own| own.source() == self.origin.source())
     }
@@ -127,22 +127,23 @@ impl Rules {
         self.globs.anchored()
     }
 
-    pub(crate) fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
+    /// The links on the way to a grant, each with its target.
+    pub fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.links.iter().map(|(path, target)| (path.as_path(), target.as_path()))
     }
 
     /// The rules at `path` and above it, narrowest first.
-    pub(crate) fn above(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
+    pub fn above(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
         self.table.above(path)
     }
 
     /// The rules at `path` and beneath it.
-    pub(crate) fn beneath(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
+    pub fn beneath(&self, path: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
         self.table.beneath(path)
     }
 
     /// The access that the narrowest rule gives to `path`.
-    pub(crate) fn access(&self, path: &Path) -> Option<Access> {
+    pub fn access(&self, path: &Path) -> Option<Access> {
         self.above(path).next().map(|(_, rule)| rule.access)
     }
 

@@ -2,10 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use tar::{EntryType, Header};
 
@@ -13,11 +12,9 @@ use super::Job;
 use super::node::{Blame, Last, Node, Place, link_refused, unless_gone};
 use super::query::Entry;
 use super::wire::{CHUNK, Input, Kind, Output};
+use crate::nameless;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
-
-/// How a finished upload is named for the moment before it replaces a file.
-pub(super) const PASSING_NAME: &str = ".jail-upload-";
 
 /// Takes one stream for each path. The bytes go into files with no name, which vanish with us
 /// unless all are complete.
@@ -29,7 +26,7 @@ pub(super) fn upload(job: &Job, paths: &[PathBuf], overwrite: bool, input: &mut 
         };
         paths.iter().map(find).collect::<Answer<Vec<_>>>()
     };
-    let mut files = places()?.into_iter().map(|(_, place)| nameless(&place)).collect::<Answer<Vec<_>>>()?;
+    let mut files = places()?.into_iter().map(|(_, place)| create(&place)).collect::<Answer<Vec<_>>>()?;
     output.reply(&())?;
     for file in &mut files {
         while let Some(bytes) = input.next()? {
@@ -51,24 +48,17 @@ pub(super) fn upload(job: &Job, paths: &[PathBuf], overwrite: bool, input: &mut 
     output.reply(&entries)
 }
 
-fn nameless(place: &Place) -> Answer<File> {
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    match fs::openat(&*place.dir, ".", flags, Mode::from_raw_mode(0o666)) {
+fn create(place: &Place) -> Answer<File> {
+    match nameless::create(&place.dir, Mode::from_raw_mode(0o666)) {
         Err(Errno::OPNOTSUPP) => Err(Code::Internal.because("uploads need a filesystem with O_TMPFILE")),
-        opened => opened.map(File::from).blame(),
+        created => created.blame(),
     }
 }
 
 fn name(file: &File, place: &Place, overwrite: bool) -> Answer<()> {
-    let (dir, own) = (&*place.dir, format!("/proc/self/fd/{}", file.as_raw_fd()));
-    match fs::linkat(CWD, &own, dir, place.name(), AtFlags::SYMLINK_FOLLOW) {
-        Err(Errno::EXIST) if overwrite => {
-            let passing = format!("{PASSING_NAME}{}", crate::serve::api::random_id()?);
-            fs::linkat(CWD, &own, dir, &passing, AtFlags::SYMLINK_FOLLOW).blame()?;
-            let renamed = fs::renameat(dir, &passing, dir, place.name());
-            renamed.or_else(|errno| fs::unlinkat(dir, &passing, AtFlags::empty()).and(Err(errno))).blame()
-        }
-        linked => linked.blame(),
+    match nameless::add(file, &place.dir, place.name()) {
+        Err(Errno::EXIST) if overwrite => nameless::replace(file, &place.dir, place.name()).blame(),
+        added => added.blame(),
     }
 }
 

@@ -16,7 +16,6 @@ use serde::Serialize;
 
 use super::Job;
 use super::node::{Blame, Node, unless_gone};
-use super::transfer::PASSING_NAME;
 use super::wire::Output;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
@@ -108,7 +107,7 @@ impl Watcher<'_> {
         };
         let (path, is_dir, gates) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.job.gates);
         let shown = gates.permit(Right::Read, &path) || is_dir && gates.open(&path);
-        if !shown || name.as_bytes().starts_with(PASSING_NAME.as_bytes()) {
+        if !shown || name.as_bytes().starts_with(crate::nameless::PASSING.as_bytes()) {
             return Ok(true);
         }
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
