@@ -24,11 +24,9 @@ pub(super) fn assume(identity: &Identity) -> Result<()> {
     process::setsid().map(drop)
 }
 
-/// Gives up every capability but `kept`, and every way to gain one.
-pub(super) fn give_up_privileges(kept: CapabilitySet) -> Result<()> {
-    clear_bounding_set()?;
-    thread::set_no_new_privs(true)?;
-    keep_capabilities(kept)
+/// Gives up every way to gain a capability. Those that we hold stay.
+pub(super) fn renounce_gains() -> Result<()> {
+    clear_bounding_set().and_then(|()| thread::set_no_new_privs(true))
 }
 
 pub(crate) fn keep_capabilities(kept: CapabilitySet) -> Result<()> {

@@ -79,6 +79,8 @@ impl<'a> Entry<'a> {
     fn enter(&mut self, copy: &Copy, stack: &mut [MaybeUninit<u8>]) -> Result<init::Init<'a>, Failure> {
         let (plan, channel) = (self.plan, self.channel);
         plan.network.iter().try_for_each(|network| network::build(network, channel)).during(Stage::Network)?;
+        // So early, since the supervisor is still busy.
+        identity::renounce_gains().during(Stage::Privileges)?;
         channel.expect(Message::Mapped).during(Stage::Identity)?;
         identity::assume(&plan.identity).during(Stage::Identity)?;
         mounts::build(&plan.view, self.trees)?;
@@ -89,7 +91,7 @@ impl<'a> Entry<'a> {
         limits::apply(plan, channel, self.cgroup_mounts).during(Stage::Cgroup)?;
         // The guard must read the memory of processes that are not dumpable, too.
         let kept = if plan.guard.is_some() { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
-        identity::give_up_privileges(kept).during(Stage::Privileges)?;
+        identity::keep_capabilities(kept).during(Stage::Privileges)?;
         // Landlock forbids mounting, so it comes after the view is complete.
         plan.landlock.iter().try_for_each(restrict).during(Stage::Landlock)?;
         self.filter(copy).during(Stage::Seccomp)?;

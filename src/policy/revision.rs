@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use sha2::{Digest, Sha256};
-
 use super::{Layer, Policy};
 
 impl Policy {
@@ -31,7 +29,5 @@ impl Policy {
 
 /// The first half of the SHA-256 of `lines`, in hexadecimal.
 pub(super) fn digest(lines: impl IntoIterator<Item = String>) -> String {
-    let hash =
-        lines.into_iter().fold(Sha256::new(), |hash, line| hash.chain_update(line).chain_update("\n")).finalize();
-    hash.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    crate::digest::digest(lines.into_iter().map(|line| line + "\n").collect::<String>(), 16)
 }
