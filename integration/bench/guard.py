@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Work under the guard, against no jail, in a repository of 40,000 files. Usage: guard.py BINARY"""
+"""Work under the guard, against no jail, in a repository of 40,000 files. Usage: guard.py BINARY
+
+Run it as an ordinary user. Root's files have another owner in a jail, so git would read them all again at each turn.
+"""
 
 import subprocess
 from pathlib import Path
@@ -28,7 +31,7 @@ def main(jail: str) -> None:
         compare(
             title,
             {"no jail": ["sh", "-c", work], "jail, no guard": [jail, "run", "--", "sh", "-c", work]} | guarded,
-            21,
+            11 if "cc" in work else 21,
         )
 
 

@@ -75,7 +75,7 @@ def main(jail: str, srt: str | None) -> None:
     compare(
         "A download of 1 GiB",
         each({"direct": []} | wrappers | theirs, ["curl", "-fso", "/dev/null", f"http://{NAME}/"]),
-        7,
+        11,
     )
     many_connections(jail)
 

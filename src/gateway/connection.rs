@@ -13,7 +13,8 @@ use crate::policy::{Host, Hosts};
 
 /// How many pipes are made large, for speed, and are kept when idle.
 const LARGE_PIPES: usize = 8;
-const LARGE: usize = 1 << 20;
+/// What waits for a slow reader at each step. With more, the bytes leave the processor's cache.
+const LARGE: usize = 256 << 10;
 /// How many splices one connection gets before the others have their turn.
 const TURN: usize = 32;
 
@@ -164,6 +165,8 @@ impl Connection {
     pub fn connect(&mut self, far: OwnedFd, proxy: Option<ForwardProxy>) {
         // Whoever writes has decided about delays already.
         let _ = [&self.near, &far].map(|socket| sockopt::set_tcp_nodelay(socket, true));
+        // That side is on a loopback, so no long round trip needs more.
+        let _ = sockopt::set_socket_send_buffer_size(&self.near, LARGE);
         (self.far, self.proxy) = (Some(far), proxy);
     }
 
