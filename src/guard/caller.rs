@@ -3,8 +3,11 @@
 //! If it dies and its id is used again, we read from another process of the same jail. That
 //! gains nothing, since every decision is made on what was read.
 
+use std::ffi::OsString;
 use std::io::Read;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -55,6 +58,14 @@ impl Caller<'_> {
             Err(Errno::ACCESS) if number != libc::AT_FDCWD => self.file(number),
             place => place,
         }
+    }
+
+    /// The name of its current directory, if that leads there.
+    pub fn directory_name(&self) -> Option<PathBuf> {
+        let name = rustix::fs::readlinkat(&self.guard.proc, format!("{}/cwd", self.call.thread), Vec::new()).ok()?;
+        // One that was moved out of the jail's view is called `/`.
+        let is_true = matches!(name.as_bytes(), [b'/', _, ..]) && !name.as_bytes().ends_with(b" (deleted)");
+        is_true.then(|| OsString::from_vec(name.into_bytes()).into())
     }
 
     /// A copy of its descriptor `number`.

@@ -10,6 +10,7 @@ pub(crate) mod calls;
 mod lookup;
 mod naming;
 mod opening;
+mod shortcut;
 mod sockets;
 mod witness;
 

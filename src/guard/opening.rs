@@ -9,9 +9,9 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::Answer;
 use super::caller::Caller;
 use super::calls::At;
+use super::{Answer, shortcut};
 use crate::policy::Operation;
 
 /// How often to start over when a link takes a file's place just before we open it.
@@ -25,6 +25,14 @@ pub(super) fn operation(flags: OFlags) -> Operation {
 
 pub(super) fn open(caller: &Caller, at: &At, flags: OFlags, mode: Mode) -> Result<Answer> {
     let _names = caller.guard.names.read().unwrap_or_else(PoisonError::into_inner);
+    if let Some(file) = shortcut::open(caller, at, flags).transpose()? {
+        match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
+            FileType::CharacterDevice | FileType::BlockDevice => {}
+            _ if flags.contains(OFlags::NONBLOCK) => return Ok(Answer::Opened(file, flags)),
+            FileType::Fifo => return Ok(Answer::Later(Box::new(move |caller| await_writer(caller, file, flags)))),
+            _ => return make_blocking(file, flags),
+        }
+    }
     let (creates, exclusive) = (flags.contains(OFlags::CREATE), flags.contains(OFlags::CREATE | OFlags::EXCL));
     let follow = !exclusive && (!flags.contains(OFlags::NOFOLLOW) || at.path.ends_with(b"/"));
     if creates || flags.contains(OFlags::TMPFILE) {
@@ -68,24 +76,32 @@ pub(super) fn open(caller: &Caller, at: &At, flags: OFlags, mode: Mode) -> Resul
 /// Waits for the other end without blocking in the kernel, where the caller's signals could not reach us.
 fn open_fifo(caller: &Caller, fifo: &OwnedFd, flags: OFlags) -> Result<Answer> {
     let open = || caller.reopen(fifo, (flags - OFlags::CREATE) | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
-    let wait = || caller.go_on_waiting().map(|()| std::thread::sleep(FIFO_TICK));
     let file = loop {
         match open() {
-            Err(Errno::NXIO) => wait()?,
+            Err(Errno::NXIO) => wait(caller)?,
             file => break file?,
         }
     };
-    if !flags.contains(OFlags::WRONLY) {
-        // Looking into a FIFO gives 0 only while it is empty and has no writer. One that came and went hangs up.
-        let (_unread, spare) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        let hung_up =
-            || rustix::event::poll(&mut [PollFd::new(&file, PollFlags::empty())], Some(&Timespec::default())) != Ok(0);
-        while pipe::tee(&file, &spare, 1, SpliceFlags::NONBLOCK) == Ok(0) && !hung_up() {
-            wait()?;
-        }
+    if flags.contains(OFlags::WRONLY) { make_blocking(file, flags) } else { await_writer(caller, file, flags) }
+}
+
+fn await_writer(caller: &Caller, file: OwnedFd, flags: OFlags) -> Result<Answer> {
+    // Looking into a FIFO gives 0 only while it is empty and has no writer. One that came and went hangs up.
+    let (_unread, spare) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    let hung_up =
+        || rustix::event::poll(&mut [PollFd::new(&file, PollFlags::empty())], Some(&Timespec::default())) != Ok(0);
+    while pipe::tee(&file, &spare, 1, SpliceFlags::NONBLOCK) == Ok(0) && !hung_up() {
+        wait(caller)?;
     }
-    fs::fcntl_setfl(&file, flags)?;
-    Ok(Answer::Opened(file, flags))
+    make_blocking(file, flags)
+}
+
+fn wait(caller: &Caller) -> Result<()> {
+    caller.go_on_waiting().map(|()| std::thread::sleep(FIFO_TICK))
+}
+
+fn make_blocking(file: OwnedFd, flags: OFlags) -> Result<Answer> {
+    fs::fcntl_setfl(&file, flags).map(|()| Answer::Opened(file, flags))
 }
 
 /// We cannot run a program for the caller, so this check can be raced. What that gains is a native
