@@ -57,7 +57,9 @@ fn each_step_fails_in_turn() {
             let most = counts.iter().filter(|((name, _), _)| name == call).map(|(_, count)| *count).max().unwrap_or(0);
             for turn in 1..=most {
                 let ran = traced(&["-e", &format!("inject={call}:error=EIO:when={turn}")]);
-                assert!(ran.out.is_empty() && ran.status != 0 || ran.out == confined, "{call} {turn}: {ran:?}");
+                // A call that fails once the command runs ends the jail, part of the way through the text.
+                let cut_short = ran.status != 0 && confined.starts_with(&ran.out);
+                assert!(cut_short || ran.out == confined, "{call} {turn}: {} {}\n{}", ran.status, ran.err, ran.out);
                 refused += u32::from(ran.status == 125);
             }
         }
