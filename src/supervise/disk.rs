@@ -25,11 +25,12 @@ pub(crate) struct Disk {
     free: u64,
     /// How much further the free space may drop before we measure. What others free does not offset it.
     slack: u64,
+    was_measured: bool,
 }
 
 impl Disk {
     pub fn new(plan: DiskPlan) -> Self {
-        Self { since: SystemTime::now() - CLOCK_LAG, free: plan.free, slack: plan.limit / 2, plan }
+        Self { since: SystemTime::now() - CLOCK_LAG, free: plan.free, slack: plan.limit / 2, was_measured: false, plan }
     }
 
     pub fn limit(&self) -> u64 {
@@ -41,6 +42,11 @@ impl Disk {
         let free = self.plan.free_now();
         self.slack = self.slack.saturating_sub(std::mem::replace(&mut self.free, free).saturating_sub(free));
         self.slack == 0
+    }
+
+    /// Whether to measure once more, with the jail gone. Its last step may have been too small to be due.
+    pub fn is_due_at_the_end(&mut self, written: u64) -> bool {
+        self.is_due() || self.was_measured || written >= self.plan.limit
     }
 
     /// Given the bytes that the jail's processes have written, whether it has reached its limit.
@@ -72,6 +78,7 @@ impl Disk {
         let suspected = if self.plan.in_memory || self.free <= self.plan.free / 2 { changed } else { 0 };
         let added = appeared.min(suspected.max(written + reserved));
         self.slack = (self.plan.limit.saturating_sub(added) / 2).max(self.plan.limit / 16).max(1);
+        self.was_measured = true;
         added >= self.plan.limit
     }
 }

@@ -89,7 +89,7 @@ impl Keeper {
     /// With the jail gone.
     pub fn last_round(&mut self, audit: &Audit, status: i32, usage: &Usage) {
         self.watch.look(audit, false);
-        if self.disk.is_due() {
+        if self.disk.is_due_at_the_end(usage.written_bytes) {
             self.written(usage.written_bytes);
         }
         // If we were stopped at the deadline, the init kept it.

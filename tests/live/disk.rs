@@ -19,6 +19,15 @@ fn no_file_grows_past_it() {
 }
 
 #[test]
+fn a_last_small_step_to_it_is_reported() {
+    as_each_user(|host| {
+        let creep = "head -c 8000K /dev/zero > file; sleep 0.5; head -c 1M /dev/zero >> file; true";
+        let ran = host.jail(&LIMITED).sh(creep);
+        assert!(ran.err.contains("disk limit of 8MiB") && host.json("report")["outcome"] == "disk", "{ran:?}");
+    });
+}
+
+#[test]
 fn many_files_end_the_jail() {
     as_each_user(|host| {
         for add in ["head -c 1M /dev/zero > new-$i", "fallocate --posix -l 1M new-$i", "head -c 1M /dev/zero >> old-$i"]
