@@ -39,7 +39,7 @@ fn a_built_in_path_that_appears_is_set_aside() {
     as_each_user(|host| {
         host.repository("work");
         for (make, path) in [
-            ("mkdir .claude && echo kept > .claude/settings.json", ".claude"),
+            ("mkdir d && echo kept > d/settings.json && mv d .claude", ".claude"),
             ("echo kept > .git/commondir", ".git/commondir"),
             ("echo kept > .mcp.json && chmod 0 .", ".mcp.json"),
             ("echo kept > target && ln -s target .codex", ".codex"),
