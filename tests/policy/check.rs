@@ -7,14 +7,14 @@ use crate::support::*;
 #[test]
 fn check_shows_each_entry_with_its_layer_and_file() {
     let host = Host::new();
-    host.dir("data").file("p.toml", "files.read = ['../data']").file("s.toml", "deny = ['~/.decoy', '*.key']");
+    host.dir("data").file("p.toml", "files.read = ['../data']").file("s.toml", "deny = ['~/.vault', '*.key']");
     let flags = ["--profile", &host.at("p.toml"), "--site", &host.at("s.toml"), "--env", "TOKEN=decoy"];
     let ran = host.cli(&[&["check", "--json"], &flags[..]].concat()).ran();
     for (list, path, layer, source) in [
         ("readable", host.at("data"), "profile", host.at("p.toml")),
         ("readable", "/usr".into(), "baseline", ":minimal".into()),
         ("writable", host.at("work"), "baseline", "the workspace".into()),
-        ("denied", host.at("home/.decoy"), "mandatory", host.at("s.toml")),
+        ("denied", host.at("home/.vault"), "mandatory", host.at("s.toml")),
         ("denied", "**/*.key".into(), "mandatory", host.at("s.toml")),
         ("denied", host.at("home/.ssh"), "mandatory", "built in".into()),
     ] {
