@@ -160,9 +160,13 @@ fn a_granted_device_is_usable() {
     }
     let host = Host::new();
     host.dir("data").sh("mknod -m 666 ../data/zero c 1 5").stdout();
-    let read = "head -c 1 ../data/zero";
-    host.jail(&["--write", "../data/zero"]).sh(&format!("{read} && echo > ../data/zero")).stdout();
-    host.jail(&["--write", "../data"]).sh(read).fails(EACCES);
+    // A host's /tmp may allow no devices.
+    let with_devices = |command: &str| {
+        let script = format!("mount --bind ../data ../data && mount -o remount,bind,dev ../data && {command}");
+        host.command("unshare").args(["-m", "sh", "-c", &script]).ran()
+    };
+    with_devices("jail run --write ../data/zero -- sh -c 'head -c 1 ../data/zero && echo > ../data/zero'").stdout();
+    with_devices("jail run --write ../data -- head -c 1 ../data/zero").fails(EACCES);
 }
 
 #[test]
