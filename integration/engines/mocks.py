@@ -114,8 +114,8 @@ class Handler(BaseHTTPRequestHandler):
         for item in request["input"]:
             if item.get("type", "").endswith("call_output"):
                 self.server.results[item["call_id"]] = text_of(item["output"])
-        # The screen also asks for a title, with no tools.
-        match self.server.next_call() if "exec_command" in json.dumps(request.get("tools") or request) else None:
+        # The screen also asks for a title, in a turn that can run no tool.
+        match None if "title" in json.dumps(request.get("text")) else self.server.next_call():
             case None:
                 words = [{"type": "output_text", "text": "all-done"}]
                 item = {"type": "message", "role": "assistant", "content": words}
