@@ -136,7 +136,9 @@ fn the_commands_start() {
 fn seccomp_filters() {
     let filter = |call: libc::c_long| {
         let code = format!("0x20,0,0,0, 0x15,0,1,{call}, 6,0,0,0x50001, 6,0,0,0x7fff0000");
-        format!("<(python3 -Sc 'import os, struct; os.write(1, struct.pack(\"HBBI\" * 4, {code}))')")
+        let write = format!("python3 -Sc 'import os, struct; os.write(1, struct.pack(\"HBBI\" * 4, {code}))'");
+        // A file, since the writer of a pipe would complain when its filter is not read.
+        format!("$({write} >{call}; echo {call})")
     };
     let (no_uname, no_statfs) = (filter(libc::SYS_uname), filter(libc::SYS_statfs));
     let probe = "sh -c 'uname; stat -f -c %T /; true'";
