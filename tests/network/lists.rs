@@ -104,12 +104,12 @@ fn names_resolve_where_the_hosts_resolv_conf_is_a_link_into_run() {
         let prepare = "mount -t tmpfs none /run && mkdir /run/resolve upper scratch && cp resolv.conf /run/resolve && ln -s ../run/resolve/resolv.conf upper &&
             mount -t overlay -o lowerdir=/etc,upperdir=upper,workdir=scratch none /etc";
         std::process::Command::new("sh").args(["-c", prepare]).current_dir(host.path("net")).ran().stdout();
-        host.file("broad.toml", "files.mode = 'broad'").file("shared.toml", "network.mode = 'host'");
+        host.file("broad.toml", "files.mode = 'broad'").file("hosts.toml", "network.mode = 'host'");
         for more in [&[][..], &["--profile", "../broad.toml"], &["--read", "/etc"]] {
             assert_eq!(reached(allowing(host, &["example.org"], more), "example.org other.test"), "example.org");
         }
         assert_eq!(
-            reached(allowing(host, &[], &["--profile", "../shared.toml"]), "other.test lan.test"),
+            reached(allowing(host, &[], &["--profile", "../hosts.toml"]), "other.test lan.test"),
             "other.test lan.test"
         );
     });

@@ -5,13 +5,13 @@ use crate::support::*;
 #[test]
 fn hooks_and_settings_cannot_be_changed_or_moved_away() {
     as_each_user(|host| {
-        host.repository("work").dir("work/tools/hooks").file("work/shared.config", "");
-        host.sh("git config core.hooksPath tools/hooks; git config include.path ../shared.config").stdout();
+        host.repository("work").dir("work/tools/hooks").file("work/team.config", "");
+        host.sh("git config core.hooksPath tools/hooks; git config include.path ../team.config").stdout();
         for change in [
             "touch .git/hooks/pre-commit",
             "echo >> .git/config",
             "touch tools/hooks/pre-commit",
-            "echo >> shared.config",
+            "echo >> team.config",
         ] {
             host.jail(&[]).sh(change).fails(EROFS);
         }
