@@ -2,7 +2,7 @@
 //!
 //! No counter says that, so it is the lesser of two figures that each count too much: what has
 //! appeared there, which includes the work of others, and what the jail's processes have written,
-//! which includes overwriting. Until the free space has dropped, neither is worked out.
+//! which includes overwriting. While the jail runs, neither is worked out until the free space has dropped.
 
 use std::collections::HashSet;
 use std::fs::File;
