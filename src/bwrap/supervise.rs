@@ -16,12 +16,12 @@ use super::{Ending, diagnose, enter, limits};
 use crate::cgroup::Cgroup;
 use crate::enter::{Channel, Message};
 use crate::error::{Context, Result};
-use crate::supervise::{self, Disk};
+use crate::supervise::{self, Disk, Processes};
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::Child;
 use crate::sys::{inherited, netns, signal, users};
 
-/// How often to look at the clock and the disk.
+/// How often to look at the clock.
 const ROUND: Duration = Duration::from_millis(100);
 
 const TIMED_OUT: u8 = 124;
@@ -142,15 +142,19 @@ enum Stop {
 }
 
 fn wait(sandbox: &Sandbox, channel: &Channel, child: &Child) -> Result<u8, Stop> {
-    let (started, mut disk) = (Instant::now(), sandbox.disk.clone().map(Disk::new));
+    let disk = sandbox.disk.as_ref().map(|plan| Disk::new(plan, Vec::new())).transpose();
+    let mut disk = disk.cannot("open the writable paths for the disk limit").map_err(Stop::Failed)?;
+    let (started, mut processes) = (Instant::now(), Processes::beneath(child.pid));
+    let pause = |disk: &Option<Disk>| {
+        disk.as_ref().map_or(ROUND, |disk| disk.due().saturating_duration_since(Instant::now()).min(ROUND))
+    };
     let mut watch_until = |ready: &dyn AsFd| {
-        while limits::need_watching(&sandbox.limits) && !becomes_readable(ready, ROUND) {
+        while limits::need_watching(&sandbox.limits) && !becomes_readable(ready, pause(&disk)) {
             if let Some(limit) = sandbox.limits.timeout.filter(|limit| started.elapsed() >= limit.0) {
                 return Err(Stop::Limit(TIMED_OUT, format!("the site's time limit of {limit} was reached")));
             }
             if let Some((disk, limit)) = disk.as_mut().zip(sandbox.limits.disk)
-                && disk.is_due()
-                && disk.is_reached(limits::written(child.pid))
+                && disk.is_reached(&mut processes)
             {
                 let notice = format!("the site's disk limit of {limit} was reached");
                 return Err(Stop::Limit(128 + libc::SIGKILL as u8, notice));

@@ -26,7 +26,7 @@ const PERIOD: u64 = 100_000;
 pub enum Mechanism {
     Cgroup1,
     Cgroup2,
-    /// Memory by process, tasks by jail, and CPU not at all. Only for the built-in defaults.
+    /// Tasks by an rlimit, memory by sampling, and CPU not at all. Only for the built-in defaults.
     Rlimit,
 }
 
@@ -137,6 +137,23 @@ impl Cgroup {
             Self::V1(_) => Mechanism::Cgroup1,
             Self::V2(_) => Mechanism::Cgroup2,
             Self::Later(..) | Self::Unavailable(_) => Mechanism::Rlimit,
+        }
+    }
+
+    /// The default CPU limit is left out where the host does not offer it.
+    pub fn holds_cpu(&self) -> bool {
+        match self {
+            Self::V1(group) => group.holds_cpu,
+            Self::V2(group) => group.holds_cpu,
+            Self::Later(..) | Self::Unavailable(_) => false,
+        }
+    }
+
+    /// For a cgroup that does not hold it.
+    pub fn why_no_cpu_limit(&self) -> Error {
+        match self {
+            Self::V2(_) => v2::not_delegated("cpu.max"),
+            _ => Error::new("the kernel has no CPU bandwidth control").with_fix("use one with CONFIG_CFS_BANDWIDTH"),
         }
     }
 

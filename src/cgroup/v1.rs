@@ -19,6 +19,7 @@ pub(crate) struct Group {
     /// Where in those the processes are.
     occupied: &'static str,
     task_lists: Vec<OwnedFd>,
+    pub(super) holds_cpu: bool,
 }
 
 type Setter = fn(&Directory, Values) -> rustix::io::Result<()>;
@@ -26,8 +27,12 @@ type Setter = fn(&Directory, Values) -> rustix::io::Result<()>;
 impl Group {
     pub(super) fn create(own: &Membership, id: &str, values: Values) -> Result<Self> {
         let mounts = mountinfo::read().cannot("list the mounts")?;
-        let mut group =
-            Self { dirs: Vec::new(), occupied: values.nesting.map_or(".", |_| INNER), task_lists: Vec::new() };
+        let mut group = Self {
+            dirs: Vec::new(),
+            occupied: values.nesting.map_or(".", |_| INNER),
+            task_lists: Vec::new(),
+            holds_cpu: true,
+        };
         for (controller, set) in [("memory", limit_memory as Setter), ("pids", limit_tasks), ("cpu", limit_cpu)] {
             let parent = own.locate(controller, &mounts)?.own;
             // Two controllers may share a hierarchy.
@@ -47,7 +52,10 @@ impl Group {
                 group.dirs.push(dir);
             }
             for dir in group.dirs.iter().filter(|dir| dir.path.parent() == Some(&parent)) {
-                set(dir, values).cannot(format_args!("set the {controller} limit"))?;
+                match set(dir, values) {
+                    Err(Errno::NOENT) if controller == "cpu" && !values.cpu_required => group.holds_cpu = false,
+                    done => done.cannot(format_args!("set the {controller} limit"))?,
+                }
             }
         }
         Ok(group)
@@ -108,7 +116,6 @@ fn limit_cpu(dir: &Directory, values: Values) -> rustix::io::Result<()> {
     match dir.write("cpu.cfs_quota_us", values.quota) {
         // The kernel refuses a quota above an ancestor's, and that one holds the jail anyway.
         Err(Errno::INVAL) => Ok(()),
-        Err(Errno::NOENT) if !values.cpu_required => Ok(()),
         written => written,
     }
 }

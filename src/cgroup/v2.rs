@@ -30,6 +30,7 @@ const REMEDY: &str = "run it in a unit with `Delegate=yes`, as in `systemd-run -
 pub(crate) struct Group {
     /// For a nesting jail: its inner cgroup, and the list of processes of the leaf in that.
     inner: Option<(OwnedFd, OwnedFd)>,
+    pub(super) holds_cpu: bool,
     dir: Directory,
     /// After `dir`, so that it is dropped after it.
     _shared: Option<Shared>,
@@ -56,7 +57,7 @@ impl Group {
         }
         let mut group = if let Some(parent) = delegated(&top, &own)? {
             let dir = Directory::create(&parent, id).cannot(format_args!("make a cgroup in {}", parent.display()))?;
-            Self { inner: None, dir, _shared: None }
+            Self { inner: None, holds_cpu: true, dir, _shared: None }
         } else {
             let highest = own.ancestors().take_while(|dir| dir.starts_with(&top) && is_writable(dir)).last();
             let closed =
@@ -99,10 +100,10 @@ impl Group {
         };
         let lasting =
             std::iter::repeat_with(attempt).take(TRIES).find(|made| !matches!(made, Err(Errno::NOENT | Errno::NODEV)));
-        Ok(Self { inner: None, dir: lasting.unwrap_or(Err(Errno::NOENT))?, _shared: Some(shared) })
+        Ok(Self { inner: None, holds_cpu: true, dir: lasting.unwrap_or(Err(Errno::NOENT))?, _shared: Some(shared) })
     }
 
-    fn limit(&self, values: Values) -> Result<()> {
+    fn limit(&mut self, values: Values) -> Result<()> {
         for (file, value, required) in [
             ("memory.max", values.memory.to_string(), true),
             ("memory.swap.max", "0".to_owned(), false),
@@ -110,12 +111,9 @@ impl Group {
             ("cpu.max", format!("{} {PERIOD}", values.quota), values.cpu_required),
         ] {
             match self.dir.write(file, value) {
-                Err(Errno::NOENT) if !required => {}
-                Err(Errno::NOENT) => {
-                    return Err(Error::new(format_args!("the controller of {file} is not delegated to us")).with_fix(
-                        "set `Delegate=cpu memory pids` in the unit, or for a login in a drop-in for user@.service",
-                    ));
-                }
+                Err(Errno::NOENT) if required => return Err(not_delegated(file)),
+                Err(Errno::NOENT) if file == "cpu.max" => self.holds_cpu = false,
+                Err(Errno::NOENT) => {}
                 written => written.cannot(format_args!("set {file}"))?,
             }
         }
@@ -139,6 +137,11 @@ impl Group {
     pub(super) fn sweep(&self) {
         self.dir.sweep();
     }
+}
+
+pub(super) fn not_delegated(file: &str) -> Error {
+    Error::new(format_args!("the controller of {file} is not delegated to us"))
+        .with_fix("set `Delegate=cpu memory pids` in the unit, or for a login in a drop-in for user@.service")
 }
 
 /// The cgroup, `own` or just above it, that was given to us to divide, ready for children.

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::SendFlags;
 
+use super::counters::IoCounters;
 use crate::cgroup::Mechanism;
 use crate::sys::descriptors::{self, Passed};
 
@@ -22,10 +23,10 @@ pub(crate) enum Message {
     Door,
     /// From the init, with the socket on which the service notifies.
     Notifier,
-    /// To the init, which answers with `Written`.
+    /// To the init, with a channel on which it answers with `Counters` and the jail's root directory.
     Measure,
-    /// The bytes that the jail has written to disks.
-    Written(u64),
+    /// The init's own, which include every process that has been waited for. They also follow `Ended`.
+    Counters(IoCounters),
     Started,
     Failed(Failure),
     /// The command was stopped.
@@ -91,40 +92,42 @@ impl<T> During<T> for Result<T> {
 }
 
 impl Message {
-    fn encode(self) -> [i32; 4] {
+    fn encode(self) -> [i64; 4] {
         match self {
             Self::Mapped => [0; 4],
-            Self::Limited(mechanism) => [1, mechanism as i32, 0, 0],
-            Self::Signal(signal, whom) => [2, signal, whom as i32, 0],
+            Self::Limited(mechanism) => [1, mechanism as i64, 0, 0],
+            Self::Signal(signal, whom) => [2, signal.into(), whom as i64, 0],
             Self::Terminal => [3, 0, 0, 0],
             Self::Started => [4, 0, 0, 0],
-            Self::Failed(Failure { stage, index, errno }) => [5, stage as i32, index as i32, errno.raw_os_error()],
+            Self::Failed(Failure { stage, index, errno }) => {
+                [5, stage as i64, index as i64, errno.raw_os_error().into()]
+            }
             Self::Door => [8, 0, 0, 0],
             Self::Notifier => [9, 0, 0, 0],
             Self::Measure => [10, 0, 0, 0],
-            Self::Written(bytes) => [11, (bytes >> 32) as i32, bytes as i32, 0],
+            Self::Counters(io) => [11, io.dirtied as i64, io.cancelled as i64, io.passed as i64],
             Self::Stopped => [6, 0, 0, 0],
-            Self::Ended(status) => [7, status, 0, 0],
+            Self::Ended(status) => [7, status.into(), 0, 0],
         }
     }
 
-    fn decode([kind, first, second, third]: [i32; 4]) -> Option<Self> {
+    fn decode([kind, first, second, third]: [i64; 4]) -> Option<Self> {
         Some(match kind {
             0 => Self::Mapped,
             1 => Self::Limited(*[Mechanism::Cgroup1, Mechanism::Cgroup2, Mechanism::Rlimit].get(first as usize)?),
-            2 => Self::Signal(first, *[Whom::Command, Whom::Foreground, Whom::Everyone].get(second as usize)?),
+            2 => Self::Signal(first as i32, *[Whom::Command, Whom::Foreground, Whom::Everyone].get(second as usize)?),
             3 => Self::Terminal,
             4 => Self::Started,
             5 if (1..4096).contains(&third) => {
                 let stage = *Stage::ALL.get(first as usize)?;
-                Self::Failed(Failure { stage, index: second as usize, errno: Errno::from_raw_os_error(third) })
+                Self::Failed(Failure { stage, index: second as usize, errno: Errno::from_raw_os_error(third as i32) })
             }
             6 => Self::Stopped,
             8 => Self::Door,
             9 => Self::Notifier,
             10 => Self::Measure,
-            11 => Self::Written((first as u64) << 32 | u64::from(second as u32)),
-            7 => Self::Ended(first),
+            11 => Self::Counters(IoCounters { dirtied: first as u64, cancelled: second as u64, passed: third as u64 }),
+            7 => Self::Ended(first as i32),
             _ => return None,
         })
     }
@@ -141,7 +144,7 @@ impl Channel {
 
     /// Never waits: neither side may be held up by the other being stopped.
     pub fn send(&self, message: Message, fds: &[BorrowedFd]) -> Result<()> {
-        descriptors::send(&self.0, message.encode().map(i32::to_ne_bytes).as_flattened(), fds, SendFlags::DONTWAIT)
+        descriptors::send(&self.0, message.encode().map(i64::to_ne_bytes).as_flattened(), fds, SendFlags::DONTWAIT)
     }
 
     pub fn stop_sending(&self) {
@@ -150,18 +153,24 @@ impl Channel {
 
     /// Waits for a message. There is none once the other side has gone.
     pub fn receive(&self) -> Result<Option<(Message, Passed)>> {
-        let mut words = [[0; 4]; 4];
+        let mut words = [[0; 8]; 4];
         match descriptors::receive(&self.0, words.as_flattened_mut()) {
             // The other side left our last message unread. What it sent is still to come.
             Err(Errno::CONNRESET) => self.receive(),
             Ok((0, _)) => Ok(None),
-            Ok((_, passed)) => Ok(Some((Message::decode(words.map(i32::from_ne_bytes)).ok_or(Errno::BADMSG)?, passed))),
+            Ok((_, passed)) => Ok(Some((Message::decode(words.map(i64::from_ne_bytes)).ok_or(Errno::BADMSG)?, passed))),
             Err(errno) => Err(errno),
         }
     }
 
     pub(super) fn expect(&self, expected: Message) -> Result<Passed> {
         self.receive()?.filter(|(message, _)| *message == expected).map(|(_, passed)| passed).ok_or(Errno::PIPE)
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(end: OwnedFd) -> Self {
+        Self(end)
     }
 }
 

@@ -4,10 +4,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::channel::{Channel, Message, Whom};
+use super::counters::OwnCounters;
 use crate::sys::signal::{self, Signals};
 
 /// This signal makes the init kill everything. SIGKILL would too, but the kernel would then reap the
@@ -22,6 +24,7 @@ pub(super) struct Init<'a> {
     channel: &'a Channel,
     command: Pid,
     terminal: Option<OwnedFd>,
+    counters: OwnCounters,
     children: Signals,
     end: Signals,
     backstop: Option<Instant>,
@@ -32,11 +35,13 @@ impl<'a> Init<'a> {
         channel: &'a Channel,
         command: Pid,
         terminal: Option<OwnedFd>,
+        counters: OwnCounters,
         backstop: Option<Duration>,
     ) -> Result<Self> {
         channel.send(Message::Started, &[])?;
         let (children, end) = (Signals::catch(&[libc::SIGCHLD])?, Signals::catch(&[END_SIGNAL.as_raw()])?);
-        Ok(Self { channel, command, terminal, children, end, backstop: backstop.map(|wait| Instant::now() + wait) })
+        let backstop = backstop.map(|wait| Instant::now() + wait);
+        Ok(Self { channel, command, terminal, counters, children, end, backstop })
     }
 
     /// Returns when the command has ended or the supervisor has gone.
@@ -50,7 +55,7 @@ impl<'a> Init<'a> {
             if !fds[0].revents().is_empty() {
                 match self.channel.receive()? {
                     Some((Message::Signal(number, whom), _)) => self.pass_on(number, whom),
-                    Some((Message::Measure, _)) => self.tell(Message::Written(super::written::total()?))?,
+                    Some((Message::Measure, [Some(asker), ..])) => self.answer(&Channel::from(asker)),
                     _ => return Ok(()),
                 }
             }
@@ -61,7 +66,10 @@ impl<'a> Init<'a> {
             if let Some(status) = self.reap()? {
                 self.pass_on(libc::SIGKILL, Whom::Everyone);
                 while process::wait(WaitOptions::empty()).is_ok() {}
-                return self.channel.send(Message::Ended(status), &[]);
+                self.channel.send(Message::Ended(status), &[])?;
+                // The supervisor finds this once we have gone, and can do without it.
+                let _ = self.channel.send(Message::Counters(self.counters.read()), &[]);
+                return Ok(());
             }
         }
     }
@@ -77,6 +85,13 @@ impl<'a> Init<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Sends what the supervisor's monitor cannot get by itself. That asks again if this fails.
+    fn answer(&self, asker: &Channel) {
+        if let Ok(root) = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            let _ = asker.send(Message::Counters(self.counters.read()), &[root.as_fd()]);
+        }
     }
 
     /// For news that a stopped supervisor can do without.

@@ -27,10 +27,14 @@ pub(super) fn apply(plan: &Plan, channel: &Channel, mounts: &[InnerMount]) -> Re
         Mechanism::Cgroup1 => join().and_then(|()| make_root())?,
         // We were born in the cgroup. A nesting jail then moves down to its leaf.
         Mechanism::Cgroup2 => make_root().and_then(|()| join())?,
-        Mechanism::Rlimit => make_root().and_then(|()| plan.rlimits.into_iter().try_for_each(lower))?,
+        // None for memory: runtimes and sanitizers map far more than they use. The supervisor samples it.
+        Mechanism::Rlimit => make_root().and_then(|()| lower((Resource::Nproc, plan.max_tasks)))?,
     }
     mounts.iter().filter(|_| mechanism != Mechanism::Rlimit).try_for_each(show)?;
-    lower((Resource::Fsize, plan.disk.limit))
+    if let Some(size) = plan.disk.max_file_size {
+        lower((Resource::Fsize, size))?;
+    }
+    Ok(())
 }
 
 fn show(InnerMount { kind, options, point }: &InnerMount) -> Result<()> {

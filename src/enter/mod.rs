@@ -6,13 +6,13 @@
 
 mod channel;
 mod command;
+mod counters;
 mod identity;
 mod init;
 mod limits;
 mod mounts;
 mod network;
 mod terminal;
-mod written;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -21,6 +21,7 @@ use rustix::thread::CapabilitySet;
 
 pub(crate) use channel::{Channel, During, Failure, Message, Stage, Whom};
 pub(crate) use command::execute;
+pub(crate) use counters::IoCounters;
 pub(crate) use identity::keep_capabilities;
 pub(crate) use init::END_SIGNAL;
 pub(crate) use limits::lower;
@@ -81,6 +82,7 @@ impl<'a> Entry<'a> {
         plan.network.iter().try_for_each(|network| network::build(network, channel)).during(Stage::Network)?;
         // So early, since the supervisor is still busy.
         identity::renounce_gains().during(Stage::Privileges)?;
+        let counters = counters::OwnCounters::open();
         channel.expect(Message::Mapped).during(Stage::Identity)?;
         identity::assume(&plan.identity).during(Stage::Identity)?;
         mounts::build(&plan.view, self.trees)?;
@@ -96,7 +98,7 @@ impl<'a> Entry<'a> {
         plan.landlock.iter().try_for_each(restrict).during(Stage::Landlock)?;
         self.filter(copy).during(Stage::Seccomp)?;
         let command = command::start(copy, plan, self.sockets, terminal.as_ref(), stack)?;
-        init::Init::new(channel, command, terminal, plan.backstop).during(Stage::Supervise)
+        init::Init::new(channel, command, terminal, counters, plan.backstop).during(Stage::Supervise)
     }
 
     fn filter(&mut self, copy: &Copy) -> rustix::io::Result<()> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{AddressClass, Host, HostRule, Hosts, Index, Limits, Origin, Policy, Request, Span};
+use crate::policy::{AddressClass, Host, HostRule, Hosts, Index, Limits, Origin, Policy, Request, Rules, Span};
 use crate::supervise::{Command, Output};
 
 /// How long an answer is kept, and how long a failure.
@@ -57,6 +57,11 @@ impl Reach {
         let scouted = reach.take_scouting().map(|scout| scout());
         reach.hosts.allow.extend(scouted.unwrap_or_default());
         reach
+    }
+
+    /// Points the jail's tools at the user's indexes. Returns the variables that this takes.
+    pub(crate) fn configure_tools(&self, _: &Policy, _: &mut Rules) -> BTreeMap<String, String> {
+        self.variables.clone()
     }
 
     /// The work of finding the rest, if there is any.

@@ -2,53 +2,63 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::StatVfs;
 
 use super::view::View;
 use crate::policy::{Access, Policy, Size};
 
 /// The default on a disk that is full already, so that a command can still clean up.
-const LEAST: u64 = 16 << 20;
+const MIN_DEFAULT: u64 = 16 << 20;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct DiskPlan {
     pub limit: u64,
-    /// The writable paths, and one of them for each filesystem.
+    /// RLIMIT_FSIZE. The default limit has none: an old or a sparse file may be of any size.
+    pub max_file_size: Option<u64>,
+    /// The writable paths.
     pub places: Vec<PathBuf>,
-    filesystems: Vec<PathBuf>,
-    /// The free space on those, at the start.
-    pub free: u64,
-    /// One of them is a tmpfs.
-    pub in_memory: bool,
+    /// One of those for each filesystem, with its free space at the start.
+    pub filesystems: Vec<(PathBuf, u64)>,
+    pub started: SystemTime,
+    /// The jail may call `fallocate`, which no counter sees, and the limit was asked for. So all space
+    /// that is reserved in those paths counts.
+    pub counts_reserved: bool,
 }
 
 impl DiskPlan {
     pub(super) fn new(policy: &Policy, view: &View) -> Self {
         let writable = view.places.iter().filter(|place| place.access == Access::Write && !place.devices);
-        Self::over(writable.map(|place| &*place.path), policy.limits().disk)
+        let plan = Self::over(writable.map(|place| &*place.path), policy.limits().disk);
+        Self { counts_reserved: plan.counts_reserved && policy.switches().nesting, ..plan }
     }
 
     pub fn over<'a>(places: impl Iterator<Item = &'a Path>, limit: Option<Size>) -> Self {
-        let (mut plan, mut devices) = (Self::default(), Vec::new());
-        for place in places {
-            plan.places.push(place.to_owned());
-            if let Some(device) =
-                place.metadata().ok().map(|found| found.dev()).filter(|device| !devices.contains(device))
+        let places: Vec<PathBuf> = places.map(Path::to_owned).collect();
+        let (mut filesystems, mut devices) = (Vec::new(), Vec::new());
+        for place in &places {
+            if let Ok(found) = place.metadata()
+                && !devices.contains(&found.dev())
             {
-                devices.push(device);
-                plan.filesystems.push(place.to_owned());
-                plan.in_memory |=
-                    rustix::fs::statfs(place).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC);
+                devices.push(found.dev());
+                filesystems.push((place.clone(), rustix::fs::statvfs(place).map_or(0, free_bytes)));
             }
         }
-        plan.free = plan.free_now();
-        let default = if plan.filesystems.is_empty() { u64::MAX / 2 } else { (plan.free / 2).max(LEAST) };
-        Self { limit: limit.map_or(default, |limit| limit.0), ..plan }
+        let free = filesystems.iter().map(|(_, free)| *free).reduce(u64::saturating_add);
+        let default = (free.unwrap_or(u64::MAX) / 2).max(MIN_DEFAULT);
+        let asked = limit.map(|limit| limit.0);
+        Self {
+            limit: asked.unwrap_or(default),
+            max_file_size: asked,
+            places,
+            filesystems,
+            started: SystemTime::now(),
+            counts_reserved: asked.is_some(),
+        }
     }
+}
 
-    pub fn free_now(&self) -> u64 {
-        let free = |path: &Path| {
-            rustix::fs::statvfs(path).map_or(0, |filesystem| filesystem.f_bavail.saturating_mul(filesystem.f_frsize))
-        };
-        self.filesystems.iter().map(|path| free(path)).fold(0, u64::saturating_add)
-    }
+pub(crate) fn free_bytes(filesystem: StatVfs) -> u64 {
+    filesystem.f_bavail.saturating_mul(filesystem.f_frsize)
 }

@@ -17,10 +17,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::Resource;
 use rustix::thread::UnshareFlags;
 
-pub(crate) use disk::DiskPlan;
+pub(crate) use disk::{DiskPlan, free_bytes};
 pub(crate) use filter::{LAST_KNOWN, gateway_filter};
 pub(crate) use guard::GuardPlan;
 pub use guard::Watching;
@@ -67,8 +66,8 @@ pub(crate) struct Plan {
     pub disk: DiskPlan,
     /// The tasks of the jail that are ours: the init, and the guard's threads.
     pub own_tasks: u64,
-    /// The limits for a jail that gets no cgroup.
-    pub rlimits: [(Resource, u64); 2],
+    /// RLIMIT_NPROC, for a jail that gets no cgroup.
+    pub max_tasks: u64,
     pub program: Program,
     /// When the init ends the jail itself, in case the supervisor is stopped.
     pub backstop: Option<Duration>,
@@ -104,11 +103,7 @@ impl Plan {
             filter: filter::compile(policy, guard.as_ref()),
             guard: guard.map(Arc::new),
             own_tasks: own_tasks as u64,
-            // Never RLIMIT_AS: Node and Java reserve far more than they use.
-            rlimits: [
-                (Resource::Data, limits.memory.value.0),
-                (Resource::Nproc, u64::from(limits.tasks.value.0) + own_tasks as u64),
-            ],
+            max_tasks: u64::from(limits.tasks.value.0) + own_tasks as u64,
             program: Program::new(policy, job, own_tasks + 1)?,
             backstop: limits.timeout.map(|timeout| timeout.0 + 2 * GRACE),
         })

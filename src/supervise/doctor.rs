@@ -119,7 +119,12 @@ fn limits(policy: &Policy) -> Finding {
         Cgroup::prepare(&id, policy, 1).and_then(|mut cgroup| cgroup.complete(&id, policy.limits()).map(|()| cgroup));
     match made {
         Ok(Cgroup::Unavailable(why)) => {
-            let why = why.at("the default limits fall back to rlimits, and --memory, --cpu and --tasks are refused");
+            let why = why.at("the CPU limit is not held, memory is held by sampling and tasks by an rlimit, \
+                 and --memory, --cpu and --tasks are refused");
+            Finding::lacking("limits", Health::Limited, &why)
+        }
+        Ok(cgroup) if !cgroup.holds_cpu() => {
+            let why = cgroup.why_no_cpu_limit().at("the CPU limit is not held, and --cpu is refused");
             Finding::lacking("limits", Health::Limited, &why)
         }
         Ok(cgroup) => {

@@ -5,7 +5,8 @@ use libc::{
 };
 
 use super::jail::Jail;
-use super::keeper::{Order, ROUND};
+use super::keeper::ROUND;
+use super::monitor::{self, Sampler};
 use super::terminal::Terminal;
 use crate::enter::Whom;
 use crate::sys::descriptors::becomes_readable;
@@ -51,21 +52,23 @@ impl Jail {
     /// Stops `whom`, which includes this process, and returns when that goes on.
     fn suspend(&mut self, whom: i32) -> rustix::io::Result<()> {
         self.terminal.iter_mut().for_each(Terminal::restore);
-        let _deputy = process::fork(|_| self.keep_watch())?;
+        self.monitor.attach(&self.init, &self.channel)?;
+        let shared = self.monitor.sampler();
+        // The lock keeps the monitor's thread between two samples, so that the copy is whole.
+        let mut sampler = monitor::lock(&shared);
+        let _deputy = process::fork(|_| self.keep_watch(&mut sampler))?;
+        drop(sampler);
         signal::send(whom, SIGTSTP)?;
         signal::let_through(SIGTSTP)
     }
 
-    /// Does the keeper's rounds while we are stopped. A jail can stop us, and can wake itself.
-    fn keep_watch(&mut self) -> i32 {
+    /// Does the keeper's and the monitor's work while we are stopped. A jail can stop us, and can wake itself.
+    fn keep_watch(&mut self, sampler: &mut Sampler) -> i32 {
         loop {
-            let has_ended = becomes_readable(&self.init.pidfd, ROUND);
-            // The init's answers are not ours to read, so only what shows on the disk counts.
-            let order = match self.keeper.round(&self.audit) {
-                Some(Order::Measure) => self.keeper.written(0),
-                order => order,
-            };
-            order.iter().for_each(|order| self.obey(order));
+            let has_ended = becomes_readable(&self.init.pidfd, sampler.sample().min(ROUND));
+            if let Some(order) = self.keeper.round(&self.audit) {
+                self.obey(&order);
+            }
             if has_ended {
                 return 0;
             }

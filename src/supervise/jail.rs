@@ -11,17 +11,19 @@ use rustix::termios::Winsize;
 
 use super::audit::Audit;
 use super::keeper::{Keeper, Order};
+use super::monitor::Monitor;
 use super::registry::Registration;
 use super::relay::Relay;
 use super::report::{Enforced, Report};
 use super::service::Notifier;
 use super::terminal::Terminal;
 use crate::cgroup::Cgroup;
-use crate::enter::{Channel, END_SIGNAL, Message, Whom};
+use crate::enter::{Channel, END_SIGNAL, IoCounters, Message, Whom};
 use crate::error::{Context, Result};
 use crate::gateway::Gateway;
 use crate::line::Line;
-use crate::sys::process::{Child, shed_code};
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::process::{Child, Usage, shed_code};
 use crate::sys::signal::Signals;
 
 /// A jail whose command has started. Dropping it kills every process in it.
@@ -40,6 +42,7 @@ pub struct Jail {
     pub(super) notifier: Option<Notifier>,
     pub(super) witness: Option<Line>,
     pub(super) keeper: Keeper,
+    pub(super) monitor: Monitor,
     pub(super) audit: Arc<Audit>,
     pub(super) started: Instant,
     pub(super) revision: String,
@@ -88,20 +91,32 @@ impl Jail {
     pub fn wait(mut self) -> Result<Report> {
         // With no status, the init was killed, and the command with it.
         let status = self.serve().cannot("supervise the jail")?.unwrap_or(libc::SIGKILL);
-        let (wall, counters) = (self.started.elapsed(), self.cgroup.counters());
+        let (wall, mut counters) = (self.started.elapsed(), self.cgroup.counters());
         let usage = self.init.wait().cannot("wait for the jail")?;
         self.notifier.iter().for_each(Notifier::pass_on);
         self.witness.iter().for_each(|witness| self.audit.hear_all(witness));
         // Before the output, whose reader may take any time.
-        self.keeper.last_round(&self.audit, status, &usage);
+        self.keeper.last_round(&self.audit, status);
         self.drain(true).cannot("pass the last output on")?;
         self.keeper.relayed(&self.relays);
-        let stopped_by = self.keeper.finish(&self.audit, status);
+        let kills = self.monitor.finish(self.last_counters(&usage));
+        counters.oom_kills += kills.for_memory;
+        let stopped_by = self.keeper.finish(&self.audit, status, kills.for_disk);
         self.gateway.finish();
         let report = Report::new(status, stopped_by, wall, usage, counters, self.revision, self.enforced);
         self.audit.ended(&report)?;
         self.relays.into_iter().try_for_each(Relay::finish)?;
         Ok(report)
+    }
+
+    /// What all of the jail's processes wrote. An init that was killed has not said.
+    fn last_counters(&self, usage: &Usage) -> IoCounters {
+        if becomes_readable(&*self.channel, Duration::ZERO)
+            && let Ok(Some((Message::Counters(counters), _))) = self.channel.receive()
+        {
+            return counters;
+        }
+        IoCounters { dirtied: usage.written_bytes, ..IoCounters::default() }
     }
 
     /// Returns the command's wait status.
@@ -114,7 +129,9 @@ impl Jail {
                 shed_code();
             }
             let tick = self.terminal.as_mut().and_then(Terminal::adjust);
-            let patience = tick.into_iter().chain(self.gateway.tick()).fold(self.keeper.patience(), Duration::min);
+            self.monitor.tick(&self.init, &self.channel)?;
+            let ticks = [tick, self.gateway.tick(), self.monitor.timeout()];
+            let patience = ticks.into_iter().flatten().fold(self.keeper.patience(), Duration::min);
             let inputs = [
                 Some(self.channel.as_fd()),
                 self.registration.as_ref().map(AsFd::as_fd),
@@ -141,14 +158,13 @@ impl Jail {
             if let Some(signal) = self.signals.as_ref().filter(|_| signal).and_then(Signals::take) {
                 self.forward(signal)?;
             }
-            let order = match message.then(|| self.channel.receive()).transpose()? {
+            match message.then(|| self.channel.receive()).transpose()? {
                 Some(Some((Message::Ended(status), _))) => return Ok(Some(status)),
-                Some(Some((Message::Stopped, _))) => self.follow_stop().map(|()| None)?,
-                Some(Some((Message::Written(bytes), _))) => self.keeper.written(bytes),
+                Some(Some((Message::Stopped, _))) => self.follow_stop()?,
                 Some(_) => return Ok(None),
-                None => None,
-            };
-            let orders = [order, self.keeper.relayed(&self.relays), self.keeper.check(&self.audit)];
+                None => {}
+            }
+            let orders = [self.keeper.relayed(&self.relays), self.keeper.check(&self.audit)];
             orders.iter().flatten().for_each(|order| self.obey(order));
         }
     }
@@ -162,7 +178,6 @@ impl Jail {
         match order {
             Order::Terminate => [SIGTERM, SIGCONT].into_iter().for_each(|signal| self.send(signal, Whom::Everyone)),
             Order::Kill => rustix::process::pidfd_send_signal(&self.init.pidfd, END_SIGNAL).unwrap_or_default(),
-            Order::Measure => self.channel.send(Message::Measure, &[]).unwrap_or_default(),
         }
     }
 

@@ -4,13 +4,13 @@
 mod audit;
 mod command;
 pub(crate) mod diagnose;
-mod disk;
 mod doctor;
 mod event;
 mod front;
 mod ids;
 mod jail;
 mod keeper;
+mod monitor;
 mod registry;
 mod relay;
 mod report;
@@ -22,9 +22,9 @@ mod watch;
 
 pub(crate) use audit::{Audit, new_id};
 pub use command::{Command, Output};
-pub(crate) use disk::Disk;
 pub use doctor::{Finding, Health, examine};
 pub use event::{Event, Refusal, Subject};
 pub use jail::{Jail, Remote};
+pub(crate) use monitor::{Disk, Processes};
 pub use registry::{Listing, Running, running};
 pub use report::{Enforced, Outcome, Report};

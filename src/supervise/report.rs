@@ -52,6 +52,10 @@ pub struct Enforced {
     pub seccomp: bool,
     pub guard: GuardMode,
     pub limits: Option<Mechanism>,
+    /// The limits that the supervisor holds by sampling, and that a jail can pass for a moment.
+    pub sampled: Vec<&'static str>,
+    /// The default limits that nothing holds on this host.
+    pub not_held: Vec<&'static str>,
 }
 
 impl Report {
@@ -66,7 +70,6 @@ impl Report {
     ) -> Self {
         let status = ExitStatus::from_raw(status);
         let outcome = stopped_by.unwrap_or(match status.signal() {
-            Some(libc::SIGXFSZ) => Outcome::Disk,
             _ if counters.oom_kills > 0 => Outcome::Memory,
             Some(_) => Outcome::Signaled,
             None => Outcome::Exited,

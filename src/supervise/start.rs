@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 
 use super::audit::Audit;
 use super::command::Command;
-use super::disk::Disk;
 use super::front::FORWARDED;
 use super::jail::Jail;
 use super::keeper::Keeper;
+use super::monitor::{Disk, Memory, Monitor};
 use super::registry::{Listing, Registration};
 use super::report::Enforced;
 use super::service::{Activation, Notifier};
 use super::streams::Streams;
 use super::watch::Watch;
 use super::{diagnose, ids};
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Mechanism};
 use crate::enter::{Channel, Entry, Failure, Message};
 use crate::error::{Context, Error, Result};
 use crate::gateway::{Gateway, Reach};
@@ -35,9 +35,10 @@ pub(super) fn start(mut command: Command) -> Result<Jail> {
 
 fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let Command { policy, words, streams, passed, in_front, reach, watching, .. } = command;
-    let rules = Arc::new(policy.rules()?);
+    let mut rules = policy.rules()?;
     let reach = reach.unwrap_or_else(|| Reach::at_start(policy));
-    let mut variables = variables(policy, &reach);
+    let mut variables = variables(policy, reach.configure_tools(policy, &mut rules));
+    let rules = Arc::new(rules);
     let Activation { mut sockets, manager } = Activation::take(&mut variables, in_front)?;
     sockets.extend(passed);
     let job = Job { words: &words, variables, hosts: &reach.hosts, watching, notifies: manager.is_some() };
@@ -76,15 +77,19 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
         let watch = is_watched.then(|| Watch::new(&rules, init.pid)).transpose().cannot("watch the protected paths")?;
         tell(Message::Mapped, &[]);
         cgroup.complete(&audit.id, policy.limits())?;
+        let disk = streams.writable_files().and_then(|files| Disk::new(&plan.disk, files));
+        let disk = disk.cannot("open the writable paths for the disk limit")?;
         let (registration, revision) =
             (Registration::new(Listing::new(&audit.name, policy, &words))?, policy.revision());
-        audit.started(policy, &words, &revision).map(|()| (watch, registration, revision))
+        audit.started(policy, &words, &revision).map(|()| (watch, disk, registration, revision))
     };
-    let (watch, registration, revision) =
+    let (watch, disk, registration, revision) =
         prepare().map_err(|error| earlier_failure(&channel).map_or(error, explain))?;
     tell(Message::Limited(cgroup.mechanism()), &cgroup.task_lists());
     let started = Instant::now();
-    let keeper = Keeper::new(policy.limits().timeout, watch.unwrap_or_default(), Disk::new(plan.disk.clone()));
+    let keeper = Keeper::new(policy.limits().timeout, watch.unwrap_or_default(), &plan.disk);
+    let memory = (cgroup.mechanism() == Mechanism::Rlimit).then(|| Memory::new(policy.limits().memory.value.0));
+    let monitor = Monitor::new(disk, memory);
     cgroup.sweep();
 
     let handed = hear_until_started(&channel, &mut gateway).map_err(|failure| {
@@ -111,14 +116,15 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
         gateway,
         witness,
         keeper,
+        monitor,
         started,
         revision,
     })
 }
 
 /// What the policy sets goes before what the package indexes suggest.
-fn variables(policy: &Policy, reach: &Reach) -> BTreeMap<OsString, OsString> {
-    reach.variables.iter().map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect()
+fn variables(policy: &Policy, suggested: BTreeMap<String, String>) -> BTreeMap<OsString, OsString> {
+    suggested.into_iter().map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect()
 }
 
 /// What the init hands over.
@@ -163,5 +169,7 @@ fn enforced(plan: &Plan, cgroup: &Cgroup) -> Enforced {
         seccomp: true,
         guard: guard_mode(plan).max(if for_sockets { GuardMode::Names } else { GuardMode::Off }),
         limits: Some(cgroup.mechanism()),
+        sampled: if cgroup.mechanism() == Mechanism::Rlimit { vec!["memory", "disk"] } else { vec!["disk"] },
+        not_held: if cgroup.holds_cpu() { Vec::new() } else { vec!["cpu"] },
     }
 }

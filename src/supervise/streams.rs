@@ -69,6 +69,19 @@ impl Streams {
         self.inside.each_ref().map(|stream| stream.as_ref().map(AsFd::as_fd))
     }
 
+    /// The files that the jail writes to by itself.
+    pub fn writable_files(&self) -> rustix::io::Result<Vec<OwnedFd>> {
+        let mut files = Vec::new();
+        for stream in self.inside.iter().flatten() {
+            if FileType::from_raw_mode(rustix::fs::fstat(stream)?.st_mode) == FileType::RegularFile
+                && rustix::fs::fcntl_getfl(stream)? & OFlags::ACCMODE != OFlags::RDONLY
+            {
+                files.push(rustix::io::fcntl_dupfd_cloexec(stream, 3)?);
+            }
+        }
+        Ok(files)
+    }
+
     pub fn terminal_settings(&self) -> Option<&TerminalSettings> {
         self.outer.as_ref().map(|outer| &outer.settings)
     }
