@@ -174,6 +174,33 @@ def test_limits_survive_a_reload_with_no_set_up(how):
     assert jail.returncode == 0 and not os.path.exists(os.path.dirname(dir))
 
 
+def test_a_login_with_no_cpu_controller_is_told_so():
+    def in_login(script):
+        return sh(f"systemd-run --quiet --wait --pipe -p PAMName=login --uid dev sh -c 'cd ~/work; {script}'")
+
+    def restart_manager():
+        sh("systemctl daemon-reload; systemctl stop user@$(id -u dev)")
+
+    def findings():
+        enforced = json.loads(in_login("jail run --report ../report -- true; cat ../report"))["enforced"]
+        checks = json.loads(in_login("jail doctor --json"))["findings"]
+        (found,) = [each for each in checks if each["check"] == "limits"]
+        return enforced["limits"], enforced["notHeld"], found["health"], "CPU limit is not held" in found["detail"]
+
+    assert findings() == ("cgroup2", [], "ok", False)
+    # What systemd 249 ships.
+    drop_in = pathlib.Path("/run/systemd/system/user@.service.d/no-cpu.conf")
+    drop_in.parent.mkdir(exist_ok=True)
+    drop_in.write_text("[Service]\nDelegate=\nDelegate=pids memory\n")
+    try:
+        restart_manager()
+        assert findings() == ("cgroup2", ["cpu"], "limited", True)
+        assert "Delegate=cpu" in in_login("jail run --cpu 50% -- true 2>&1; true")
+    finally:
+        drop_in.unlink()
+        restart_manager()
+
+
 def test_a_jail_that_leaves_its_unit_takes_the_units_limits_along_and_stops_with_it():
     sh(
         "systemd-run --quiet -u small -p MemoryMax=200M -p KillSignal=KILL jail run --workspace /home/dev/work -- sleep 901"

@@ -25,6 +25,7 @@ fn the_memory_limit_kills_a_hog_and_is_named() {
         let report = host.json("report");
         assert_eq!((&report["outcome"], &report["signal"]), (&json!("memory"), &json!(9)));
         assert!(report["enforced"]["limits"].as_str().unwrap().starts_with("cgroup"));
+        assert_eq!(report["enforced"]["sampled"], json!(["disk"]));
     });
 }
 
@@ -113,13 +114,96 @@ fn with_no_cgroup_only_the_defaults_fall_back() {
     let limits = host
         .jail(&["--report", "../report"])
         .sh("awk '/data size|processes|address/ { print $(NF-1) }' /proc/self/limits");
-    assert!(
-        matches!(limits.stdout().lines().collect::<Vec<_>>()[..], [data, "513", "unlimited"] if data != "unlimited")
-    );
-    assert_eq!(host.json("report")["enforced"]["limits"], "rlimit");
-    assert!(host.cli(&["doctor"]).ran().stdout().contains("fall back to rlimits"));
+    assert_eq!(limits.stdout(), "unlimited\n513\nunlimited");
+    let enforced = &host.json("report")["enforced"];
+    assert_eq!(enforced["limits"], "rlimit");
+    assert_eq!((&enforced["sampled"], &enforced["notHeld"]), (&json!(["memory", "disk"]), &json!(["cpu"])));
+    let doctor = host.cli(&["doctor"]).ran();
+    assert!(doctor.stdout().contains("the CPU limit is not held, memory is held by sampling"), "{doctor:?}");
     for asked in [["--memory", "1G"], ["--cpu", "50%"], ["--tasks", "50"]] {
         host.jail(&asked).sh("touch ran").ends(125, &["needs a cgroup"]);
     }
     assert!(!host.has("work/ran"));
+}
+
+#[test]
+fn a_sanitized_program_runs() {
+    as_each_user(|host| {
+        host.file(
+            "work/a.c",
+            "#include <stdlib.h>\nint main(int n, char **v) { char *p = calloc(2, 1); return p[n] = 0; }",
+        );
+        // The leak check needs ptrace.
+        let script =
+            "cc -fsanitize=address a.c && export ASAN_OPTIONS=detect_leaks=0 && ./a.out && echo ran && ./a.out x";
+        assert_eq!(host.jail(&[]).sh(script).ends(1, &["heap-buffer-overflow"]).out, "ran");
+    });
+}
+
+/// Runs `program` with no cgroup, under the lowest of the default memory limits.
+fn sampled(host: &Host, flags: &[&str], program: &str) -> Ran {
+    let prelude = "import mmap, os, subprocess, sys, time
+limit = int(sys.argv[1])
+def take(part): return b'x' * int(limit * part)
+def in_children(count, work):
+    for _ in range(count):
+        if os.fork() == 0: held = work(); time.sleep(SECONDS); os._exit(0)
+    sys.exit(os.wait()[1])
+SECONDS = 30
+";
+    let check = host.cli(&["check", "--json", "--profile", "office"]).ran().json();
+    let limit = check["limits"]["memory"]["value"].to_string();
+    let flags = [&["--profile", "office", "--report", "../report"], flags].concat();
+    let ran = host.jail(&flags).run(&["python3", "-c", &format!("{prelude}{program}"), &limit]);
+    assert_eq!(host.json("report")["enforced"]["limits"], "rlimit");
+    ran
+}
+
+#[test]
+fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
+    if !have_root() {
+        return;
+    }
+    let host = Host::ordinary();
+    // Pages that are shared count once, and those that are only mapped not at all.
+    let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, 2 * limit, mmap.MAP_PRIVATE); in_children(3, int)";
+    sampled(&host, &[], sharing).ends(0, &[]);
+    assert_eq!(host.json("report")["outcome"], "exited");
+    sampled(&host, &["--protect", "missing"], "in_children(3, lambda: take(0.4))").ends(9, &["memory limit of"]);
+    let report = host.json("report");
+    assert_eq!((&report["outcome"], &report["oomKills"]), (&json!("memory"), &json!(1)));
+}
+
+#[test]
+#[ignore = "slow: each jail fills gigabytes"]
+fn sampling_sees_each_kind_of_memory() {
+    if !have_root() {
+        return;
+    }
+    let host = Host::ordinary();
+    for (flags, program) in [
+        (&[][..], "open('/tmp/file', 'wb').write(take(0.6)); held = take(0.6)"),
+        (&[], "held = mmap.mmap(-1, limit); held.write(take(0.6)); more = take(0.6)"),
+        (&[], "import ctypes; ctypes.CDLL(None).prctl(4, 0); held = take(1.2)"),
+        (&["--deny", "/proc"], "held = take(1.2)"),
+    ] {
+        sampled(&host, flags, &format!("{program}; time.sleep(30)")).ends(137, &["memory limit of"]);
+    }
+    sampled(&host, &[], "held = take(0.7)\nfor _ in range(1500): subprocess.run('true')").ends(0, &[]);
+    assert_eq!(host.json("report")["outcome"], "exited");
+}
+
+#[test]
+fn a_cpu_limit_that_the_host_does_not_offer_is_named() {
+    with_cgroups(|host| {
+        // As where the controller is missing: the cgroup has no such file.
+        let without = "strace -f -qq -o /dev/null -P cpu.max -P cpu.cfs_quota_us -e inject=openat:error=ENOENT";
+        for (wrapper, not_held) in [("", json!([])), (without, json!(["cpu"]))] {
+            host.sh(&format!("{wrapper} jail run --report ../report -- true")).stdout();
+            assert_eq!(host.json("report")["enforced"]["notHeld"], not_held);
+            let doctor = host.sh(&format!("{wrapper} jail doctor"));
+            assert_eq!(doctor.stdout().contains("the CPU limit is not held"), wrapper == without, "{doctor:?}");
+        }
+        host.sh(&format!("{without} jail run --cpu 50% -- true")).ends(125, &["cpu"]);
+    });
 }
