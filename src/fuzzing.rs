@@ -57,7 +57,7 @@ pub fn resolver(query: &[u8]) {
 
 /// It ends, and finds no more settings than there are bytes.
 pub fn gitconfig(bytes: &[u8]) {
-    assert!(crate::policy::parse_gitconfig(&String::from_utf8_lossy(bytes)).len() <= bytes.len());
+    assert!(crate::policy::git::syntax::parse(bytes).entries.len() <= bytes.len());
 }
 
 #[cfg(test)]

@@ -24,7 +24,9 @@ mod nameless;
 pub mod office;
 mod plan;
 pub mod policy;
+mod provenance;
 pub mod serve;
+mod small_file;
 mod supervise;
 mod sys;
 

@@ -29,7 +29,11 @@ pub(crate) fn replace(file: &File, dir: &OwnedFd, name: &OsStr) -> Result<()> {
 }
 
 pub(crate) fn passing_name() -> Result<String> {
+    random_name(PASSING)
+}
+
+pub(crate) fn random_name(start: &str) -> Result<String> {
     let mut random = [0; 16];
     getrandom(&mut random, GetRandomFlags::empty())?;
-    Ok(format!("{PASSING}{:032x}", u128::from_ne_bytes(random)))
+    Ok(format!("{start}{:032x}", u128::from_ne_bytes(random)))
 }

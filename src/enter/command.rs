@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid};
 
 use super::channel::{During, Failure, Stage};
+use crate::guard::Guard;
 use crate::plan::{Plan, Program};
 use crate::sys::process::{Copy, spawn};
 use crate::sys::{descriptors, exec, signal};
@@ -15,6 +16,7 @@ use crate::sys::{descriptors, exec, signal};
 pub(super) fn start(
     copy: &Copy,
     plan: &Plan,
+    guard: Option<&Guard>,
     sockets: &[OwnedFd],
     terminal: Option<&OwnedFd>,
     stack: &mut [MaybeUninit<u8>],
@@ -25,7 +27,7 @@ pub(super) fn start(
     signal::reset(libc::SIGPIPE);
     let mut failure = None;
     let child = spawn(copy, stack, || {
-        let Err(failed) = become_command(copy, plan, sockets, terminal);
+        let Err(failed) = become_command(copy, plan, guard, sockets, terminal);
         failure = Some(failed);
         125
     });
@@ -35,9 +37,14 @@ pub(super) fn start(
 fn become_command(
     copy: &Copy,
     plan: &Plan,
+    guard: Option<&Guard>,
     sockets: &[OwnedFd],
     terminal: Option<&OwnedFd>,
 ) -> Result<Infallible, Failure> {
+    // The init answers this filter's calls, and so cannot be under it.
+    if let Some(guard) = guard {
+        guard.attach(&plan.filter).during(Stage::Seccomp)?;
+    }
     let prepare = || {
         // A job in the foreground, as a shell would make it.
         if let Some(terminal) = terminal {

@@ -10,6 +10,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::channel::{Channel, Message, Whom};
 use super::counters::OwnCounters;
+use crate::guard::Guard;
 use crate::sys::signal::{self, Signals};
 
 /// This signal makes the init kill everything. SIGKILL would too, but the kernel would then reap the
@@ -23,6 +24,7 @@ const EVERYONE: i32 = -1;
 pub(super) struct Init<'a> {
     channel: &'a Channel,
     command: Pid,
+    guard: Option<&'static Guard>,
     terminal: Option<OwnedFd>,
     counters: OwnCounters,
     children: Signals,
@@ -34,6 +36,7 @@ impl<'a> Init<'a> {
     pub fn new(
         channel: &'a Channel,
         command: Pid,
+        guard: Option<&'static Guard>,
         terminal: Option<OwnedFd>,
         counters: OwnCounters,
         backstop: Option<Duration>,
@@ -41,7 +44,7 @@ impl<'a> Init<'a> {
         channel.send(Message::Started, &[])?;
         let (children, end) = (Signals::catch(&[libc::SIGCHLD])?, Signals::catch(&[END_SIGNAL.as_raw()])?);
         let backstop = backstop.map(|wait| Instant::now() + wait);
-        Ok(Self { channel, command, terminal, counters, children, end, backstop })
+        Ok(Self { channel, command, guard, terminal, counters, children, end, backstop })
     }
 
     /// Returns when the command has ended or the supervisor has gone.
@@ -66,6 +69,9 @@ impl<'a> Init<'a> {
             if let Some(status) = self.reap()? {
                 self.pass_on(libc::SIGKILL, Whom::Everyone);
                 while process::wait(WaitOptions::empty()).is_ok() {}
+                if let Some(guard) = self.guard {
+                    guard.finish();
+                }
                 self.channel.send(Message::Ended(status), &[])?;
                 // The supervisor finds this once we have gone, and can do without it.
                 let _ = self.channel.send(Message::Counters(self.counters.read()), &[]);

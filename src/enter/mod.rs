@@ -29,7 +29,7 @@ pub(crate) use mounts::Site;
 pub(crate) use terminal::TerminalSettings;
 
 use crate::cgroup::InnerMount;
-use crate::guard;
+use crate::guard::Guard;
 use crate::line::Line;
 use crate::plan::{Landlock, Plan};
 use crate::sys::process::{self, Child, Copy};
@@ -39,8 +39,8 @@ use crate::sys::{descriptors, mount, seccomp};
 pub(crate) struct Entry<'a> {
     pub plan: &'a Plan,
     pub channel: &'a Channel,
-    /// On which the guard tells of refusals.
-    pub witness: Option<Line>,
+    /// The guard's connection to the supervisor.
+    pub reports: Option<Line>,
     pub trees: &'a [OwnedFd],
     /// Standard input, output and error. `None` is the jail's terminal.
     pub streams: [Option<BorrowedFd<'a>>; 3],
@@ -58,7 +58,7 @@ impl<'a> Entry<'a> {
         let passing = self.trees.iter().chain(self.sockets).map(AsFd::as_fd).chain(self.streams.into_iter().flatten());
         // The caller's standard streams hold those numbers until the jail's replace them.
         let passing: Vec<RawFd> = passing.chain(ruleset).map(|fd| fd.as_raw_fd()).chain(0..3).collect();
-        let lasting = self.witness.iter().map(AsFd::as_fd).chain([self.channel.as_fd()]);
+        let lasting = self.reports.iter().map(AsFd::as_fd).chain([self.channel.as_fd()]);
         let mut kept: Vec<RawFd> = lasting.map(|fd| fd.as_raw_fd()).chain(passing.iter().copied()).collect();
         kept.sort_unstable();
         let mut stack = Box::new_uninit_slice(plan.program.stack_bytes);
@@ -96,17 +96,17 @@ impl<'a> Entry<'a> {
         identity::keep_capabilities(kept).during(Stage::Privileges)?;
         // Landlock forbids mounting, so it comes after the view is complete.
         plan.landlock.iter().try_for_each(restrict).during(Stage::Landlock)?;
-        self.filter(copy).during(Stage::Seccomp)?;
-        let command = command::start(copy, plan, self.sockets, terminal.as_ref(), stack)?;
-        init::Init::new(channel, command, terminal, counters, plan.backstop).during(Stage::Supervise)
-    }
-
-    fn filter(&mut self, copy: &Copy) -> rustix::io::Result<()> {
-        let Some(guard) = &self.plan.guard else {
-            return seccomp::install(&self.plan.filter);
+        let guard = match &plan.guard {
+            Some(guard) => {
+                let reports = self.reports.take().ok_or(rustix::io::Errno::BADF).during(Stage::Spawn)?;
+                let guard = Guard::start(copy, guard, reports).during(Stage::Spawn)?;
+                identity::keep_capabilities(CapabilitySet::empty()).during(Stage::Privileges)?;
+                Some(guard)
+            }
+            None => seccomp::install(&plan.filter).map(|()| None).during(Stage::Seccomp)?,
         };
-        guard::start(copy, guard, self.witness.take(), &self.plan.filter)?;
-        identity::keep_capabilities(CapabilitySet::empty())
+        let command = command::start(copy, plan, guard, self.sockets, terminal.as_ref(), stack)?;
+        init::Init::new(channel, command, guard, terminal, counters, plan.backstop).during(Stage::Supervise)
     }
 }
 

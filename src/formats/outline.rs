@@ -28,7 +28,7 @@ pub(super) struct Lists {
 
 impl<'a> Outline<'a> {
     pub fn of(policy: &'a Policy) -> Result<Self> {
-        Ok(Self { policy, rules: policy.rules()?, hosts: Reach::of(policy).hosts, notes: Vec::new() })
+        Ok(Self { policy, rules: policy.rules_without_guard()?, hosts: Reach::of(policy).hosts, notes: Vec::new() })
     }
 
     pub fn stricter(&mut self, what: impl Display) {

@@ -3,90 +3,135 @@
 //! If it dies and its id is used again, we read from another process of the same jail. That
 //! gains nothing, since every decision is made on what was read.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::Guard;
+use super::{Guard, lock};
 use crate::sys::seccomp::Call;
 
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH: usize = 4096;
 /// Most paths fit in this, and no read of it crosses from one page into the next.
 const STEP: usize = 256;
+const MAX_OPEN_STATUSES: usize = 32;
 
-pub(super) struct Caller<'a> {
-    pub guard: &'a Guard,
+/// Not an error of the call's: it must start again, with no other call beside it.
+pub(super) const NOT_ALONE: Errno = Errno::DEADLK;
+
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    pub guard: &'static Guard,
     pub call: Call,
+    /// No other call is being carried out.
+    pub is_alone: bool,
 }
 
-impl Caller<'_> {
+/// The open `/proc/N/status` of recent callers. Opening it costs more than reading it.
+#[derive(Default)]
+pub(super) struct Statuses(Mutex<HashMap<i32, Arc<OwnedFd>>>);
+
+impl Caller {
+    pub fn require_alone(&self) -> Result<()> {
+        if self.is_alone { Ok(()) } else { Err(NOT_ALONE) }
+    }
+
+    /// What we read from a thread that has been interrupted may belong to whatever it did next.
+    pub fn if_still_waiting<T>(&self, read: Result<T>) -> Result<T> {
+        let listener = self.guard.listener();
+        if listener.is_interruptible() && !listener.is_waiting(&self.call) { Err(Errno::INTR) } else { read }
+    }
+
     /// The string at `address`, without its NUL.
     pub fn text(&self, address: u64) -> Result<Vec<u8>> {
         let mut text = Vec::new();
-        while text.len() < LONGEST_PATH {
+        while text.len() < MAX_PATH {
             let (at, mut part) = (address.wrapping_add(text.len() as u64), [0; STEP]);
-            let part = &mut part[..STEP.min(LONGEST_PATH - at as usize % LONGEST_PATH)];
+            let part = &mut part[..STEP.min(MAX_PATH - at as usize % MAX_PATH)];
             self.call.read(at, part)?;
             let end = part.iter().position(|byte| *byte == 0);
             text.extend(&part[..end.unwrap_or(part.len())]);
-            if end.is_some() && text.len() < LONGEST_PATH {
+            if end.is_some() && text.len() < MAX_PATH {
                 return Ok(text);
             }
         }
         Err(Errno::NAMETOOLONG)
     }
 
-    /// The socket address at `address`.
-    pub fn address(&self, address: u64, length: u64) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; Some(length as u32 as usize).filter(|length| *length <= 128).ok_or(Errno::INVAL)?];
-        if self.call.read(address, &mut bytes)? == bytes.len() { Ok(bytes) } else { Err(Errno::FAULT) }
+    /// The `length` bytes at `address`.
+    pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        if self.call.read(address, &mut bytes)? == length { Ok(bytes) } else { Err(Errno::FAULT) }
+    }
+
+    /// Its link in `/proc` for the descriptor `number`, or for its current directory.
+    fn link_to(&self, number: i32) -> String {
+        let thread = self.call.thread;
+        if number == libc::AT_FDCWD { format!("{thread}/cwd") } else { format!("{thread}/fd/{number}") }
     }
 
     /// What its descriptor `number` refers to, or its current directory, as a place.
     pub fn place(&self, number: i32) -> Result<OwnedFd> {
-        let thread = self.call.thread;
-        let link = if number == libc::AT_FDCWD { format!("{thread}/cwd") } else { format!("{thread}/fd/{number}") };
-        match rustix::fs::openat(&self.guard.proc, link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+        match rustix::fs::openat(&self.guard.proc, self.link_to(number), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        {
             Err(Errno::NOENT) => Err(Errno::BADF),
             // The `fd` of a process that is not dumpable is closed to its own user.
             Err(Errno::ACCESS) if number != libc::AT_FDCWD => self.file(number),
-            place => place,
+            place => self.if_still_waiting(place),
         }
     }
 
-    /// The name of its current directory, if that leads there.
-    pub fn directory_name(&self) -> Option<PathBuf> {
-        let name = rustix::fs::readlinkat(&self.guard.proc, format!("{}/cwd", self.call.thread), Vec::new()).ok()?;
+    /// The name of that place, if it leads there.
+    pub fn name_of_place(&self, number: i32) -> Option<PathBuf> {
+        let name = rustix::fs::readlinkat(&self.guard.proc, self.link_to(number), Vec::with_capacity(STEP));
+        let name = self.if_still_waiting(name).ok()?;
         // One that was moved out of the jail's view is called `/`.
         let is_true = matches!(name.as_bytes(), [b'/', _, ..]) && !name.as_bytes().ends_with(b" (deleted)");
         is_true.then(|| OsString::from_vec(name.into_bytes()).into())
     }
 
+    pub fn has_open(&self, number: i32) -> bool {
+        rustix::fs::statat(&self.guard.proc, self.link_to(number), AtFlags::SYMLINK_NOFOLLOW).err()
+            != Some(Errno::NOENT)
+    }
+
     /// A copy of its descriptor `number`.
     pub fn file(&self, number: i32) -> Result<OwnedFd> {
-        let process = rustix::process::pidfd_open(self.process()?, PidfdFlags::empty())?;
-        rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+        /// From Linux 6.9. It also reaches a thread whose process has lost its first one.
+        const THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+        let thread = Pid::from_raw(self.call.thread).ok_or(Errno::SRCH)?;
+        let owner = match rustix::process::pidfd_open(thread, THREAD) {
+            Err(Errno::INVAL) => rustix::process::pidfd_open(self.process()?, PidfdFlags::empty()),
+            owner => owner,
+        };
+        self.if_still_waiting(rustix::process::pidfd_getfd(owner?, number, PidfdGetfdFlags::empty()))
     }
 
     pub fn process(&self) -> Result<Pid> {
-        Pid::from_raw(field(&self.read("status")?, "Tgid", 10)? as i32).ok_or(Errno::SRCH)
+        Pid::from_raw(field(&self.status(STEP)?, "Tgid", 10)? as i32).ok_or(Errno::SRCH)
     }
 
     /// Gives this thread of ours the caller's umask.
     pub fn adopt_umask(&self) -> Result<()> {
-        rustix::process::umask(Mode::from_bits_retain(field(&self.read("status")?, "Umask", 8)? as u32));
+        let umask = self.if_still_waiting(field(&self.status(STEP)?, "Umask", 8))?;
+        rustix::process::umask(Mode::from_bits_retain(umask as u32));
         Ok(())
+    }
+
+    /// Any program can claim this, so it only chooses between refusing a change at once and checking it.
+    pub fn is_git(&self) -> bool {
+        self.status(STEP).is_ok_and(|status| status.starts_with("Name:\tgit\n"))
     }
 
     /// The number of its controlling terminal in `/dev/pts`.
     pub fn terminal(&self) -> Result<u64> {
-        let stat = self.read("stat")?;
+        let stat = read_start(&self.open("stat")?, 1024)?;
         let device = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(4)?.parse().ok());
         device.filter(|device| *device != 0).map(|device| rustix::fs::minor(device).into()).ok_or(Errno::NXIO)
     }
@@ -95,11 +140,8 @@ impl Caller<'_> {
     pub fn go_on_waiting(&self) -> Result<()> {
         /// The kernel turns this into EINTR or a restart, but only for a thread with a signal pending.
         const RESTART: i32 = 512;
-        let status = self
-            .read("status")
-            .ok()
-            .filter(|_| self.guard.listener.wait().is_waiting(&self.call))
-            .ok_or(Errno::SRCH)?;
+        let status =
+            self.status(8192).ok().filter(|_| self.guard.listener().is_waiting(&self.call)).ok_or(Errno::SRCH)?;
         let pending = |name| Ok::<_, Errno>(field(&status, name, 16)? & !field(&status, "SigBlk", 16)? != 0);
         match (pending("SigPnd")?, pending("ShdPnd")?) {
             (false, false) => Ok(()),
@@ -108,13 +150,33 @@ impl Caller<'_> {
         }
     }
 
-    fn read(&self, file: &str) -> Result<String> {
-        let path = format!("{}/{file}", self.call.thread);
-        let file = rustix::fs::openat(&self.guard.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        let mut bytes = [0; 8192];
-        let length = std::fs::File::from(file).read(&mut bytes).map_err(|_| Errno::SRCH)?;
-        Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
+    /// The first `length` bytes of its `/proc/N/status`.
+    fn status(&self, length: usize) -> Result<String> {
+        let known = lock(&self.guard.statuses.0).get(&self.call.thread).cloned();
+        // It fails if it is that of an earlier thread with this id.
+        if let Some(Ok(status)) = known.map(|file| read_start(&file, length)) {
+            return Ok(status);
+        }
+        let file = self.open("status")?;
+        let status = read_start(&file, length);
+        let mut statuses = lock(&self.guard.statuses.0);
+        if statuses.len() == MAX_OPEN_STATUSES {
+            statuses.clear();
+        }
+        statuses.insert(self.call.thread, Arc::new(file));
+        status
     }
+
+    fn open(&self, file: &str) -> Result<OwnedFd> {
+        let path = format!("{}/{file}", self.call.thread);
+        rustix::fs::openat(&self.guard.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+    }
+}
+
+fn read_start(file: &OwnedFd, length: usize) -> Result<String> {
+    let mut bytes = vec![0; length];
+    let length = rustix::io::pread(file, &mut bytes, 0)?;
+    Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
 }
 
 /// A number in `/proc/N/status`. The first line, which the process chooses, has its newlines escaped.

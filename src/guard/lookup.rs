@@ -13,9 +13,9 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use super::calls::At;
-use crate::policy::Operation;
+use super::{Guard, shortcut};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// Where a path leads.
@@ -36,6 +36,11 @@ impl Found {
         self.stat.map(|stat| FileType::from_raw_mode(stat.st_mode))
     }
 
+    /// Its name is `.` or `..`, which no call makes, moves or removes.
+    pub fn is_dot(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name == "." || name == "..")
+    }
+
     /// The directory and the name, for a call that follows no link there.
     pub fn entry(&self) -> Result<(BorrowedFd<'_>, OsString)> {
         let mut name = self.name.clone().ok_or(Errno::NOENT)?;
@@ -53,37 +58,74 @@ impl Found {
             | if self.must_be_dir { OFlags::DIRECTORY } else { OFlags::empty() };
         match &self.name {
             Some(name) => fs::openat(&self.place, name, flags | OFlags::NOFOLLOW, mode),
-            None => caller.reopen(&self.place, flags, mode),
+            None => caller.guard.reopen(&self.place, flags, mode),
         }
     }
 }
 
-impl Caller<'_> {
+impl Caller {
     /// `follow` is about a link at the very end.
     pub fn find(&self, at: &At, follow: bool) -> Result<Found> {
         match at.path.first() {
             None if at.may_be_empty => self.by_descriptor(self.place(at.dir)?),
             None => Err(Errno::NOENT),
-            Some(b'/') => self.walk(None, &at.path, follow, &mut 0),
-            Some(_) => self.walk(Some(self.place(at.dir)?), &at.path, follow, &mut 0),
+            Some(first) => {
+                let (way, name) = split(&at.path);
+                let dir = match shortcut::directory(self, at.dir, way) {
+                    Some(dir) => dir,
+                    None if *first == b'/' => self.directory(None, way, &mut 0)?,
+                    None => self.directory(Some(self.place(at.dir)?), way, &mut 0)?,
+                };
+                self.last_name(dir, name, at.path.ends_with(b"/"), follow, &mut 0)
+            }
         }
     }
 
-    /// The name of our descriptor's file in the jail.
-    pub fn name_of(&self, fd: &OwnedFd) -> Result<PathBuf> {
-        let name = fs::readlinkat(&self.guard.own_files, fd.as_raw_fd().to_string(), Vec::new())?;
-        Ok(OsString::from_vec(name.into_bytes()).into())
+    /// As `find`, within the limits that `openat2` takes. The kernel applies those.
+    pub fn find_within(&self, at: &At, follow: bool, limits: ResolveFlags) -> Result<Found> {
+        let is_scoped = limits.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
+        let base = if is_scoped || !at.path.starts_with(b"/") { Some(self.place(at.dir)?) } else { None };
+        let locate = |path: &[u8], flags| {
+            let base = base.as_ref().map_or(CWD, AsFd::as_fd);
+            fs::openat2(base, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), limits)
+        };
+        let whole = locate(&at.path, if follow { OFlags::empty() } else { OFlags::NOFOLLOW });
+        match whole {
+            Err(errno) if errno != Errno::NOENT => return Err(errno),
+            // Only we can find `/proc/self` as the caller.
+            _ if !is_scoped => return self.find(at, follow),
+            _ => {}
+        }
+        let mut path = at.path.clone();
+        for _ in 0..=MAX_LINKS {
+            let (way, name) = split(&path);
+            if name == b".." {
+                return self.by_descriptor(locate(&path, OFlags::DIRECTORY)?);
+            }
+            let dir = locate(if way.is_empty() { b"." } else { way }, OFlags::DIRECTORY)?;
+            let dir_name = self.guard.name_of(&dir)?;
+            let found = self.last_name((dir, dir_name), name, path.ends_with(b"/"), false, &mut 0)?;
+            if found.kind() != Some(FileType::Symlink) || !follow {
+                return Ok(found);
+            }
+            self.may_read(&found.path)?;
+            let target = fs::readlinkat(&found.place, name, Vec::new())?.into_bytes();
+            let (way, end) =
+                (if target.starts_with(b"/") { b"" } else { way }, if found.must_be_dir { "/" } else { "" });
+            path = [way, &target, end.as_bytes()].concat();
+        }
+        Err(Errno::LOOP)
     }
 
-    pub fn reopen(&self, fd: &OwnedFd, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-        fs::openat(&self.guard.own_files, fd.as_raw_fd().to_string(), flags - OFlags::NOFOLLOW, mode)
-    }
-
-    fn by_descriptor(&self, place: OwnedFd) -> Result<Found> {
-        let (path, stat) = (self.name_of(&place)?, fs::fstat(&place)?);
+    pub fn by_descriptor(&self, place: OwnedFd) -> Result<Found> {
+        let (path, stat) = (self.guard.name_of(&place)?, fs::fstat(&place)?);
         // The kernel adds this to the name of a removed file, and a name may also end in it.
         if let Some(former) = path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
-            self.guard.permit(Operation::Read, Path::new(OsStr::from_bytes(former)))?;
+            self.may_read(Path::new(OsStr::from_bytes(former)))?;
+            // Such a file has a protected name by now, which its descriptors do not show.
+            if self.guard.git.was_draft(&stat) {
+                return Err(Errno::ACCESS);
+            }
         }
         // It was moved out of the jail's view, and so has no name that we could check.
         if path.parent().is_none() && FileType::from_raw_mode(stat.st_mode) != FileType::Directory && path.is_absolute()
@@ -95,14 +137,20 @@ impl Caller<'_> {
     }
 
     fn walk(&self, base: Option<OwnedFd>, path: &[u8], follow: bool, links: &mut usize) -> Result<Found> {
-        let trimmed = &path[..path.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1)];
-        let (way, name) = match trimmed.iter().rposition(|byte| *byte == b'/') {
-            Some(slash) => trimmed.split_at(slash + 1),
-            None if trimmed.is_empty() => (&b"/"[..], &b"."[..]),
-            None => (&b""[..], trimmed),
-        };
-        let (place, dir) = self.directory(base, way, links)?;
-        let (name, must_be_dir) = (OsStr::from_bytes(name), trimmed.len() < path.len());
+        let (way, name) = split(path);
+        let dir = self.directory(base, way, links)?;
+        self.last_name(dir, name, path.ends_with(b"/"), follow, links)
+    }
+
+    fn last_name(
+        &self,
+        dir: (OwnedFd, PathBuf),
+        name: &[u8],
+        must_be_dir: bool,
+        follow: bool,
+        links: &mut usize,
+    ) -> Result<Found> {
+        let ((place, dir), name) = (dir, OsStr::from_bytes(name));
         let path = match name.as_bytes() {
             b"." => dir.clone(),
             b".." => dir.parent().unwrap_or(&dir).to_owned(),
@@ -118,10 +166,10 @@ impl Caller<'_> {
             return Ok(found);
         }
         *links += 1;
-        if *links > MOST_LINKS {
+        if *links > MAX_LINKS {
             return Err(Errno::LOOP);
         }
-        self.guard.permit(Operation::Read, &found.path)?;
+        self.may_read(&found.path)?;
         let mut target = match found.path.strip_prefix("/proc").ok().and_then(Path::to_str) {
             Some("self") => self.process()?.to_string().into_bytes(),
             Some("thread-self") => format!("{}/task/{}", self.process()?, self.call.thread).into_bytes(),
@@ -142,7 +190,7 @@ impl Caller<'_> {
 
     /// Opens the directory that `way` leads to from `base`, and returns it with its name.
     fn directory(&self, base: Option<OwnedFd>, way: &[u8], links: &mut usize) -> Result<(OwnedFd, PathBuf)> {
-        let named = |dir: OwnedFd| self.name_of(&dir).map(|name| (dir, name));
+        let named = |dir: OwnedFd| self.guard.name_of(&dir).map(|name| (dir, name));
         let names = || way.split(|byte| *byte == b'/').filter(|name| !name.is_empty());
         if !way.is_empty() && !names().any(|name| matches!(name, b"proc" | b"self" | b"thread-self" | b"fd")) {
             let from = base.as_ref().map_or(CWD, AsFd::as_fd);
@@ -169,4 +217,66 @@ impl Caller<'_> {
             Some(_) => Err(Errno::NOENT),
         }
     }
+}
+
+/// The directories of a path that is not empty, and its last name.
+fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    let trimmed = &path[..path.iter().rposition(|byte| *byte != b'/').map_or(0, |last| last + 1)];
+    match trimmed.iter().rposition(|byte| *byte == b'/') {
+        Some(slash) => trimmed.split_at(slash + 1),
+        None if trimmed.is_empty() => (b"/", b"."),
+        None => (b"", trimmed),
+    }
+}
+
+/// A file's device and inode.
+pub(super) type Identity = (u64, u64);
+
+pub(super) fn identity(stat: &Stat) -> Identity {
+    (stat.st_dev, stat.st_ino)
+}
+
+/// A path to our own descriptor, for the calls that take no other.
+pub(super) fn own_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}
+
+impl Guard {
+    /// The name of our descriptor's file in the jail.
+    pub(super) fn name_of(&self, fd: impl AsFd) -> Result<PathBuf> {
+        let read = |fd: BorrowedFd| fs::readlinkat(&self.own_files, fd.as_raw_fd().to_string(), Vec::new());
+        let (mut name, mut above, mut rest) = (read(fd.as_fd()), None::<OwnedFd>, Vec::new());
+        // The kernel tells no name of more than 4,095 bytes, so climb to a directory that has a shorter one.
+        while name == Err(Errno::NAMETOOLONG) {
+            let dir = above.as_ref().map_or(fd.as_fd(), AsFd::as_fd);
+            let parent = fs::openat(dir, c"..", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+            let parent = parent.map_err(|_| Errno::NAMETOOLONG)?;
+            rest.push(entry_for(&parent, &fs::fstat(dir)?)?);
+            (name, above) = (read(parent.as_fd()), Some(parent));
+        }
+        let mut path = PathBuf::from(OsString::from_vec(name?.into_bytes()));
+        path.extend(rest.iter().rev());
+        Ok(path)
+    }
+
+    pub(super) fn reopen(&self, fd: impl AsFd, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        fs::openat(
+            &self.own_files,
+            fd.as_fd().as_raw_fd().to_string(),
+            (flags | OFlags::CLOEXEC) - OFlags::NOFOLLOW,
+            mode,
+        )
+    }
+}
+
+/// The name that `dir` has for its subdirectory `child`.
+fn entry_for(dir: &OwnedFd, child: &Stat) -> Result<OsString> {
+    for entry in fs::Dir::read_from(dir)? {
+        let entry = entry?;
+        let is_child = |stat: Stat| identity(&stat) == identity(child);
+        if fs::statat(dir, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_child) {
+            return Ok(OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
+        }
+    }
+    Err(Errno::NOENT)
 }

@@ -1,38 +1,67 @@
-//! The usual open, in half of the calls: for reading, by a path with no link and no `..` in it.
+//! The usual path, in half of the calls: one with no link and no `..` in it.
 //!
 //! Such a path is its own resolved name, and the kernel can be told to open it only if that is so.
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-use super::calls::At;
-use crate::policy::Operation;
+use super::calls::Open;
+use crate::policy::{git, lies_in};
 
-/// The file, opened without blocking, or ENOENT. Nothing if the path must be looked up in full.
-pub(super) fn open(caller: &Caller, at: &At, flags: OFlags) -> Option<Result<OwnedFd>> {
-    let is_plain = !at.path.is_empty() && at.path.split(|byte| *byte == b'/').all(|name| name != b"..");
-    if !is_plain || flags.intersects(OFlags::ACCMODE | OFlags::TRUNC | OFlags::CREATE) {
-        return None;
+/// What `path` is called in full, if it holds no link.
+fn name(caller: &Caller, dir: i32, path: &[u8]) -> Option<PathBuf> {
+    let mut name =
+        if path.starts_with(b"/") { Vec::new() } else { caller.name_of_place(dir)?.into_os_string().into_vec() };
+    for part in path.split(|byte| *byte == b'/') {
+        match part {
+            b"" | b"." => {}
+            b".." => return None,
+            _ => {
+                name.push(b'/');
+                name.extend_from_slice(part);
+            }
+        }
     }
-    let path = Path::new(OsStr::from_bytes(&at.path));
-    let path = match at.dir {
-        _ if path.is_absolute() => path.to_owned(),
-        libc::AT_FDCWD => caller.directory_name()?.join(path),
-        _ => return None,
-    };
-    let name: PathBuf = path.components().collect();
+    let name = PathBuf::from(std::ffi::OsString::from_vec(name));
     // What lies there depends on who opens it.
-    if name.starts_with("/proc") || name.starts_with("/dev") {
+    (name.is_absolute() && !lies_in(&name, Path::new("/proc"))).then_some(name)
+}
+
+fn open(name: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    fs::openat2(CWD, name, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)
+}
+
+/// The directory that `way` leads to, with its name. Nothing if it must be looked up in full.
+pub(super) fn directory(caller: &Caller, dir: i32, way: &[u8]) -> Option<(OwnedFd, PathBuf)> {
+    let name = name(caller, dir, way)?;
+    Some((open(&name, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()).ok()?, name))
+}
+
+/// The name of the file to open, if its path ends in an ordinary name.
+fn file_name(caller: &Caller, request: &Open) -> Option<PathBuf> {
+    let last = request.at.path.rsplit(|byte| *byte == b'/').next()?;
+    if last.is_empty() || OsStr::from_bytes(last) == "." || !request.resolve.is_empty() {
         return None;
     }
-    caller.guard.permit(Operation::Read, &name).ok()?;
-    let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let opened = fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    name(caller, request.at.dir, &request.at.path).filter(|name| !lies_in(name, Path::new("/dev")))
+}
+
+/// The file, opened for reading without blocking, or ENOENT. Nothing if it must be looked up in full.
+pub(super) fn read(caller: &Caller, request: &Open) -> Option<Result<OwnedFd>> {
+    let name = file_name(caller, request)?;
+    caller.may_read(&name).ok()?;
+    let opened = open(&name, request.flags | OFlags::NONBLOCK | OFlags::NOCTTY, Mode::empty());
     matches!(opened, Ok(_) | Err(Errno::NOENT)).then_some(opened)
+}
+
+/// A new file. Nothing if there is one already, or if it must be looked up in full.
+pub(super) fn create(caller: &Caller, request: &Open) -> Option<OwnedFd> {
+    let name = file_name(caller, request).filter(|name| !git::is_marker(name))?;
+    caller.is_unrestricted(&name).then(|| open(&name, request.flags | OFlags::EXCL, request.mode).ok())?
 }

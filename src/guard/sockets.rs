@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -11,7 +11,8 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, sockopt};
 
 use super::caller::Caller;
 use super::calls::At;
-use super::{Answer, naming};
+use super::delivery::Answer;
+use super::{lock, naming};
 use crate::sys::net::{bind_raw, connect_raw};
 
 /// The sockets that the jail has bound, by device and inode. Each is held, so that its number is not used again.
@@ -36,9 +37,10 @@ pub(super) fn bind(caller: &Caller, socket: i32, address: &[u8]) -> Result<Answe
     let Some(at) = path_in(&socket, address)? else {
         return bind_raw(&socket, address).map(|()| Answer::Done);
     };
-    let _alone = caller.guard.names.write().unwrap_or_else(PoisonError::into_inner);
-    let found = naming::vacancy(caller, &at, false)
-        .map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
+    caller.require_alone()?;
+    let found =
+        naming::vacancy(caller, &at).map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
+    naming::may_add(caller, &found, fs::FileType::Socket)?;
     let (dir, name) = found.entry()?;
     caller.adopt_umask()?;
     rustix::process::fchdir(dir)?;
@@ -48,7 +50,7 @@ pub(super) fn bind(caller: &Caller, socket: i32, address: &[u8]) -> Result<Answe
     if caller.guard.plan.holds_sockets {
         let made = found.open(caller, OFlags::PATH, Mode::empty())?;
         let stat = fs::fstat(&made)?;
-        let mut all = caller.guard.sockets.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&caller.guard.sockets.0);
         all.retain(|_, held| fs::fstat(held).is_ok_and(|stat| stat.st_nlink > 0));
         all.insert((stat.st_dev, stat.st_ino), made);
     }
@@ -62,7 +64,7 @@ pub(super) fn connect(caller: &Caller, socket: i32, address: &[u8]) -> Result<An
         Some(at) => {
             let server = caller.find(&at, true)?.open(caller, OFlags::PATH, Mode::empty())?;
             let stat = fs::fstat(&server)?;
-            let all = caller.guard.sockets.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let all = lock(&caller.guard.sockets.0);
             Some(all.contains_key(&(stat.st_dev, stat.st_ino)).then_some(server).ok_or(Errno::ACCESS)?)
         }
         // An abstract name belongs to the network namespace.

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::bpf::Verdict::{self, Allow, Notify, Refuse};
 use super::bpf::{self, Test};
 use super::guard::{GuardPlan, Watching};
-use crate::guard::calls::{EXECUTING, LOOKING, NAMING, OPENING, SYS_FCHMODAT2};
+use crate::guard::calls::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING, SYS_FCHMODAT2};
 use crate::policy::{GuardMode, Policy, UnixSockets};
 use crate::sys::seccomp::Instruction;
 
@@ -17,6 +17,7 @@ pub(crate) const LAST_KNOWN: c_long = 469;
 
 // The same on every architecture, and newer than the `libc` crate's lists.
 const SYS_SETXATTRAT: c_long = 463;
+const SYS_REMOVEXATTRAT: c_long = 466;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
 /// A call's number, and the name of its constant.
@@ -152,6 +153,9 @@ impl Refusals {
         // Any other protocol would have the host load a module for it.
         let protocols = [0, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6];
         let internet = Test::one_of(2, protocols).then(Allow, Refuse(EPROTONOSUPPORT));
+        // So would any other type: protocol 0 means DCCP for SOCK_DCCP, and SCTP for SOCK_SEQPACKET.
+        let internet =
+            Test::masked(1, 0xf, [SOCK_STREAM, SOCK_DGRAM, SOCK_RAW]).then(internet, Refuse(EPROTONOSUPPORT));
         // `getaddrinfo` and `getifaddrs` list the interfaces with it.
         let netlink = Test::one_of(2, [NETLINK_ROUTE]).then(Allow, Refuse(EPROTONOSUPPORT));
         // A list of what is allowed, since some families, such as AF_VSOCK, ignore network namespaces.
@@ -191,6 +195,11 @@ impl Refusals {
         Some((name.trim_start_matches("SYS_"), Errno::from_raw_os_error(verdict.refusal(arguments)?)))
     }
 
+    /// The guard reads the mode of an `openat2` itself.
+    pub(super) fn leave_openat2_to_guard(&mut self) {
+        self.0.remove(&SYS_openat2);
+    }
+
     fn verdicts(&self) -> BTreeMap<c_long, Verdict> {
         self.0.iter().map(|(number, (_, verdict))| (*number, verdict.clone())).collect()
     }
@@ -218,7 +227,7 @@ fn guarded(guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
     // Even one of a connected pair of sockets can be given a name.
     let binds = guard.holds_sockets || names;
     let trapped = [
-        (names, NAMING),
+        (names, CHANGING),
         (opens, &[EXECUTING]),
         (guard.watching == Watching::Everything, LOOKING),
         (binds, &[&[SYS_bind]]),
@@ -233,14 +242,17 @@ fn guarded(guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
             // O_PATH overrides every other flag and gives no access. Reopening it is trapped.
             verdicts.insert(number, Test::any_bit(flags, O_PATH).then(Allow, if opens { Notify } else { changing }));
         }
+        verdicts.insert(SYS_close, Test::one_of(0, DRAFT_DESCRIPTORS).then(Notify, Allow));
         // The guard would not keep to Landlock rules that a program adds, so it must find none to add.
-        verdicts.extend([SYS_openat2, SYS_landlock_create_ruleset].map(|number| (number, Refuse(ENOSYS))));
+        // The other two are newer than Linux 6.12, and programs do without them.
+        let absent = [SYS_landlock_create_ruleset, SYS_SETXATTRAT, SYS_REMOVEXATTRAT];
+        verdicts.extend(absent.map(|number| (number, Refuse(ENOSYS))));
     }
     verdicts
 }
 
 /// The filter of the guard's own threads.
-pub(super) fn guards_own() -> Vec<Instruction> {
+pub(crate) fn guard_filter() -> Vec<Instruction> {
     let mut refusals = Refusals::always();
     refusals.no_new_namespaces();
     refusals.refuse(calls![SYS_execve SYS_execveat SYS_socket SYS_ptrace], EPERM);

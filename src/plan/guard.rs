@@ -1,15 +1,14 @@
 //! Whether the jail gets a guard, and for which calls.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Job;
-use super::filter::{self, Refusals};
+use super::filter::Refusals;
 use super::host::Host;
 use crate::error::{Error, Result};
-use crate::policy::{GuardMode, NetworkMode, Policy, Rules, UnixSockets};
-use crate::sys::seccomp::Instruction;
+use crate::policy::{GuardMode, Hosts, NetworkMode, Policy, Rules, UnixSockets};
 
-const MOST_THREADS: usize = 8;
 /// From this ABI on, Landlock keeps a jail from the host's Unix sockets.
 const LANDLOCK_FOR_SOCKETS: u32 = 9;
 
@@ -35,8 +34,11 @@ pub(crate) struct GuardPlan {
     pub watching: Watching,
     /// What seccomp would refuse by itself. The guard sees those calls first.
     pub refusals: Refusals,
-    pub own_filter: Vec<Instruction>,
-    pub threads: usize,
+    pub stands_in_for_root: bool,
+    /// Those that the jail may reach. With none, it reaches all.
+    pub hosts: Option<Hosts>,
+    /// Where the command starts.
+    pub directory: PathBuf,
 }
 
 impl GuardPlan {
@@ -62,19 +64,29 @@ impl GuardPlan {
             _ => GuardMode::Off,
         };
         let answers = mode != GuardMode::Off || holds_sockets;
+        let shares_network = switches.network_mode == NetworkMode::Host;
+        let mut refusals = Refusals::new(policy, holds_sockets);
+        if mode != GuardMode::Off {
+            refusals.leave_openat2_to_guard();
+        }
         Ok((answers || job.watching > Watching::Hosts).then(|| Self {
             mode,
             rules: rules.clone(),
             holds_sockets,
-            shares_network: switches.network_mode == NetworkMode::Host,
+            shares_network,
             watching: job.watching,
-            refusals: Refusals::new(policy, holds_sockets),
-            own_filter: filter::guards_own(),
-            threads: if answers {
-                rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize).clamp(2, MOST_THREADS)
-            } else {
-                1
-            },
+            refusals,
+            stands_in_for_root: policy.account().stands_in_for_root,
+            hosts: (!shares_network).then(|| job.hosts.clone()),
+            directory: policy.directory().to_owned(),
         }))
+    }
+
+    /// `path` as the user would type it.
+    pub fn for_user<'a>(&self, path: &'a Path) -> &'a Path {
+        let is_plain = |rest: &&Path| {
+            !matches!(rest.as_os_str().as_encoded_bytes().first(), None | Some(b'-' | b'~' | b':' | b'$'))
+        };
+        path.strip_prefix(&self.directory).ok().filter(is_plain).unwrap_or(path)
     }
 }

@@ -20,7 +20,7 @@ use std::time::Duration;
 use rustix::thread::UnshareFlags;
 
 pub(crate) use disk::{DiskPlan, free_bytes};
-pub(crate) use filter::{LAST_KNOWN, gateway_filter};
+pub(crate) use filter::{LAST_KNOWN, gateway_filter, guard_filter};
 pub(crate) use guard::GuardPlan;
 pub use guard::Watching;
 pub(crate) use host::Host;
@@ -64,7 +64,7 @@ pub(crate) struct Plan {
     pub guard: Option<Arc<GuardPlan>>,
     pub filter: Vec<Instruction>,
     pub disk: DiskPlan,
-    /// The tasks of the jail that are ours: the init, and the guard's threads.
+    /// The tasks of the jail that are ours: the init, and the guard's first thread.
     pub own_tasks: u64,
     /// RLIMIT_NPROC, for a jail that gets no cgroup.
     pub max_tasks: u64,
@@ -87,7 +87,7 @@ impl Plan {
         let (account, limits) = (policy.account(), policy.limits());
         let view = View::new(policy, rules, host)?;
         let guard = GuardPlan::new(policy, rules, host, job)?;
-        let own_tasks = 1 + guard.as_ref().map_or(0, |guard| guard.threads);
+        let own_tasks = 1 + usize::from(guard.is_some());
         Ok(Self {
             namespaces: UnshareFlags::NEWUSER
                 | UnshareFlags::NEWNS

@@ -13,7 +13,7 @@ use rustix::mount::MountAttrFlags;
 use super::c_string;
 use super::host::Host;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Access, Links, Node, Policy, Rule, Rules, lies_in};
+use crate::policy::{Access, Enforcement, Links, Node, Policy, Rule, Rules, lies_in};
 
 /// One change to the new root. A `path` is relative to that.
 #[derive(Debug)]
@@ -178,6 +178,9 @@ impl Place {
 
 impl Builder<'_> {
     fn add(&mut self, path: &Path, rule: &Rule) -> Result<()> {
+        if self.rules.is_guarded && rule.enforcement != Enforcement::Mount {
+            return Ok(());
+        }
         self.close_until(path)?;
         let around = self.open.last().map(|open| open.place.clone());
         let around = around.as_ref();

@@ -63,6 +63,11 @@ impl Caller {
         dirs
     }
 
+    /// What `jail` keeps from one jail to the next.
+    pub fn state_dir(&self) -> PathBuf {
+        self.dir("XDG_STATE_HOME", ".local/state").join("jail")
+    }
+
     /// The absolute directories of `PATH`.
     pub fn search_path(&self) -> impl Iterator<Item = PathBuf> {
         std::env::split_paths(self.var("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute())

@@ -24,10 +24,8 @@ use std::path::{Path, PathBuf};
 
 pub use account::{Account, RESERVED_ID};
 pub use engine::{EngineSwitches, Unlisted};
-#[cfg(any(test, fuzzing))]
-pub(crate) use files::gitconfig::parse as parse_gitconfig;
 pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
-pub(crate) use files::{Floor, Handed, Links, Mandatory, Node, lies_in};
+pub(crate) use files::{Enforcement, Floor, Handed, Links, Mandatory, Node, Protection, Restriction, git, lies_in};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
 };
@@ -101,7 +99,26 @@ impl Policy {
 
     /// As [`rules`](Self::rules), but goes on after a problem and returns them all.
     pub fn survey(&self) -> (Rules, Vec<Error>) {
-        files::survey(&self.files, &self.caller, &self.account)
+        files::survey(&self.files, &self.caller, &self.account, self.is_guarded())
+    }
+
+    /// As [`rules`](Self::rules), for a sandbox that has only mounts.
+    pub fn rules_without_guard(&self) -> Result<Rules> {
+        let (rules, problems) = files::survey(&self.files, &self.caller, &self.account, false);
+        problems.into_iter().next().map_or(Ok(rules), Err)
+    }
+
+    /// Whether a guard holds the built-in protections: this jail's own, or for an engine its commands'.
+    pub(crate) fn is_guarded(&self) -> bool {
+        match self.switches.nesting {
+            true => self.files.has_guarded_commands,
+            false => self.switches.live && crate::sys::seccomp::can_listen(),
+        }
+    }
+
+    /// Where the records lie of which commits arrived during a jail.
+    pub(crate) fn provenance_dir(&self) -> PathBuf {
+        self.caller.state_dir().join("repositories")
     }
 
     /// The workspace, with no link in its path.

@@ -5,20 +5,16 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
 use super::event::{Event, Refusal, Subject};
 use super::registry;
 use super::report::Report;
-use crate::error::{Context, Error, Result, quoted};
-use crate::guard::Seen;
-use crate::line::Line;
-use crate::policy::{Operation, Policy};
-use crate::sys::descriptors::becomes_readable;
+use crate::error::{Context, Error, Result};
+use crate::policy::Policy;
 
 /// The most different events of one kind that a jail can cause, so that it cannot flood the log.
 const MOST_EVENTS: usize = 1000;
@@ -59,39 +55,6 @@ impl Audit {
 
     pub fn refused(&self, refusal: Refusal) {
         self.tell(Event::Refused(refusal));
-    }
-
-    /// Takes one message from the guard. Returns false once that has gone.
-    pub fn hear(&self, guard: &Line) -> bool {
-        match guard.receive() {
-            Some((Seen::Call(name), _)) => {
-                self.refused(Refusal {
-                    subject: Subject::SystemCall { name: name.to_lowercase() },
-                    rule: "the seccomp filter".into(),
-                    fix: None,
-                });
-            }
-            Some((Seen::Path { path, operation, rule, grantable, only_looked }, _)) => {
-                let path = PathBuf::from(path);
-                // It would have failed outside too, or it only passed a directory on its way.
-                let is_there = path.metadata().is_ok_and(|found| !(only_looked && found.is_dir()));
-                if is_there || operation == Operation::Write && path.parent().is_some_and(Path::is_dir) {
-                    let fix = grantable.then(|| {
-                        format!(
-                            "--{operation} {}",
-                            quoted(path.ancestors().find(|dir| dir.exists()).unwrap_or(&path).display())
-                        )
-                    });
-                    self.refused(Refusal { subject: Subject::Path { path, operation }, rule, fix });
-                }
-            }
-            None => return false,
-        }
-        true
-    }
-
-    pub fn hear_all(&self, guard: &Line) {
-        while becomes_readable(guard, Duration::ZERO) && self.hear(guard) {}
     }
 
     pub fn notice(&self, text: impl Display) {

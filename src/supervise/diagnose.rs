@@ -123,7 +123,7 @@ pub(super) fn failure(failure: Failure, plan: &Plan, policy: &Policy, rules: &Ru
         (_, _, Errno::MFILE) => "raise `ulimit -n`",
         (Stage::Seccomp, _, Errno::INVAL | Errno::NOSYS) => "use a kernel with CONFIG_SECCOMP_FILTER",
         (Stage::Seccomp, _, Errno::BUSY) => {
-            "something around jail answers system calls already: set `files.live = false`, and leave --audit out"
+            "another seccomp listener is already installed: set `files.live = false`, and leave --audit out"
         }
         (Stage::Network, _, Errno::INVAL) => "use a kernel with CONFIG_NET_NS",
         (Stage::Root, _, Errno::INVAL) => "the root must be a mount of its own, not an initramfs or a chroot",

@@ -5,7 +5,6 @@ use libc::{
 };
 
 use super::jail::Jail;
-use super::keeper::ROUND;
 use super::monitor::{self, Sampler};
 use super::terminal::Terminal;
 use crate::enter::Whom;
@@ -56,22 +55,15 @@ impl Jail {
         let shared = self.monitor.sampler();
         // The lock keeps the monitor's thread between two samples, so that the copy is whole.
         let mut sampler = monitor::lock(&shared);
-        let _deputy = process::fork(|_| self.keep_watch(&mut sampler))?;
+        let _deputy = process::fork(|_| self.keep_limits(&mut sampler))?;
         drop(sampler);
         signal::send(whom, SIGTSTP)?;
         signal::let_through(SIGTSTP)
     }
 
-    /// Does the keeper's and the monitor's work while we are stopped. A jail can stop us, and can wake itself.
-    fn keep_watch(&mut self, sampler: &mut Sampler) -> i32 {
-        loop {
-            let has_ended = becomes_readable(&self.init.pidfd, sampler.sample().min(ROUND));
-            if let Some(order) = self.keeper.round(&self.audit) {
-                self.obey(&order);
-            }
-            if has_ended {
-                return 0;
-            }
-        }
+    /// Does the monitor's work while we are stopped. A jail can stop us, and can wake itself.
+    fn keep_limits(&self, sampler: &mut Sampler) -> i32 {
+        while !becomes_readable(&self.init.pidfd, sampler.sample()) {}
+        0
     }
 }

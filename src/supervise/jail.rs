@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::termios::Winsize;
 
 use super::audit::Audit;
+use super::guard_link::GuardLink;
 use super::keeper::{Keeper, Order};
 use super::monitor::Monitor;
 use super::registry::Registration;
@@ -17,14 +18,17 @@ use super::relay::Relay;
 use super::report::{Enforced, Report};
 use super::service::Notifier;
 use super::terminal::Terminal;
+use super::unguarded::Missing;
 use crate::cgroup::Cgroup;
 use crate::enter::{Channel, END_SIGNAL, IoCounters, Message, Whom};
 use crate::error::{Context, Result};
 use crate::gateway::Gateway;
-use crate::line::Line;
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::{Child, Usage, shed_code};
 use crate::sys::signal::Signals;
+
+/// A jail that has run this long is likely to stay.
+const SETTLED: Duration = Duration::from_millis(50);
 
 /// A jail whose command has started. Dropping it kills every process in it.
 ///
@@ -40,7 +44,8 @@ pub struct Jail {
     pub(super) terminal: Option<Terminal>,
     pub(super) gateway: Gateway,
     pub(super) notifier: Option<Notifier>,
-    pub(super) witness: Option<Line>,
+    pub(super) guard: GuardLink,
+    pub(super) missing: Missing,
     pub(super) keeper: Keeper,
     pub(super) monitor: Monitor,
     pub(super) audit: Arc<Audit>,
@@ -94,9 +99,10 @@ impl Jail {
         let (wall, mut counters) = (self.started.elapsed(), self.cgroup.counters());
         let usage = self.init.wait().cannot("wait for the jail")?;
         self.notifier.iter().for_each(Notifier::pass_on);
-        self.witness.iter().for_each(|witness| self.audit.hear_all(witness));
+        self.guard.finish(&self.audit);
+        self.missing.name_those_that_appeared(&self.audit);
         // Before the output, whose reader may take any time.
-        self.keeper.last_round(&self.audit, status);
+        self.keeper.last_round(status);
         self.drain(true).cannot("pass the last output on")?;
         self.keeper.relayed(&self.relays);
         let kills = self.monitor.finish(self.last_counters(&usage));
@@ -124,28 +130,29 @@ impl Jail {
         let mut is_new = self.signals.is_some();
         loop {
             // A supervisor that stays needs little of the code that started the jail.
-            if is_new && self.started.elapsed() > Duration::from_millis(50) {
+            if is_new && self.started.elapsed() >= SETTLED {
                 is_new = false;
                 shed_code();
             }
             let tick = self.terminal.as_mut().and_then(Terminal::adjust);
             self.monitor.tick(&self.init, &self.channel)?;
-            let ticks = [tick, self.gateway.tick(), self.monitor.timeout()];
-            let patience = ticks.into_iter().flatten().fold(self.keeper.patience(), Duration::min);
+            let ticks =
+                [tick, self.gateway.tick(), self.monitor.timeout(), self.keeper.timeout(), is_new.then_some(SETTLED)];
+            let patience = ticks.into_iter().flatten().min();
             let inputs = [
                 Some(self.channel.as_fd()),
                 self.registration.as_ref().map(AsFd::as_fd),
                 self.signals.as_ref().map(AsFd::as_fd),
                 self.notifier.as_ref().map(|notifier| notifier.inside.as_fd()),
-                self.witness.as_ref().map(AsFd::as_fd),
+                self.guard.fd(),
             ];
             let keys = self.terminal.as_ref().and_then(Terminal::interest);
             let has_keys = keys.is_some();
             let fds = inputs.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).chain(keys);
             let fds = fds.chain(self.relays.iter().flat_map(Relay::interests)).chain(self.gateway.interests());
-            let mut happened = poll(fds.collect(), Some(patience))?;
+            let mut happened = poll(fds.collect(), patience)?;
             let mut next = || happened.next().unwrap_or(PollFlags::empty());
-            let [message, visitor, signal, notification, refusal] = inputs.map(|fd| fd.is_some() && !next().is_empty());
+            let [message, visitor, signal, notification, report] = inputs.map(|fd| fd.is_some() && !next().is_empty());
 
             if has_keys && self.terminal.as_mut().is_some_and(|terminal| terminal.advance(next())) {
                 self.send(SIGHUP, Whom::Foreground);
@@ -153,7 +160,9 @@ impl Jail {
             self.relays.iter_mut().for_each(|relay| relay.advance(&mut happened));
             self.gateway.advance(&mut happened);
             self.notifier.iter().filter(|_| notification).for_each(Notifier::pass_on);
-            self.witness.take_if(|witness| refusal && !self.audit.hear(witness));
+            if report {
+                self.guard.receive(&self.audit);
+            }
             self.registration.iter().filter(|_| visitor).for_each(|registration| registration.answer(&self.init.pidfd));
             if let Some(signal) = self.signals.as_ref().filter(|_| signal).and_then(Signals::take) {
                 self.forward(signal)?;
@@ -164,7 +173,7 @@ impl Jail {
                 Some(_) => return Ok(None),
                 None => {}
             }
-            let orders = [self.keeper.relayed(&self.relays), self.keeper.check(&self.audit)];
+            let orders = [self.keeper.relayed(&self.relays), self.keeper.check()];
             orders.iter().flatten().for_each(|order| self.obey(order));
         }
     }

@@ -1,21 +1,15 @@
-//! Keeps what the kernel does not: the deadline and the watched paths. It knows which limit ended a jail.
+//! Keeps what the kernel does not: the deadline. It knows which limit ended a jail.
 
 use std::time::{Duration, Instant};
 
 use super::audit::Audit;
 use super::relay::Relay;
 use super::report::Outcome;
-use super::watch::Watch;
 use crate::plan::{DiskPlan, GRACE};
 use crate::policy::{Size, Span};
 
-/// How often to look at the watched paths.
-pub(super) const ROUND: Duration = Duration::from_millis(100);
-
 pub(super) struct Keeper {
     deadline: Option<Instant>,
-    next_round: Instant,
-    watch: Watch,
     disk_limit: Size,
     /// Then SIGXFSZ comes from our limit, and not from one of the caller's or the command's.
     caps_files: bool,
@@ -30,12 +24,9 @@ pub(super) enum Order {
 }
 
 impl Keeper {
-    pub fn new(timeout: Option<Span>, watch: Watch, disk: &DiskPlan) -> Self {
-        let now = Instant::now();
+    pub fn new(timeout: Option<Span>, disk: &DiskPlan) -> Self {
         Self {
-            deadline: timeout.map(|timeout| now + timeout.0),
-            next_round: now + ROUND,
-            watch,
+            deadline: timeout.map(|timeout| Instant::now() + timeout.0),
             disk_limit: Size(disk.limit),
             caps_files: disk.max_file_size.is_some(),
             stopped_by: None,
@@ -43,31 +34,18 @@ impl Keeper {
     }
 
     /// How soon `check` must be called.
-    pub fn patience(&self) -> Duration {
-        self.deadline
-            .map_or(self.next_round, |deadline| deadline.min(self.next_round))
-            .saturating_duration_since(Instant::now())
+    pub fn timeout(&self) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    pub fn check(&mut self, audit: &Audit) -> Option<Order> {
+    pub fn check(&mut self) -> Option<Order> {
         let now = Instant::now();
-        if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
-            if self.stopped_by.is_some() {
-                return Some(Order::Kill);
-            }
-            (self.stopped_by, self.deadline) = (Some(Outcome::Timeout), Some(now + GRACE));
-            return Some(Order::Terminate);
+        self.deadline.take_if(|deadline| *deadline <= now)?;
+        if self.stopped_by.is_some() {
+            return Some(Order::Kill);
         }
-        if now < self.next_round {
-            return None;
-        }
-        self.next_round = now + ROUND;
-        self.round(audit)
-    }
-
-    /// Looks at the watched paths.
-    pub fn round(&mut self, audit: &Audit) -> Option<Order> {
-        if self.watch.look(audit, true) { None } else { Some(Order::Kill) }
+        (self.stopped_by, self.deadline) = (Some(Outcome::Timeout), Some(now + GRACE));
+        Some(Order::Terminate)
     }
 
     /// What we write to a file for the jail is in none of its counters.
@@ -80,8 +58,7 @@ impl Keeper {
     }
 
     /// With the jail gone.
-    pub fn last_round(&mut self, audit: &Audit, status: i32) {
-        self.watch.look(audit, false);
+    pub fn last_round(&mut self, status: i32) {
         // If we were stopped at the deadline, the init kept it.
         let is_overdue = status == libc::SIGKILL && self.deadline.is_some_and(|deadline| deadline <= Instant::now());
         self.stopped_by = self.stopped_by.or(is_overdue.then_some(Outcome::Timeout));

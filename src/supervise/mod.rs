@@ -7,6 +7,7 @@ pub(crate) mod diagnose;
 mod doctor;
 mod event;
 mod front;
+mod guard_link;
 mod ids;
 mod jail;
 mod keeper;
@@ -18,7 +19,7 @@ mod service;
 mod start;
 mod streams;
 mod terminal;
-mod watch;
+mod unguarded;
 
 pub(crate) use audit::{Audit, new_id};
 pub use command::{Command, Output};

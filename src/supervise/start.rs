@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::audit::Audit;
 use super::command::Command;
 use super::front::FORWARDED;
+use super::guard_link::GuardLink;
 use super::jail::Jail;
 use super::keeper::Keeper;
 use super::monitor::{Disk, Memory, Monitor};
@@ -16,14 +17,14 @@ use super::registry::{Listing, Registration};
 use super::report::Enforced;
 use super::service::{Activation, Notifier};
 use super::streams::Streams;
-use super::watch::Watch;
+use super::unguarded::Missing;
 use super::{diagnose, ids};
 use crate::cgroup::{Cgroup, Mechanism};
 use crate::enter::{Channel, Entry, Failure, Message};
 use crate::error::{Context, Error, Result};
 use crate::gateway::{Gateway, Reach};
 use crate::line::Line;
-use crate::plan::{Host, Job, Plan, Watching};
+use crate::plan::{Host, Job, Plan};
 use crate::policy::{GuardMode, Policy, too_little_memory};
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::signal::Signals;
@@ -49,8 +50,8 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let streams = Streams::arrange(streams, &plan, &rules)?;
     let trees = ids::copy_trees(&plan.view.trees)?;
     let (channel, childs_end) = Channel::pair().cannot("make a socket pair")?;
-    let is_witnessed = plan.guard.is_some() && watching > Watching::Hosts;
-    let (witness, guards_end) = is_witnessed.then(Line::pair).transpose().cannot("make a socket pair")?.unzip();
+    let (line, guards_end) = plan.guard.is_some().then(Line::pair).transpose().cannot("make a socket pair")?.unzip();
+    let mut guard = GuardLink::new(line, policy.provenance_dir());
     // From here on a signal must not end us before we have cleaned up.
     let signals = in_front.then(|| Signals::catch(&FORWARDED)).transpose().cannot("catch signals")?;
     let mut cgroup = Cgroup::prepare(&audit.id, policy, plan.own_tasks)?;
@@ -58,7 +59,7 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let entry = Entry {
         plan: &plan,
         channel: &childs_end,
-        witness: guards_end,
+        reports: guards_end,
         trees: &trees,
         streams: streams.inside(),
         terminal: streams.terminal_settings(),
@@ -73,27 +74,26 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let mut prepare = || {
         ids::map(init.pid, &plan.identity)?;
         ids::restrict_trees(&trees, &plan.view.trees)?;
-        let is_watched = guard_mode(&plan) == GuardMode::Off && !policy.switches().nesting;
-        let watch = is_watched.then(|| Watch::new(&rules, init.pid)).transpose().cannot("watch the protected paths")?;
         tell(Message::Mapped, &[]);
         cgroup.complete(&audit.id, policy.limits())?;
         let disk = streams.writable_files().and_then(|files| Disk::new(&plan.disk, files));
         let disk = disk.cannot("open the writable paths for the disk limit")?;
         let (registration, revision) =
             (Registration::new(Listing::new(&audit.name, policy, &words))?, policy.revision());
-        audit.started(policy, &words, &revision).map(|()| (watch, disk, registration, revision))
+        audit.started(policy, &words, &revision).map(|()| (disk, registration, revision))
     };
-    let (watch, disk, registration, revision) =
-        prepare().map_err(|error| earlier_failure(&channel).map_or(error, explain))?;
+    let (disk, registration, revision) = prepare().map_err(|error| earlier_failure(&channel).map_or(error, explain))?;
     tell(Message::Limited(cgroup.mechanism()), &cgroup.task_lists());
     let started = Instant::now();
-    let keeper = Keeper::new(policy.limits().timeout, watch.unwrap_or_default(), &plan.disk);
+    let keeper = Keeper::new(policy.limits().timeout, &plan.disk);
+    let is_unguarded = guard_mode(&plan) == GuardMode::Off && !policy.switches().nesting;
+    let missing = if is_unguarded { Missing::new(&rules) } else { Missing::default() };
     let memory = (cgroup.mechanism() == Mechanism::Rlimit).then(|| Memory::new(policy.limits().memory.value.0));
     let monitor = Monitor::new(disk, memory);
     cgroup.sweep();
 
     let handed = hear_until_started(&channel, &mut gateway).map_err(|failure| {
-        witness.iter().for_each(|witness| audit.hear_all(witness));
+        guard.finish(audit);
         match failure {
             _ if cgroup.counters().oom_kills > 0 => too_little_memory(policy.limits().memory.value),
             Some(failure) => explain(failure),
@@ -114,7 +114,8 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
         relays,
         terminal,
         gateway,
-        witness,
+        guard,
+        missing,
         keeper,
         monitor,
         started,

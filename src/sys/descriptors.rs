@@ -76,7 +76,10 @@ pub fn close(_: &Copy, fds: impl IntoIterator<Item = RawFd>) {
 }
 
 /// Makes `fds` the descriptors from 3 up, to stay open across an exec, and closes all above them.
+/// It first gives this process a table of descriptors of its own.
 pub fn keep_only(_: &Copy, fds: &[OwnedFd]) -> Result<()> {
+    // SAFETY: no pointers, and no descriptor has that number.
+    check(unsafe { libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, libc::CLOSE_RANGE_UNSHARE) })?;
     for (fd, number) in fds.iter().zip(3..) {
         // SAFETY: as in `close_all_but`.
         check(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
@@ -97,6 +100,13 @@ pub fn inherited(count: u32) -> Result<Vec<OwnedFd>> {
         }
     };
     (3..end).map(copy).collect()
+}
+
+/// Whether no process has `file` open or mapped for writing. Only then does the kernel give a read lease.
+pub fn has_no_writer(file: impl AsFd) -> bool {
+    // SAFETY: no pointers. The signal for a broken lease is blocked in the init, which alone calls this.
+    let lease = |kind: libc::c_int| check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, kind) });
+    lease(libc::F_RDLCK).and_then(|_| lease(libc::F_UNLCK)).is_ok()
 }
 
 /// Two connected sockets that keep messages apart.

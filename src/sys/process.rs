@@ -27,7 +27,6 @@ pub struct Child {
 /// What a child and the children that it waited for used.
 #[derive(Debug, Clone, Copy)]
 pub struct Usage {
-    pub succeeded: bool,
     pub written_bytes: u64,
     pub cpu: Duration,
     pub peak_resident_bytes: u64,
@@ -68,12 +67,16 @@ pub fn copy_into(
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
 }
 
-/// As [`copy_into`], but `body` may allocate and start threads. It costs a second fork.
+/// As [`copy_into`], but `body` may allocate and start threads. If we have other threads, that costs a second fork.
 pub fn fork_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
     body: impl FnOnce(&Copy) -> i32,
 ) -> Result<Child> {
+    // This does nothing, and fails unless we are the only thread.
+    if unshare(UnshareFlags::from_bits_retain(libc::CLONE_THREAD as u32)).is_ok() {
+        return copy_into(namespaces, cgroup, body);
+    }
     let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
     let _between = fork(move |_| {
         let as_sibling = namespaces | UnshareFlags::from_bits_retain(libc::CLONE_PARENT as u32);
@@ -137,9 +140,20 @@ pub(super) fn borrow_memory(
     Ok((Pid::from_raw(pid as i32).ok_or(Errno::SRCH)?, pidfd))
 }
 
-/// Starts a child that runs `body` on `stack`, up to an `execve`.
+/// Runs `body` in a child that shares only our memory, for what cannot be undone in a process.
+pub(super) fn in_throwaway_child(stack: &mut [MaybeUninit<u8>], body: &mut dyn FnMut()) -> Result<()> {
+    let _blocked = Blocked::all()?;
+    let (pid, _) = borrow_memory(0, stack, &mut || {
+        body();
+        0
+    })?;
+    Child::of(pid)?.wait().map(drop)
+}
+
+/// Starts a child that runs `body` on `stack`, up to an `execve`. It shares our descriptors until it
+/// calls `descriptors::keep_only`.
 pub fn spawn(_: &Copy, stack: &mut [MaybeUninit<u8>], mut body: impl FnMut() -> i32) -> Result<Pid> {
-    borrow_memory(libc::SIGCHLD, stack, &mut body).map(|(pid, _)| pid)
+    borrow_memory(libc::SIGCHLD | libc::CLONE_FILES, stack, &mut body).map(|(pid, _)| pid)
 }
 
 /// A child that made a user namespace and exited. The namespace lasts until the child is reaped.
@@ -235,7 +249,6 @@ impl Child {
         let usage = unsafe { usage.assume_init() };
         let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         Ok(Usage {
-            succeeded: status == 0,
             written_bytes: usage.ru_oublock as u64 * 512,
             cpu: time(usage.ru_utime) + time(usage.ru_stime),
             peak_resident_bytes: usage.ru_maxrss as u64 * 1024,

@@ -1,10 +1,13 @@
 //! Installing a seccomp filter, and answering the calls that it hands to us.
 
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result, retry_on_intr};
 
-use super::{check, check_fd};
+use super::{check, check_fd, process};
 
 /// One instruction of classic BPF.
 pub type Instruction = libc::sock_filter;
@@ -22,9 +25,39 @@ pub fn install(filter: &[Instruction]) -> Result<()> {
     check(load(filter, 0)).map(drop)
 }
 
+/// Filters every thread of this process.
+pub fn install_on_all_threads(filter: &[Instruction]) -> Result<()> {
+    check(load(filter, libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH)).map(drop)
+}
+
+/// Whether a process of ours could get a listener, and read the memory of its callers. It allocates.
+pub fn can_listen() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let forbids_tracing =
+            std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.starts_with(b"3"));
+        let is_filtered = rustix::thread::secure_computing_mode() != Ok(rustix::thread::SecureComputingMode::Disabled);
+        !forbids_tracing && !(is_filtered && has_listener())
+    })
+}
+
+/// A chain of filters can have only one, and only trying tells whether ours has.
+fn has_listener() -> bool {
+    let allow = Instruction { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+    let mut tried = Ok(0);
+    let _ = process::in_throwaway_child(&mut [MaybeUninit::uninit(); 16 << 10], &mut || {
+        tried = rustix::thread::set_no_new_privs(true)
+            .and_then(|()| check(load(&[allow], libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
+    });
+    tried == Err(Errno::BUSY)
+}
+
 /// Where the calls arrive for which a filter says "notify".
 #[derive(Debug)]
-pub struct Listener(OwnedFd);
+pub struct Listener {
+    fd: OwnedFd,
+    is_interruptible: bool,
+}
 
 /// A call whose thread waits for our answer.
 #[derive(Debug, Clone, Copy)]
@@ -41,23 +74,44 @@ impl Listener {
         // SAFETY: with this flag the result is a new descriptor.
         let with = |flags| unsafe { check_fd(load(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags)) };
         // From Linux 5.19, only a fatal signal interrupts a call that we have taken up.
-        let listener = match with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-            Err(Errno::INVAL) => with(0),
-            listener => listener,
-        }?;
+        let (fd, is_interruptible) = match with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+            Err(Errno::INVAL) => (with(0)?, true),
+            fd => (fd?, false),
+        };
         const SET_FLAGS: libc::Ioctl = 0x4008_2104;
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: this request takes its flags by value. From Linux 6.6, it has the caller and us
         // share a processor, which is only faster.
-        unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Ok(Self(listener))
+        unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Ok(Self { fd, is_interruptible })
+    }
+
+    /// Whether any signal ends the wait for our answer, even after we have received the call.
+    pub fn is_interruptible(&self) -> bool {
+        self.is_interruptible
+    }
+
+    /// Whether a call waits to be received.
+    pub fn has_calls(&self) -> bool {
+        self.state().contains(PollFlags::IN)
+    }
+
+    /// Whether the last process under the filter has gone.
+    pub fn is_orphaned(&self) -> bool {
+        self.state().contains(PollFlags::HUP)
+    }
+
+    fn state(&self) -> PollFlags {
+        let mut polled = [PollFd::new(&self.fd, PollFlags::IN)];
+        let _ = rustix::event::poll(&mut polled, Some(&Timespec::default()));
+        polled[0].revents()
     }
 
     /// # Safety
     /// `T` must be what `request` takes.
     unsafe fn ask<T>(&self, request: libc::Ioctl, data: &mut T) -> Result<i64> {
         // SAFETY: the caller's promise.
-        retry_on_intr(|| check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *data) }))
+        retry_on_intr(|| check(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, &raw mut *data) }))
     }
 
     /// Waits for a call. ENOENT means that its thread was interrupted first.
@@ -87,17 +141,17 @@ impl Listener {
         unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }.map(drop)
     }
 
-    /// Gives the caller a copy of `file`, and returns its number there. With `ending`, that is the call's result.
-    pub fn give(&self, call: &Call, file: BorrowedFd, close_on_exec: bool, ending: bool) -> Result<i64> {
+    /// Gives the caller a copy of `file`, and returns its number there: `number`, or the lowest that is free.
+    pub fn give(&self, call: &Call, file: BorrowedFd, close_on_exec: bool, number: Option<i32>) -> Result<i32> {
         let mut gift = libc::seccomp_notif_addfd {
             id: call.id,
-            flags: if ending { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
+            flags: if number.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD as u32 } else { 0 },
             srcfd: file.as_raw_fd() as u32,
-            newfd: 0,
+            newfd: number.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request takes a `seccomp_notif_addfd`.
-        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }
+        unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }.map(|number| number as i32)
     }
 }
 

@@ -52,6 +52,18 @@ fn user(fields: Vec<Vec<u8>>) -> Option<User> {
     Some(User { uid: number(uid)?, gid: number(gid)?, home: OsStr::from_bytes(home).into(), name: name(fields)? })
 }
 
+/// The homes in `/etc/passwd` of people, and of the services that can log in.
+pub fn homes_of_logins() -> Vec<PathBuf> {
+    const PEOPLE: std::ops::Range<u32> = 1000..65534;
+    let text = std::fs::read("/etc/passwd").unwrap_or_default();
+    let homes = text.split(|byte| *byte == b'\n').filter_map(|line| {
+        let user = user(line.split(|byte| *byte == b':').map(<[u8]>::to_vec).collect())?;
+        let has_shell = !line.ends_with(b"/nologin") && !line.ends_with(b"/false");
+        (has_shell || PEOPLE.contains(&user.uid) || user.uid > 65535).then_some(user.home)
+    });
+    homes.collect()
+}
+
 pub fn by_uid(uid: u32) -> Option<User> {
     user(look_up("passwd", ID, &uid.to_string())?)
 }

@@ -31,7 +31,7 @@ fn a_file_that_the_host_saves_or_makes_again_stays_denied() {
 #[test]
 fn keys_that_appear_in_a_granted_home_are_denied_and_cannot_be_planted() {
     as_each_user(|host| {
-        for plant in ["mkdir ~/.ssh", "mkdir ~/d && mv ~/d ~/.ssh", "ln -s d ~/.ssh", "ln -s d ~/.codex"] {
+        for plant in ["mkdir ~/.ssh", "mkdir ~/d && mv ~/d ~/.ssh", "ln -s d ~/.ssh", "ln -s d ~/.local"] {
             host.jail(&["--write", "~"]).sh(plant).fails(EACCES);
         }
         after(host, &["--read", "~"], "mkdir ~/.ssh; echo decoy > ~/.ssh/id", "ls ~/.ssh; cat ~/.ssh/id").fails(EACCES);
@@ -98,11 +98,12 @@ fn a_directory_above_a_deny_moves_only_if_the_name_goes_along() {
 }
 
 #[test]
-fn the_guard_runs_only_when_it_is_needed_and_shows_nothing_of_itself() {
+fn the_guard_sees_reads_only_when_it_must_and_shows_nothing_of_itself() {
     as_each_user(|host| {
-        host.repository("work").dir("data");
+        host.repository("work").dir("data").file("static.toml", "files.live = false");
         for (flags, mode) in [
-            (&["--read", "../data", "--protect", "README"][..], "off"),
+            (&["--read", "../data", "--protect", "README"][..], "names"),
+            (&["--profile", "../static.toml"], "off"),
             (&["--protect", "missing"], "names"),
             (&GUARDED, "opens"),
             (&["--read", "~"], "opens"),

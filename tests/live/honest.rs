@@ -6,9 +6,10 @@ use crate::*;
 fn file_calls_give_what_they_give_with_no_guard() {
     as_each_user(|host| {
         let results = |flags| host.jail(flags).python(include_str!("calls.py")).stdout().to_owned();
-        let native = results(&[]);
+        host.file("static.toml", "files.live = false");
+        let native = results(&["--profile", "../static.toml"][..]);
         assert!(native.lines().count() > 60);
-        for flags in [&GUARDED, &["--protect", "missing"]] {
+        for flags in [&GUARDED[..], &[]] {
             results(flags).lines().zip(native.lines()).for_each(|(guarded, native)| assert_eq!(guarded, native));
         }
     });

@@ -5,6 +5,7 @@ mod support;
 
 mod denies;
 mod disk;
+mod exact;
 mod honest;
 mod protection;
 mod races;
@@ -14,11 +15,3 @@ mod sockets;
 use support::*;
 
 const GUARDED: [&str; 2] = ["--deny", "**/*.env"];
-
-/// Starts a jail, lets the host `change` something, and only then runs `script` in it.
-fn after(host: &Host, flags: &[&str], change: &str, script: &str) -> Ran {
-    let mut jail = host.jail(flags).start(&format!("echo; read go; {script}"));
-    jail.line();
-    host.sh(change).stdout();
-    jail.finish()
-}

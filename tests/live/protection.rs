@@ -35,55 +35,69 @@ fn a_missing_path_that_the_user_protects_cannot_be_made() {
 }
 
 #[test]
-fn a_built_in_path_that_appears_is_set_aside() {
+fn a_built_in_path_cannot_be_made() {
     as_each_user(|host| {
         host.repository("work");
         for (make, path) in [
-            ("mkdir d && echo kept > d/settings.json && mv d .claude", ".claude"),
-            ("echo kept > .git/commondir", ".git/commondir"),
-            ("echo kept > .mcp.json && chmod 0 .", ".mcp.json"),
-            ("echo kept > target && ln -s target .codex", ".codex"),
+            ("mkdir d && echo x > d/settings.json && mv d .claude", ".claude"),
+            ("echo x > .git/commondir", ".git/commondir"),
+            ("echo x > target && ln -s target .codex", ".codex"),
+            ("ln -s .mcp.json link && echo x > link", ".mcp.json"),
         ] {
-            host.jail(&[]).sh(make).ends(0, &[path, "appeared"]);
-            assert!(!host.mode("work", 0o755).has(&format!("work/{path}")));
-            assert_eq!(host.sh(&format!("grep -Rh kept {path}.refused-*")).stdout(), "kept");
+            host.jail(&[]).sh(make).fails(EROFS);
+            assert!(!host.has(&format!("work/{path}")));
         }
     });
 }
 
 #[test]
-fn one_that_appears_again_ends_the_jail() {
+fn what_the_host_saves_or_removes_stays_protected() {
     as_each_user(|host| {
-        let script = "for i in $(seq 600); do mkdir -p .claude; sleep 0.1; done";
-        host.jail(&[]).sh(script).ends(137, &["appeared again", "the jail is ended"]);
-        assert!(!host.has("work/.claude"));
+        after(host.repository("work"), &[], "git config a.b saved", "echo >> .git/config").fails(EROFS);
+        after(host.file("work/.mcp.json", "{}"), &[], "rm .mcp.json", "echo x > .mcp.json").fails(EROFS);
     });
 }
 
 #[test]
-fn a_protected_file_that_the_host_saves_is_protected_again() {
+fn what_a_link_among_an_engines_settings_leads_to_is_protected() {
     as_each_user(|host| {
-        let script = "for i in $(seq 600); do test -w .git/config || break; sleep 0.1; done; grep -q saved .git/config && echo >> .git/config";
-        after(host.repository("work"), &[], "git config a.b saved", script).fails(EROFS);
-        after(host, &GUARDED, "git config a.b again", "echo >> .git/config").fails(EROFS);
+        host.file("work/skills/a/run", "").file("work/skills/b/run", "").link("work/.claude/skills/a", "work/skills/a");
+        host.jail(&[]).sh("echo >> skills/b/run").stdout();
+        host.jail(&[]).sh("echo >> skills/a/run").fails(EROFS);
     });
 }
 
 #[test]
-fn one_that_the_host_removes_is_watched_from_then_on() {
+fn a_fifo_in_a_read_grant_cannot_be_written() {
     as_each_user(|host| {
-        host.file("work/.mcp.json", "{}");
-        after(host, &[], "rm .mcp.json; sleep 1", "echo kept > .mcp.json").ends(0, &[".mcp.json", "appeared"]);
-        assert!(!host.has("work/.mcp.json"));
+        host.dir("home/pipes").sh("mkfifo ~/pipes/fifo").stdout();
+        host.jail(&["--write", "~/pipes"]).sh("echo x 1<> ~/pipes/fifo").stdout();
+        for flags in [&["--read", "~/pipes"][..], &["--read", "~/pipes", "--read", "."]] {
+            host.jail(flags).sh("echo x 1<> ~/pipes/fifo").cannot_write();
+        }
     });
+}
+
+#[test]
+fn roots_setuid_file_loses_its_bit_before_it_can_be_mapped() {
+    if !have_root() {
+        return;
+    }
+    let (host, change) =
+        (Host::new(), "import mmap; file = open('program', 'r+b'); mmap.mmap(file.fileno(), 0)[:3] = b'new'");
+    let after_change = |ran: Ran| (ran.status, host.sh("stat -c %a program; cat program").out);
+    host.file("work/program", "old").mode("work/program", 0o4755);
+    assert_eq!(after_change(host.command("python3").args(["-c", change]).ran()), (0, "4755\nnew".into()));
+    host.file("work/program", "old").mode("work/program", 0o4755);
+    assert_eq!(after_change(host.jail(&[]).python(change)), (0, "755\nnew".into()));
 }
 
 #[test]
 fn a_flood_of_signals_to_the_init_does_not_keep_the_jail_alive() {
     let flood = "import os, signal, time
-end = time.time() + 60
+end = time.time() + 20
 while time.time() < end:
-    os.makedirs('.claude', exist_ok=True)
+    open(f'file{time.time()}', 'wb').write(bytes(100_000))
     for _ in range(1000): os.kill(1, signal.SIGALRM); os.kill(1, signal.SIGCHLD)";
-    Host::new().jail(&[]).python(flood).ends(137, &["the jail is ended"]);
+    Host::new().jail(&["--disk", "1MiB"]).python(flood).ends(137, &["disk limit"]);
 }

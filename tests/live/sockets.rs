@@ -24,14 +24,11 @@ fn private_sockets_are_the_jails_own_and_visible_ones_also_the_hosts() {
         // As this kernel has it, with Landlock too old, and with none.
         for fault in ["retval=0:when=99", "retval=2:when=1", "error=ENOSYS"] {
             let run = |mode: &str, program: &str, name: &str| {
-                let script = format!(
-                    "rm -f own.sock; jail run --unix-sockets {mode} --report ../report -- python3 -c \"{program}\" {name}"
-                );
+                let script =
+                    format!("rm -f own.sock; jail run --unix-sockets {mode} -- python3 -c \"{program}\" {name}");
                 host.faulty(&format!("landlock_create_ruleset:{fault}"), &script)
             };
             assert_eq!(run("private", OWN, "").stdout(), "[1]");
-            let enforced = &host.json("report")["enforced"];
-            assert_eq!(enforced["guard"] == "off", enforced["landlockAbi"].as_u64() >= Some(9));
             for name in ["host.sock", "link.sock"] {
                 run("private", HOSTS, name).fails(EACCES);
                 run("visible", HOSTS, name).stdout();

@@ -41,6 +41,6 @@ fn the_log_is_out_of_the_jails_reach() {
         for attempt in ["cat logs/log", "echo forged >> logs/log", "rm logs/log", "mv logs moved"] {
             assert_ne!(host.dir("work/logs").jail(&["--audit", "logs/log"]).sh(attempt).status, 0, "{attempt}");
         }
-        assert_eq!(events(host, "work/logs/log").len(), 8);
+        assert_eq!(events(host, "work/logs/log").iter().filter(|event| event["event"] != "refused").count(), 8);
     });
 }

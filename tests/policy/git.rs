@@ -15,9 +15,9 @@ fn hooks_and_settings_cannot_be_changed_or_moved_away() {
         ] {
             host.jail(&[]).sh(change).fails(EROFS);
         }
-        for change in
-            ["mv .git x && mkdir -p .git/hooks", "mv .git/hooks x", "mv tools x", "cp .git/config c; mv c .git/config"]
-        {
+        host.jail(&[]).sh("mv .git/hooks x").fails(EROFS);
+        host.jail(&[]).sh("rm .git/config").fails(EROFS);
+        for change in ["mv .git x && mkdir -p .git/hooks", "mv tools x"] {
             host.jail(&[]).sh(change).fails(EBUSY);
         }
         host.jail(&[]).sh("git checkout -qb side && git mv README tools/ && git commit -qm x && git gc -q").stdout();
@@ -44,16 +44,18 @@ fn submodules_and_worktrees_are_protected_too() {
 }
 
 #[test]
-fn a_linked_worktree_commits_and_gets_nothing_of_the_main_checkout() {
+fn a_linked_worktree_commits_and_leaves_the_main_checkout_alone() {
     as_each_user(|host| {
         host.repository("main").sh("cd ../main && git worktree add -q ../work && git pack-refs --all").stdout();
         assert_eq!(host.jail(&[]).sh("touch new && git add new && git commit -qm second").ends(0, &[]).err, "");
         assert_eq!(host.sh("git -C ../main log -1 --format=%s work").stdout(), "second");
         host.jail(&[]).sh("cat ../main/README").fails(ENOENT);
-        host.jail(&[]).sh("ls ../main/.git/hooks").fails(ENOENT);
         for file in [
             ".git",
             "../main/.git/config",
+            "../main/.git/HEAD",
+            "../main/.git/index",
+            "../main/.git/hooks/pre-commit",
             "../main/.git/worktrees/work/commondir",
             "../main/.git/worktrees/work/gitdir",
         ] {
@@ -66,7 +68,7 @@ fn a_linked_worktree_commits_and_gets_nothing_of_the_main_checkout() {
 fn a_planted_git_file_gains_nothing() {
     as_each_user(|host| {
         host.repository("home/private").sh("cd ~/private && git worktree add -q ~/other").stdout();
-        let forged = "mkdir -p f/worktrees/w; echo $PWD/.git > f/worktrees/w/gitdir; echo ~/private/.git > f/worktrees/w/commondir; \
+        let forged = "rm -rf f; mkdir -p f/worktrees/w; echo $PWD/.git > f/worktrees/w/gitdir; echo ~/private/.git > f/worktrees/w/commondir; \
                       ln -sf ~/private/.git/objects f/objects; echo gitdir: f/worktrees/w > .git";
         for plant in [
             "echo gitdir: ~/private/.git > .git",
@@ -75,7 +77,10 @@ fn a_planted_git_file_gains_nothing() {
             forged,
         ] {
             host.sh("rm -f .git").stdout();
-            host.jail(&[]).sh(plant).stdout();
+            host.jail(&[]).sh(plant);
+            assert!(!host.has("work/.git"), "{plant}");
+            // A jail with no guard could.
+            host.sh(plant).stdout();
             host.jail(&[]).sh("ls ~/private/.git/objects").fails(ENOENT);
         }
     });
@@ -90,10 +95,10 @@ fn a_trap_in_place_of_gits_files_holds_no_start_up() {
 }
 
 #[test]
-fn a_new_repository_is_the_jails_own() {
+fn a_new_repository_can_be_made_and_removed() {
     as_each_user(|host| {
         host.repository("origin");
-        host.jail(&[]).sh("git init -q && git config a.b c && touch .git/hooks/x && rm -r .git").stdout();
+        host.jail(&[]).sh("git init -q && git config user.name c && rm -r .git").stdout();
         host.jail(&["--read", "../origin"]).sh("git -c safe.directory='*' clone -q --upload-pack 'git -c safe.directory=* upload-pack' ../origin . && cat README").stdout();
     });
 }
@@ -116,10 +121,9 @@ fn a_submodule_cannot_be_hidden_from_the_next_jail() {
 fn a_workspace_cannot_pose_as_its_own_worktree() {
     as_each_user(|host| {
         host.file("other/config", "decoy").dir("other/worktrees/w");
-        let jail = || host.jail(&["--workspace", "../other/worktrees/w"]);
         let inside = |script| format!("cd {} && {script}", host.at("other/worktrees/w"));
-        jail().sh(&inside("echo gitdir: . > .git; echo $PWD/.git > gitdir")).stdout();
-        jail().sh(&inside("cat ../../config")).fails(ENOENT);
+        host.sh(&inside("echo gitdir: . > .git; echo $PWD/.git > gitdir")).stdout();
+        host.jail(&["--workspace", "../other/worktrees/w"]).sh(&inside("cat ../../config")).fails(ENOENT);
     });
 }
 

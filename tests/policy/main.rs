@@ -10,5 +10,6 @@ mod documented;
 mod formats;
 mod git;
 mod globs;
+mod home;
 mod layers;
 mod toolchains;

@@ -42,6 +42,8 @@ fn the_side_doors_are_closed() {
         // AF_VSOCK with a type that does not exist, so that no socket is ever made.
         (SYS_socket, "40, 0x7f, 0", EAFNOSUPPORT),
         (SYS_socket, "16, 2, 15", EPROTONOSUPPORT),
+        // A type that no module provides.
+        (SYS_socket, "2, 9, 0", EPROTONOSUPPORT),
         (SYS_personality, "0x400000", libc::EPERM),
     ];
     as_each_user(|host| {
@@ -53,6 +55,15 @@ fn the_side_doors_are_closed() {
             // A kernel may refuse these to an ordinary user by itself.
             assert!(inside != outside || host.uid() != 0, "{call:?} gets {inside} outside too");
         }
+    });
+}
+
+#[test]
+fn no_type_of_socket_has_the_kernel_load_a_module() {
+    let calls = [SOCK_STREAM, SOCK_DCCP, SOCK_SEQPACKET].map(|kind| format!("{AF_INET}, {kind}, 0"));
+    let program = errnos(&calls.each_ref().map(|arguments| (SYS_socket, arguments.as_str(), 0)));
+    as_each_user(|host| {
+        assert_eq!(host.jail(&[]).python(&program).stdout(), format!("0\n{EPROTONOSUPPORT}\n{EPROTONOSUPPORT}"))
     });
 }
 

@@ -184,6 +184,14 @@ impl Host {
     }
 }
 
+/// Starts a jail, lets the host `change` something, and only then runs `script` in it.
+pub fn after(host: &Host, flags: &[&str], change: &str, script: &str) -> Ran {
+    let mut jail = host.jail(flags).start(&format!("echo; read go; {script}"));
+    jail.line();
+    host.sh(change).stdout();
+    jail.finish()
+}
+
 /// `jail run … --`, waiting for its command.
 pub struct Jailed(pub Command);
 

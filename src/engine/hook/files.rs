@@ -6,7 +6,7 @@ use super::{Call, Hook, Verdict};
 use crate::engine::claude::CONFIG;
 use crate::engine::wiring::{HOME, inside};
 use crate::lexical::tidy;
-use crate::policy::{Access, Decision, Operation, Rules, Unlisted};
+use crate::policy::{Access, Decision, Operation, Rules, Unlisted, git};
 use crate::{Error, Result};
 
 impl Hook {
@@ -18,6 +18,10 @@ impl Hook {
         }
         Ok(match self.judge(&self.policy.rules()?, operation, &path) {
             Err(refusal) => refusal,
+            // The guard would note a new ref as a jail's. Of this write it would never hear.
+            Ok(decision) if operation == Operation::Write && is_gits_own(&decision.path) => {
+                Verdict::Deny(format!("cannot write {}: only git may change a repository", decision.path.display()))
+            }
             // Allowing would lift the mode's ban on changes.
             Ok(_) if operation == Operation::Write && call.permission_mode.as_deref() == Some("plan") => {
                 Verdict::Abstain
@@ -71,6 +75,12 @@ fn text(path: &Path) -> Result<String> {
     let exact =
         path.to_str().filter(|text| text.trim_end_matches(|c: char| c.is_whitespace() || c == '\u{feff}') == *text);
     exact.map(Into::into).ok_or_else(|| Error::new(format_args!("the engine cannot name {}", path.display())))
+}
+
+/// Whether `path` holds a repository's refs.
+fn is_gits_own(path: &Path) -> bool {
+    let beneath = git::enclosing_git_dir(path, Path::new("/")).and_then(|dir| path.strip_prefix(dir).ok());
+    beneath.is_some_and(|rest| ["HEAD", "packed-refs", "refs", "logs"].iter().any(|name| rest.starts_with(name)))
 }
 
 /// Where Claude keeps long outputs, plans and its notes on the project. No command can write there.

@@ -8,6 +8,7 @@ use super::table::lies_in;
 use super::wishes::{Terms, Wish};
 use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Account, Caller, FilesMode};
+use crate::sys::users;
 
 pub(super) const BASELINE: Origin = Origin::named(Layer::Baseline, "built in");
 pub(super) const WORKSPACE: Origin = Origin::named(Layer::Baseline, "the workspace");
@@ -76,7 +77,9 @@ pub(super) fn wishes(account: &Account, caller: &Caller, mode: FilesMode) -> Vec
     if mode == FilesMode::Broad {
         wishes.push(offer(Path::new("/"), Access::Read, &BROAD));
         let listed = caller.user.iter().map(|user| &*user.home).chain(account.listed_home.as_deref());
-        let homes = listed.chain([&*caller.home, Path::new("/home"), Path::new("/root")]);
+        let others = users::homes_of_logins();
+        let others = others.iter().map(PathBuf::as_path).filter(|home| !home.starts_with("/home"));
+        let homes = listed.chain([&*caller.home, Path::new("/home"), Path::new("/root")]).chain(others);
         wishes.extend(homes.filter(|home| can_be_home(home)).map(|home| offer(home, Access::Private, &BROAD)));
     }
     wishes

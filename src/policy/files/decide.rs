@@ -3,8 +3,11 @@
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
+use super::git::{self, Programs};
+use super::live::Restriction;
 use super::resolve;
 use super::rules::{Access, Node, Rule, Rules};
+use crate::policy::{Layer, Origin};
 
 /// What is asked of a path. Writing includes creating it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -55,11 +58,30 @@ impl Rules {
         let shown = rule.as_ref().is_some_and(|(_, rule)| rule.access.shows());
         // `hidden/../granted` stops at `hidden`.
         let rule = dead_end.filter(|_| shown).map_or(rule, |name| self.rule_for(&name));
+        let is_writable = rule.as_ref().is_some_and(|(_, rule)| rule.access == Access::Write);
+        let rule = match operation {
+            Operation::Write if is_writable => self.protection_in_repository(&resolved.path).or(rule),
+            _ => rule,
+        };
         let allowed = rule.as_ref().is_some_and(|(_, rule)| match operation {
             Operation::Read => rule.access.shows(),
             Operation::Write => rule.access == Access::Write,
         });
         Decision { allowed, path: resolved.path, rule }
+    }
+
+    /// The rule that the guard would make for `path`, in a repository that has none of its own.
+    fn protection_in_repository(&self, path: &Path) -> Option<(PathBuf, Rule)> {
+        let (root, origin) = match self.restriction(path, &Programs::default()) {
+            Some(Restriction::Protected(found) | Restriction::Tracked(found)) => (found.root, found.origin),
+            Some(Restriction::Control(control)) if resolve::look(path) != Node::Dir => (control.root, git::RUN_BY_GIT),
+            _ => {
+                let mut missing = path.ancestors().take_while(|name| resolve::look(name) == Node::Missing);
+                let marker = missing.find(|name| name.parent().is_some_and(|dir| git::completes_git_dir(name, dir)))?;
+                (marker.to_owned(), Origin::named(Layer::Baseline, "it would make a git directory"))
+            }
+        };
+        Some((root, Rule::new(Access::Protect, origin, Node::Missing)))
     }
 
     /// The narrowest rule, or the glob that beats it.

@@ -58,6 +58,13 @@ impl Policy {
         self.files.globs = inner.files.globs.clone();
         self.files.policy_files.extend(inner.files.policy_files.iter().cloned());
         self.files.links = Links::Refused;
+        self.files.has_guarded_commands = inner.is_guarded();
+        // The inner jails keep their records of repositories there.
+        let records = inner.provenance_dir();
+        if self.files.has_guarded_commands && crate::provenance::make_dir(&records).is_ok() {
+            self.files.paths.push(Wish::new(records, Access::Write, &ENGINE, Terms::Optional));
+            self.environment.pass.insert("XDG_STATE_HOME".into());
+        }
 
         let own = self.network.hosts.allow.iter().filter_map(|rule| Host::with_port(&rule.to_string()));
         let own: Vec<_> = own.map(|(host, port)| (host, port.unwrap_or(443))).collect();

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::decide::Operation;
-use super::rules::{Access, Node, Rule, Rules};
-use crate::policy::Layer;
+use super::git::{self, Control, ControlKind, Programs};
+use super::rules::{Access, Enforcement, Node, Rule, Rules};
+use super::table::lies_in;
+use crate::policy::{Layer, Origin};
 
 /// Which calls the guard answers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -18,6 +19,24 @@ pub enum GuardMode {
     Names,
     /// Also those that read or run a file.
     Opens,
+}
+
+/// Why a path in a writable place cannot simply be changed.
+#[derive(Debug, Clone)]
+pub(crate) enum Restriction {
+    Denied,
+    Protected(Protection),
+    /// Protected, but it follows a checkout.
+    Tracked(Protection),
+    /// One of git's control files, which may take harmless content.
+    Control(Control),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Protection {
+    /// The protected file, or the protected directory above it.
+    pub root: PathBuf,
+    pub origin: Origin,
 }
 
 impl Rules {
@@ -36,36 +55,93 @@ impl Rules {
             }
             _ => GuardMode::Off,
         };
-        self.iter().map(need).max().unwrap_or_default()
+        let least = if self.is_guarded { GuardMode::Names } else { GuardMode::Off };
+        self.iter().map(need).fold(least, GuardMode::max)
     }
 
     /// The grant that shows the host's files at `path`, or would but for a deny.
-    fn shown_around(&self, path: &Path) -> Option<(&Path, &Rule)> {
+    pub(crate) fn shown_around(&self, path: &Path) -> Option<(&Path, &Rule)> {
         self.above(path)
             .find(|(_, rule)| rule.access != Access::Deny)
             .filter(|(_, rule)| rule.access.shows() && !rule.is_jails_own())
     }
 
-    fn is_in_writable(&self, path: &Path) -> bool {
-        self.above(path).any(|(_, rule)| rule.access == Access::Write)
+    /// The widest writable place that holds `path`.
+    pub(crate) fn writable_around(&self, path: &Path) -> Option<&Path> {
+        self.above(path).filter(|(_, rule)| rule.access == Access::Write).last().map(|(place, _)| place)
     }
 
-    /// The access that bars `operation` on a resolved `path` in the jail, if any does.
-    pub(crate) fn bars(&self, operation: Operation, path: &Path) -> Option<Access> {
-        let (_, around) = self.shown_around(path)?;
-        if self.access(path) == Some(Access::Deny)
-            || around.covered && path.ancestors().any(|name| self.globs.matching(name).is_some())
-        {
-            return Some(Access::Deny);
+    /// Whether a resolved `path` in the jail is denied.
+    pub(crate) fn denies(&self, path: &Path) -> bool {
+        self.shown_around(path).is_some_and(|(_, around)| self.denies_within(path, around))
+    }
+
+    fn denies_within(&self, path: &Path, around: &Rule) -> bool {
+        let has_globs = around.covered && !self.globs().is_empty();
+        self.access(path) == Some(Access::Deny)
+            || has_globs && path.ancestors().any(|name| self.globs.matching(name).is_some())
+    }
+
+    /// What stands between the jail and changing a resolved `path`, beyond its mounts.
+    pub(crate) fn restriction(&self, path: &Path, programs: &Programs) -> Option<Restriction> {
+        let (at, around) = self.shown_around(path)?;
+        if self.denies_within(path, around) {
+            return Some(Restriction::Denied);
         }
-        (operation == Operation::Write && around.access != Access::Write && self.is_in_writable(path))
-            .then_some(Access::Protect)
+        if around.node == Node::Device {
+            return None;
+        }
+        if around.access != Access::Write {
+            self.writable_around(path)?;
+            let protection = Protection { root: at.to_owned(), origin: around.origin.clone() };
+            match around.enforcement {
+                Enforcement::Mount | Enforcement::Guard => return Some(Restriction::Protected(protection)),
+                Enforcement::Tracked => return Some(Restriction::Tracked(protection)),
+                Enforcement::GitControl { .. } => {}
+            }
+        }
+        let is_lifted = |root: &Path| self.lifts(root, path);
+        // One that was a git directory at the start stays one, whatever a jail takes out of it.
+        let known = at.parent().filter(|_| around.access != Access::Write);
+        let control = Control::within(path, |dir| Some(dir) == known || git::is_git_dir(dir));
+        if control.as_ref().is_none_or(|control| control.kind == ControlKind::DotGit) {
+            match programs.holding(path, &self.git) {
+                Ok(Some(root)) if !is_lifted(&root) => {
+                    return Some(Restriction::Tracked(Protection { root, origin: git::RUN_BY_GIT }));
+                }
+                Ok(_) => {}
+                Err(_) => {
+                    let origin = Origin::named(Layer::Mandatory, "the settings of its repository cannot be read");
+                    return Some(Restriction::Protected(Protection { root: path.to_owned(), origin }));
+                }
+            }
+        }
+        control.filter(|control| !is_lifted(&control.root)).map(Restriction::Control)
+    }
+
+    /// Whether a `write` rule on `root`, or between that and `path`, lifts a protection that has no rule of its own.
+    pub(crate) fn lifts(&self, root: &Path, path: &Path) -> bool {
+        let mut narrowest = [root, path].into_iter().filter_map(|name| self.above(name).next());
+        narrowest.any(|(at, rule)| rule.access == Access::Write && lies_in(at, root))
+    }
+
+    /// Whether `path` is a control file of the workspace's own repository that must stay.
+    pub(crate) fn must_stay(&self, path: &Path) -> bool {
+        self.above(path)
+            .next()
+            .is_some_and(|(_, rule)| rule.enforcement == Enforcement::GitControl { removable: false })
     }
 
     /// The denied and protected paths beneath `dir`, which moving `dir` or linking it would get round.
     pub(crate) fn held_beneath(&self, dir: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
-        let held = self.beneath(dir).filter(|(_, rule)| rule.access != Access::Write && rule.glob.is_none());
-        held.filter(move |(path, _)| *path != dir && self.shown_around(path).is_some() && self.is_in_writable(path))
+        let is_held = |rule: &Rule| {
+            rule.access != Access::Write
+                && rule.glob.is_none()
+                && rule.enforcement != Enforcement::GitControl { removable: true }
+        };
+        self.beneath(dir).filter(move |(path, rule)| {
+            is_held(rule) && *path != dir && self.shown_around(path).is_some() && self.writable_around(path).is_some()
+        })
     }
 
     /// Whether a glob that depends on directories' names could match beneath `dir`.
@@ -75,11 +151,10 @@ impl Rules {
             && !self.globs().iter().all(|glob| glob.is_by_name())
     }
 
-    /// The protected paths in writable places, with whether each exists.
-    pub(crate) fn protected(&self) -> impl Iterator<Item = (PathBuf, bool)> {
-        let protected = self.iter().filter(|(path, rule)| {
-            rule.access == Access::Protect && path.parent().and_then(|dir| self.access(dir)) == Some(Access::Write)
-        });
-        protected.map(|(path, rule)| (path.to_owned(), rule.exists()))
+    /// The protected paths that are missing from writable places, where only a guard can keep them so.
+    pub(crate) fn protected_and_missing(&self) -> impl Iterator<Item = &Path> {
+        let is_in_writable = |path: &Path| path.parent().and_then(|dir| self.access(dir)) == Some(Access::Write);
+        let missing = self.iter().filter(|(_, rule)| rule.access == Access::Protect && !rule.exists());
+        missing.map(|(path, _)| path).filter(move |path| is_in_writable(path))
     }
 }

@@ -4,10 +4,11 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
-use super::gitconfig::{self, Settings};
+use super::git::{self, Settings};
 use super::resolve::{Resolver, look};
 use super::rules::{Access, Node, Rule, Rules};
 use crate::policy::{Account, Caller};
+use crate::small_file;
 use crate::sys::users;
 
 /// What git needs to commit as the user. Credentials, helpers and URL rewrites stay outside.
@@ -49,21 +50,21 @@ pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
 pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &Settings, workspace: &Path, caller: &Caller) {
     let mut config = String::new();
     for (section, key) in GIT_KEYS {
-        if let Some(value) = git.last(&format!("{section}.{key}")) {
+        if let Some(value) = git.last(section, key).map(String::from_utf8_lossy) {
             let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
         }
     }
     // Without the user's own list, `git add -A` would commit what they never mean to.
     let usual = || caller.dir("XDG_CONFIG_HOME", ".config").join("git/ignore");
-    let list = git.last("core.excludesfile").map_or_else(usual, |list| gitconfig::path(list, workspace, caller));
+    let list = git.last("core", "excludesfile").map_or_else(usual, |list| git::expand(list, workspace, &caller.home));
     // A jail must have had no say in which file that is.
     let is_plain = |file: &PathBuf| {
         let at = Resolver::default().resolve(file);
         let mut names = at.links.iter().map(|link| &link.path).chain([&at.path]);
         !names.any(|name| matches!(rules.access(name), Some(Access::Write | Access::Protect | Access::Deny)))
     };
-    let users = gitconfig::read_small(&list)
+    let users = small_file::read_text(&list)
         .filter(|_| git.files.iter().chain([&list]).filter(|file| file.is_file()).all(is_plain));
     // And it gives up on everything if it meets a file that it cannot open.
     let denied = rules

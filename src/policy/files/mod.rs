@@ -5,12 +5,13 @@
 
 pub(super) mod baseline;
 mod decide;
+mod engines;
 mod floor;
-mod git;
-pub(super) mod gitconfig;
+pub(crate) mod git;
 mod globs;
 mod handed;
 mod hidden;
+mod home;
 mod hosting;
 mod live;
 mod made;
@@ -34,8 +35,9 @@ pub(crate) use handed::Handed;
 pub(super) use hidden::read_only_here;
 pub(crate) use hosting::Links;
 pub use live::GuardMode;
-pub(crate) use rules::Node;
+pub(crate) use live::{Protection, Restriction};
 pub use rules::{Access, Rule, Rules};
+pub(crate) use rules::{Enforcement, Node};
 pub(super) use survey::survey;
 pub(crate) use table::lies_in;
 pub(super) use wishes::Wishes;

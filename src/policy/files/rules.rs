@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::baseline::{BASELINE, MINIMAL_ALIAS};
+use super::git::GitContext;
 use super::globs::{Glob, Globs};
 use super::table::Table;
 use crate::policy::origin::{Layer, Origin};
@@ -60,6 +61,19 @@ pub(crate) enum Node {
     Terminals,
 }
 
+/// What holds a protection in a jail that has a guard. With none, a mount holds what exists.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Enforcement {
+    /// A read-only mount, and the guard where the path is missing or is replaced.
+    Mount,
+    /// The guard alone.
+    Guard,
+    /// The guard, which lets the path follow a checkout.
+    Tracked,
+    /// The guard, which knows git's control files wherever they are.
+    GitControl { removable: bool },
+}
+
 /// The rule for one path and all beneath it that has no rule of its own.
 #[derive(Debug, Clone)]
 pub struct Rule {
@@ -72,11 +86,12 @@ pub struct Rule {
     pub covered: bool,
     /// The file is one that `jail` writes, and so nobody replaces.
     pub(super) is_ours: bool,
+    pub(crate) enforcement: Enforcement,
 }
 
 impl Rule {
     pub(super) fn new(access: Access, origin: Origin, node: Node) -> Self {
-        Self { access, origin, glob: None, node, covered: false, is_ours: false }
+        Self { access, origin, glob: None, node, covered: false, is_ours: false, enforcement: Enforcement::Mount }
     }
 
     /// Whether anything lies at the path now.
@@ -108,6 +123,9 @@ pub struct Rules {
     /// Links on the way to a grant. The jail has them even where it has nothing else.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) globs: Globs,
+    pub(crate) git: GitContext,
+    /// A guard holds the built-in protections.
+    pub(crate) is_guarded: bool,
 }
 
 impl Rules {

@@ -4,34 +4,47 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::baseline::{self, BASELINE, WORKSPACE};
-use super::gitconfig::Settings;
+use super::git::{self, GitContext, Repository};
 use super::globs::Globs;
 use super::resolve::{Link, Resolved, Resolver};
-use super::rules::{Access, Node, Rule, Rules};
+use super::rules::{Access, Enforcement, Node, Rule, Rules};
 use super::table::{Table, lies_in};
 use super::wishes::{Terms, Wish, Wishes};
-use super::{git, hidden, made, scan, spelling};
+use super::{engines, hidden, home, made, scan, spelling};
 use crate::error::{Error, quoted};
 use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Account, Caller};
 
-const STEERS_ENGINES: Origin = Origin::named(Layer::Baseline, "the host's engines run what it says");
 const STEERS_JAILS: Origin = Origin::named(Layer::Baseline, "a policy file in use");
 
-/// The rules, and every reason why a jail could not start with them.
-pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Rules, Vec<Error>) {
+/// The rules, and every reason why a jail could not start with them. With `is_guarded`, a guard
+/// holds the built-in protections.
+pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account, is_guarded: bool) -> (Rules, Vec<Error>) {
     let workspace = &wishes.workspace.path;
     let mut survey = Survey { workspace, ..Survey::new() };
-    let git_settings = Settings::global(caller, workspace);
-    let mut found = git::wishes(wishes, &git_settings, caller).unwrap_or_else(|| {
-        survey.problems.push(Error::new(
-            "the repository is too large to protect: it has over 10,000 submodules and worktrees, or 4 MiB of settings",
-        ));
-        Vec::new()
-    });
-    let protect = |path: PathBuf, origin: &Origin| Wish::new(path, Access::Protect, origin, Terms::Narrowing);
-    found.extend([".claude", ".codex", ".mcp.json"].map(|name| protect(workspace.join(name), &STEERS_ENGINES)));
-    found.extend(wishes.policy_files.iter().map(|file| protect(file.clone(), &STEERS_JAILS)));
+    let repository = Repository::around(workspace);
+    let git_context = GitContext::new(caller, workspace, repository.as_ref());
+    let mut found = home::own_dirs(caller);
+    survey.own_dirs = found.iter().map(|wish| survey.resolver.resolve(&wish.path).path).collect();
+    found.extend(
+        wishes.policy_files.iter().map(|file| Wish::new(file, Access::Protect, &STEERS_JAILS, Terms::Narrowing)),
+    );
+    match home::usual_files(wishes, caller, account, &mut survey.resolver) {
+        Ok(usual) => found.extend(usual),
+        Err(error) => survey.problems.push(error),
+    }
+    found.extend(engines::wishes(workspace));
+    if let Some(repository) = &repository {
+        if repository.top != *workspace {
+            found.extend(engines::wishes(&repository.top));
+        }
+        match git::wishes(repository, wishes, &git_context, is_guarded) {
+            Some(protections) => found.extend(protections),
+            None => survey.problems.push(Error::new(
+                "the repository is too large to protect: it has over 10,000 submodules and worktrees, or 4 MiB of settings",
+            )),
+        }
+    }
     let all: Vec<(&Wish, Resolved)> = wishes
         .paths
         .iter()
@@ -47,13 +60,13 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
     // Denies first: a grant is checked against them. Protections last: they narrow what is granted.
     such(|wish| wish.access == Access::Deny).for_each(|(wish, at)| survey.deny(wish, at));
     survey.open_workspace(&wishes.workspace.links);
-    let grants = such(|wish| wish.access != Access::Deny && wish.terms != Terms::Narrowing);
+    let grants = such(|wish| wish.access != Access::Deny && wish.terms.narrowing().is_none());
     grants.for_each(|(wish, at)| survey.grant(wish, at));
     let home = survey.resolver.resolve(&account.home).path;
     survey.uncover_home(&home);
-    such(|wish| wish.terms == Terms::Narrowing).for_each(|(wish, at)| survey.narrow(&at.path, &at.node, &wish.origin));
+    such(|wish| wish.terms.narrowing().is_some()).for_each(|(wish, at)| survey.narrow(&at.path, &at.node, wish));
     for (wish, at) in such(|wish| matches!(wish.access, Access::Protect | Access::Deny)) {
-        survey.pin_links(&at.links, &wish.origin);
+        survey.pin_links(&at.links, wish);
         if at.node == Node::Missing && !at.path.as_os_str().is_ascii() && wish.origin.is_users() {
             survey.problems.extend(spelling::look_alike(&at.path).map(|error| wish.origin.blame(error)));
         }
@@ -63,11 +76,11 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account) -> (Ru
         Err(error) => survey.problems.push(error),
     }
     made::add(&mut survey.rules, account, wishes.has_gateway);
-    made::add_for_git(&mut survey.rules, &home, &git_settings, workspace, caller);
+    made::add_for_git(&mut survey.rules, &home, &git_context.global, workspace, caller);
     survey.check_workspace();
     survey.cover_proc(wishes.inheritance.is_some());
     wishes.inheritance.iter().for_each(|inheritance| inheritance.add_to(&mut survey.rules));
-    (survey.rules, survey.problems)
+    (Rules { git: git_context, is_guarded, ..survey.rules }, survey.problems)
 }
 
 struct Survey<'a> {
@@ -83,6 +96,8 @@ struct Survey<'a> {
     around_workspace: (BTreeSet<PathBuf>, bool),
     /// The other mandatory denies.
     strict: Table<()>,
+    /// `jail`'s config, cache and state.
+    own_dirs: Vec<PathBuf>,
 }
 
 impl Survey<'_> {
@@ -97,6 +112,7 @@ impl Survey<'_> {
             narrowed: Vec::new(),
             around_workspace: (BTreeSet::new(), false),
             strict: Table::default(),
+            own_dirs: Vec::new(),
         }
     }
 
@@ -136,8 +152,24 @@ impl Survey<'_> {
         )
     }
 
+    /// The error for making `path` writable, if it lies in one of `jail`'s own directories.
+    fn over_own_dir(&self, path: &Path) -> Option<Error> {
+        let dir = self.own_dirs.iter().find(|dir| lies_in(path, dir))?;
+        let error =
+            Error::new(format_args!("no jail can write {}, since later jails obey what it holds", dir.display()));
+        Some(error.with_fix("work on a copy elsewhere"))
+    }
+
+    /// Whether a `write` rule on the missing `path` is there to lift a built-in protection.
+    fn lifts_protection(&self, path: &Path) -> bool {
+        let is_protected = |(narrowed, access): &(&Path, Access)| *access == Access::Protect && lies_in(path, narrowed);
+        path.ancestors().skip(1).any(|dir| self.writable.contains(dir) && dir.is_dir())
+            && (self.narrowed.iter().any(is_protected) || git::may_be_control(path))
+    }
+
     fn open_workspace(&mut self, links: &[Link]) {
-        match self.forbidden(self.workspace).or_else(|| over_proc(self.workspace)) {
+        let conflict = self.forbidden(self.workspace).or_else(|| self.over_own_dir(self.workspace));
+        match conflict.or_else(|| over_proc(self.workspace)) {
             Some(error) => self.problems.push(WORKSPACE.blame(error)),
             None => self.add(
                 self.workspace,
@@ -153,7 +185,9 @@ impl Survey<'_> {
             None if wish.access == Access::Private => Node::Dir,
             own => own.as_ref().unwrap_or(&at.node).clone(),
         };
-        let absent = matches!(node, Node::Missing | Node::Closed);
+        let is_users_write = wish.access == Access::Write && wish.origin.is_users();
+        let lifts = is_users_write && node == Node::Missing && self.lifts_protection(&at.path);
+        let absent = matches!(node, Node::Missing | Node::Closed) && !lifts;
         if !asked && (absent || !self.wants(wish, at)) {
             return;
         }
@@ -161,9 +195,10 @@ impl Survey<'_> {
         // An offer that is wanted lies in no deny.
         let conflict =
             asked.then(|| names.find_map(|name| self.forbidden(name)).or_else(|| over_proc(&at.path))).flatten();
+        let conflict = conflict.or_else(|| self.over_own_dir(&at.path).filter(|_| is_users_write));
         let planted = self.planted(at, wish.access);
         if wish.access == Access::Protect && (conflict.is_none() && absent || planted.is_some()) {
-            return self.narrow(&at.path, &node, &wish.origin);
+            return self.narrow(&at.path, &node, wish);
         }
         let otherwise = if wish.origin.source().starts_with("--") {
             "create it, or correct the path"
@@ -234,18 +269,22 @@ impl Survey<'_> {
     }
 
     /// Protects `path` if it is writable, unless a `write` rule names that very path.
-    fn narrow(&mut self, path: &Path, node: &Node, origin: &Origin) {
+    fn narrow(&mut self, path: &Path, node: &Node, wish: &Wish) {
         let Some((at, rule)) = self.rules.above(path).next() else { return };
         if rule.access == Access::Write && at != path {
-            let rule = Rule { covered: rule.covered, ..Rule::new(Access::Protect, origin.clone(), node.clone()) };
-            self.rules.add(path.to_owned(), rule);
+            let enforcement = match (wish.terms.narrowing(), node) {
+                (Some(Enforcement::GitControl { .. }), Node::Link(_)) => Enforcement::Guard,
+                (enforcement, _) => enforcement.unwrap_or(Enforcement::Mount),
+            };
+            let protection = Rule::new(Access::Protect, wish.origin.clone(), node.clone());
+            self.rules.add(path.to_owned(), Rule { covered: rule.covered, enforcement, ..protection });
         }
     }
 
     /// A jail that could change a link on the way to a rule would point the next jail's rule elsewhere.
-    fn pin_links(&mut self, links: &[Link], origin: &Origin) {
+    fn pin_links(&mut self, links: &[Link], wish: &Wish) {
         for link in links {
-            self.narrow(&link.path, &Node::Link(link.target.clone()), origin);
+            self.narrow(&link.path, &Node::Link(link.target.clone()), wish);
         }
     }
 

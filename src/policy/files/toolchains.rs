@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::gitconfig::read_small;
 use super::resolve::Writable;
 use super::rules::Access;
 use super::wishes::{Terms, Wish};
 use crate::policy::Caller;
 use crate::policy::origin::{Layer, Origin};
+use crate::small_file::read_text;
 
 pub(super) type Finder = fn(&mut Toolchains);
 
@@ -55,7 +55,7 @@ impl<'a> Toolchains<'a> {
             let Some(prefix) = self.caller.path(variable).filter(|prefix| prefix.join(mark).exists()) else { continue };
             variables.push(variable);
             let planted = self.writable.leads_through(&prefix);
-            let settings = read_small(&prefix.join("pyvenv.cfg")).unwrap_or_default();
+            let settings = read_text(&prefix.join("pyvenv.cfg")).unwrap_or_default();
             let home = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
             if let Some(base) = home.and_then(|(_, bin)| Path::new(bin.trim()).parent()).filter(|base| is_python(base))
             {
@@ -114,7 +114,7 @@ impl<'a> Toolchains<'a> {
         }
         // An empty home for cargo is its private cache, and hides `credentials.toml`.
         self.wishes.push(Wish::new(&cargo, Access::Private, &self.origin, Terms::Offered));
-        let settings = ["config.toml", "config"].iter().find_map(|name| read_small(&cargo.join(name)));
+        let settings = ["config.toml", "config"].iter().find_map(|name| read_text(&cargo.join(name)));
         if let Some(mut settings) = settings.and_then(|text| text.parse::<toml::Table>().ok()) {
             settings.retain(|table, _| CARGO_TABLES.contains(&table));
             remove_secrets(&mut settings);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::globs::{self, Glob};
 use super::resolve::Writable;
-use super::rules::{Access, Node};
+use super::rules::{Access, Enforcement, Node};
 use super::toolchains::{self, Toolchains};
 use super::workspace::Workspace;
 use super::{baseline, mandatory, spelling};
@@ -38,10 +38,23 @@ pub(super) enum Terms {
     Exact,
     /// A protection that only takes writing away, and so shows nothing new.
     Narrowing,
+    /// As `Narrowing`, for one that a guard holds in place of a mount.
+    Guarded(Enforcement),
     /// A mandatory deny that a jail's own workspace may lie in.
     AroundWorkspaces,
     /// The directory of all workspaces.
     WorkspacesRoot,
+}
+
+impl Terms {
+    /// How the protection holds, if it is one that only takes writing away.
+    pub fn narrowing(self) -> Option<Enforcement> {
+        match self {
+            Self::Narrowing => Some(Enforcement::Mount),
+            Self::Guarded(enforcement) => Some(enforcement),
+            _ => None,
+        }
+    }
 }
 
 impl Wish {
@@ -73,6 +86,8 @@ pub(crate) struct Wishes {
     /// The sites' `dataDir` and `workspacesRoot`.
     pub(super) data_dirs: Vec<(Terms, PathBuf)>,
     pub links: super::Links,
+    /// All that it runs but itself has a guard, in an inner jail.
+    pub has_guarded_commands: bool,
     pub(super) inheritance: Option<super::nesting::Inheritance>,
 }
 
@@ -124,6 +139,7 @@ impl Wishes {
             knowledge_roots: BTreeMap::new(),
             data_dirs: Vec::new(),
             links: super::Links::default(),
+            has_guarded_commands: false,
             inheritance: None,
         };
         let mut merger = Merger { wishes, caller, toolchains: Vec::new() };

@@ -1,0 +1,39 @@
+//! The settings in a project that an engine obeys when the user starts it on the host.
+
+use std::path::{Path, PathBuf};
+
+use super::rules::{Access, Enforcement};
+use super::wishes::{Terms, Wish};
+use crate::policy::origin::{Layer, Origin};
+
+const RUN_BY_ENGINES: Origin = Origin::named(Layer::Baseline, "the host's engines run what it says");
+
+const SETTINGS: [&str; 4] = [".claude", ".codex", ".agents", ".mcp.json"];
+
+/// Deep enough for `skills/NAME/scripts/FILE`.
+const MAX_DEPTH: usize = 4;
+
+/// Protects them at the top of a workspace or a repository, with what the links in them lead to.
+pub(super) fn wishes(top: &Path) -> impl Iterator<Item = Wish> + use<> {
+    let mut paths = Vec::new();
+    for name in SETTINGS {
+        add_links(&top.join(name), MAX_DEPTH, &mut paths);
+        paths.push(top.join(name));
+    }
+    paths
+        .into_iter()
+        .map(|path| Wish::new(path, Access::Protect, &RUN_BY_ENGINES, Terms::Guarded(Enforcement::Tracked)))
+}
+
+fn add_links(dir: &Path, depth: usize, links: &mut Vec<PathBuf>) {
+    for entry in dir.read_dir().into_iter().flatten().flatten() {
+        match entry.file_type() {
+            Ok(kind) if kind.is_symlink() => links.push(entry.path()),
+            // Claude keeps whole checkouts in `worktrees`.
+            Ok(kind) if kind.is_dir() && depth > 1 && entry.file_name() != "worktrees" => {
+                add_links(&entry.path(), depth - 1, links);
+            }
+            _ => {}
+        }
+    }
+}

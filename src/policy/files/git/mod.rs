@@ -1,0 +1,47 @@
+//! What makes the host's git run a program, and so what a jail may not change in a repository.
+
+mod content;
+mod control;
+mod keys;
+mod programs;
+mod repository;
+mod settings;
+mod start;
+pub(crate) mod syntax;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use content::check_content;
+pub(crate) use control::{
+    Control, ControlKind, completes_git_dir, enclosing_git_dir, is_git_dir, is_marker, may_be_control,
+};
+pub(crate) use programs::Programs;
+pub(crate) use repository::Repository;
+pub(super) use settings::{Settings, path as expand};
+pub(super) use start::wishes;
+
+use crate::policy::{Caller, Layer, Origin};
+
+pub(crate) const RUN_BY_GIT: Origin = Origin::named(Layer::Baseline, "the host's git runs what it says");
+
+/// What the rules on repositories need to know of the caller and the workspace.
+#[derive(Debug, Default)]
+pub(crate) struct GitContext {
+    pub workspace: PathBuf,
+    /// The shared git directory of the repository that the workspace lies in.
+    pub common_dir: Option<PathBuf>,
+    pub(super) home: PathBuf,
+    /// The system's and the user's settings.
+    pub(super) global: Settings,
+}
+
+impl GitContext {
+    pub(super) fn new(caller: &Caller, workspace: &Path, repository: Option<&Repository>) -> Self {
+        Self {
+            workspace: workspace.to_owned(),
+            common_dir: repository.map(|repository| repository.common_dir.clone()),
+            home: caller.home.clone(),
+            global: Settings::global(caller, workspace),
+        }
+    }
+}
