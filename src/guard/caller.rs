@@ -129,6 +129,26 @@ impl Caller {
         self.status(STEP).is_ok_and(|status| status.starts_with("Name:\tgit\n"))
     }
 
+    pub fn is_alive(&self) -> bool {
+        self.status(8192).is_ok_and(|status| {
+            field(&status, "SigPnd", 16).is_ok_and(|pending| pending >> (libc::SIGKILL - 1) & 1 == 0)
+        })
+    }
+
+    pub fn stack_pointer(&self) -> Option<u64> {
+        // It reads "running" until the caller has gone to sleep. Then it ends with the stack and instruction pointers.
+        loop {
+            let state = read_start(&self.open("syscall").ok()?, STEP).ok()?;
+            if !self.guard.listener().is_waiting(&self.call) {
+                return None;
+            }
+            match state.trim_end().rsplit(' ').nth(1) {
+                Some(pointer) => return u64::from_str_radix(pointer.strip_prefix("0x")?, 16).ok(),
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
     /// The number of its controlling terminal in `/dev/pts`.
     pub fn terminal(&self) -> Result<u64> {
         let stat = read_start(&self.open("stat")?, 1024)?;

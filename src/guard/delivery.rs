@@ -1,8 +1,7 @@
 //! Gets each call carried out once, and its result to its caller.
 //!
-//! Before Linux 5.19 a signal interrupts a call that we are at work on, and the call then comes again.
-//! So the calls of one thread are handled one at a time, and a result that was not delivered is kept
-//! for the repeat.
+//! A signal can interrupt a call that we are at work on, and the call then comes again. So the calls
+//! of one thread are handled one at a time, and their results are kept for a repeat.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,13 +12,12 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use super::calls::{DRAFT_DESCRIPTORS, Request};
+use super::repeats::{Interruptions, Repeats};
 use super::{Guard, git, lock, opening, workers};
 use crate::sys::seccomp::Call;
 
-/// How many other calls a signal handler may make before the repeat.
-const MAX_CALLS_BETWEEN: u32 = 32;
 /// Beyond this many threads, the results of those that have ended are dropped.
-const MAX_THREADS: usize = 256;
+const MAX_THREADS: usize = 100;
 
 /// How a call ends.
 pub(super) enum Answer {
@@ -58,59 +56,61 @@ impl Answer {
     }
 }
 
-/// By thread.
 #[derive(Default)]
-pub(super) struct Deliveries(Mutex<HashMap<i32, Thread>>);
-
-#[derive(Default)]
-struct Thread {
-    is_busy: bool,
-    /// The call that came while it was busy.
-    next: Option<Call>,
-    kept: Vec<Kept>,
+pub(super) struct Deliveries {
+    threads: Mutex<HashMap<i32, Thread>>,
+    interruptions: Interruptions,
 }
 
-struct Kept {
-    request: Request,
-    answer: Answer,
-    calls_since: u32,
+enum Thread {
+    /// With the call that it has made since.
+    Busy(Option<Call>),
+    Idle(Repeats),
 }
 
 impl Guard {
     pub(super) fn handle(&'static self, call: Call) {
-        let mut threads = lock(&self.deliveries.0);
-        let thread = threads.entry(call.thread).or_default();
-        if std::mem::replace(&mut thread.is_busy, true) {
-            thread.next = Some(call);
-            return;
-        }
+        self.deliveries.interruptions.note_received(&call);
+        let mut threads = lock(&self.deliveries.threads);
+        let repeats = match threads.insert(call.thread, Thread::Busy(None)) {
+            Some(Thread::Busy(_)) => return drop(threads.insert(call.thread, Thread::Busy(Some(call)))),
+            Some(Thread::Idle(repeats)) => repeats,
+            None => Repeats::default(),
+        };
         drop(threads);
-        self.handle_in_turn(Some(call));
+        self.handle_in_turn(Some((call, repeats)));
     }
 
     /// Handles `next`, and each call that its thread makes meanwhile.
-    fn handle_in_turn(&'static self, mut next: Option<Call>) {
-        while let Some(call) = next {
+    fn handle_in_turn(&'static self, mut next: Option<(Call, Repeats)>) {
+        while let Some((call, mut repeats)) = next {
             let caller = Caller { guard: self, call, is_alone: false };
-            match self.read(&caller) {
-                Err(errno) => drop(self.listener().answer(&call, Some(Err(errno)))),
-                Ok(request) => {
-                    match self.kept_for(&caller, &request).map_or_else(|| self.carry_out(&caller, &request), Ok) {
-                        Ok(Answer::Later(work)) => {
-                            let finish = move || {
-                                self.deliver(&caller, request, work(&caller));
-                                self.handle_in_turn(self.next_of(call.thread));
-                            };
-                            match workers::spawn(finish) {
-                                Ok(()) => return,
-                                Err(errno) => drop(self.listener().answer(&call, Some(Err(errno)))),
-                            }
-                        }
-                        answer => self.deliver(&caller, request, answer),
-                    }
+            let request = match self.read(&caller) {
+                Ok(request) => request,
+                Err(errno) => {
+                    self.answer(&call, Some(Err(errno)));
+                    next = self.next_of(call.thread, repeats);
+                    continue;
                 }
-            }
-            next = self.next_of(call.thread);
+            };
+            let may_repeat = self.listener().may_restart();
+            let kept =
+                if may_repeat { repeats.answer_to(&caller, &request, &self.deliveries.interruptions) } else { None };
+            next = match kept.map_or_else(|| self.carry_out(&caller, &request), Ok) {
+                Ok(Answer::Later(work)) => {
+                    let finish = move || {
+                        self.deliver(&caller, request, work(&caller), &mut repeats);
+                        self.handle_in_turn(self.next_of(call.thread, repeats));
+                    };
+                    let Err(errno) = workers::spawn(finish) else { return };
+                    self.answer(&call, Some(Err(errno)));
+                    self.next_of(call.thread, Repeats::default())
+                }
+                answer => {
+                    self.deliver(&caller, request, answer, &mut repeats);
+                    self.next_of(call.thread, repeats)
+                }
+            };
         }
     }
 
@@ -123,33 +123,27 @@ impl Guard {
     }
 
     /// The thread's next call. With none, it is no longer busy.
-    fn next_of(&self, id: i32) -> Option<Call> {
-        let mut threads = lock(&self.deliveries.0);
-        let thread = threads.get_mut(&id)?;
-        let next = thread.next.take();
-        thread.is_busy = next.is_some();
-        if !thread.is_busy && thread.kept.is_empty() {
-            threads.remove(&id);
+    fn next_of(&self, id: i32, repeats: Repeats) -> Option<(Call, Repeats)> {
+        let mut threads = lock(&self.deliveries.threads);
+        if let Some(Thread::Busy(next)) = threads.get_mut(&id)
+            && let Some(call) = next.take()
+        {
+            return Some((call, repeats));
         }
-        next
-    }
-
-    /// The result of this very request, if it was carried out and is still as we left it.
-    fn kept_for(&self, caller: &Caller, request: &Request) -> Option<Answer> {
-        let mut threads = lock(&self.deliveries.0);
-        let kept = &mut threads.get_mut(&caller.call.thread)?.kept;
-        if let Some(index) = kept.iter().position(|kept| kept.request == *request) {
-            let answer = kept.remove(index).answer;
-            return Some(answer).filter(|answer| !matches!(answer, Answer::Given(number) if !caller.has_open(*number)));
+        threads.insert(id, Thread::Idle(repeats));
+        if threads.len() > MAX_THREADS && threads.len().is_power_of_two() {
+            let is_alive = |id: &i32| fs::statat(&self.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
+            threads.retain(|id, thread| matches!(thread, Thread::Busy(_)) || is_alive(id));
         }
-        kept.retain_mut(|kept| {
-            kept.calls_since += 1;
-            kept.calls_since <= MAX_CALLS_BETWEEN && !kept.request.shares_a_path_with(request)
-        });
         None
     }
 
-    fn deliver(&'static self, caller: &Caller, request: Request, answer: Result<Answer>) {
+    /// Returns whether the caller still waited.
+    fn answer(&self, call: &Call, result: Option<Result<i64>>) -> bool {
+        self.listener().answer(call, result).inspect_err(|_| self.deliveries.interruptions.note()).is_ok()
+    }
+
+    fn deliver(&'static self, caller: &Caller, request: Request, answer: Result<Answer>, repeats: &mut Repeats) {
         let answer = match answer {
             Ok(Answer::Opened(opened)) => self.give(caller, opened),
             answer => answer,
@@ -161,9 +155,17 @@ impl Guard {
             Ok(Answer::Opened(_) | Answer::Later(_)) => Some(Err(Errno::INTR)),
             Err(errno) => Some(Err(*errno)),
         };
-        let is_delivered = self.listener().answer(&caller.call, result).is_ok();
-        if let (false, Ok(answer @ (Answer::Done | Answer::Given(_) | Answer::Opened(_)))) = (is_delivered, answer) {
-            self.keep(caller.call.thread, Kept { request, answer, calls_since: 0 });
+        if matches!(answer, Ok(Answer::Done | Answer::Given(_))) {
+            repeats.wait_for_signal(caller);
+        }
+        let is_delivered = self.answer(&caller.call, result);
+        match answer {
+            Ok(answer @ (Answer::Done | Answer::Given(_))) => repeats.keep(caller.call, request, answer, is_delivered),
+            // Otherwise its caller has been killed, and the file must not stay open.
+            Ok(answer @ Answer::Opened(_)) if self.listener().is_interruptible() && caller.is_alive() => {
+                repeats.keep(caller.call, request, answer, false);
+            }
+            _ => {}
         }
     }
 
@@ -195,19 +197,6 @@ impl Guard {
                 Err(errno)
             }
         }
-    }
-
-    fn keep(&self, thread: i32, kept: Kept) {
-        // Where only a fatal signal interrupts a call, none comes again.
-        if !self.listener().is_interruptible() {
-            return;
-        }
-        let mut threads = lock(&self.deliveries.0);
-        if threads.len() > MAX_THREADS {
-            let is_alive = |id: &i32| fs::statat(&self.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
-            threads.retain(|id, thread| thread.is_busy || is_alive(id));
-        }
-        threads.entry(thread).or_default().kept.push(kept);
     }
 }
 

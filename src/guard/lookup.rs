@@ -90,7 +90,9 @@ impl Caller {
             fs::openat2(base, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), limits)
         };
         let whole = locate(&at.path, if follow { OFlags::empty() } else { OFlags::NOFOLLOW });
+        // A slash at its end has the kernel follow a link in any case.
         match whole {
+            Err(_) if !follow && at.path.ends_with(b"/") && is_scoped => {}
             Err(errno) if errno != Errno::NOENT => return Err(errno),
             // Only we can find `/proc/self` as the caller.
             _ if !is_scoped => return self.find(at, follow),

@@ -15,6 +15,7 @@ mod naming;
 mod opening;
 mod permission;
 mod renaming;
+mod repeats;
 mod reporter;
 mod shortcut;
 mod sockets;

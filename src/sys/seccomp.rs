@@ -52,11 +52,19 @@ fn has_listener() -> bool {
     tried == Err(Errno::BUSY)
 }
 
+fn kernel_version() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let mut numbers =
+        system.release().to_str().unwrap_or_default().split(['.', '-']).map(|part| part.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
 /// Where the calls arrive for which a filter says "notify".
 #[derive(Debug)]
 pub struct Listener {
     fd: OwnedFd,
     is_interruptible: bool,
+    may_restart: bool,
 }
 
 /// A call whose thread waits for our answer.
@@ -66,6 +74,8 @@ pub struct Call {
     pub thread: i32,
     pub number: i64,
     pub arguments: [u64; 6],
+    /// Of the instruction after it.
+    pub address: u64,
 }
 
 impl Listener {
@@ -83,12 +93,17 @@ impl Listener {
         // SAFETY: this request takes its flags by value. From Linux 6.6, it has the caller and us
         // share a processor, which is only faster.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Ok(Self { fd, is_interruptible })
+        Ok(Self { fd, is_interruptible, may_restart: is_interruptible || kernel_version() < (6, 17) })
     }
 
     /// Whether any signal ends the wait for our answer, even after we have received the call.
     pub fn is_interruptible(&self) -> bool {
         self.is_interruptible
+    }
+
+    /// Whether a signal can restart a call that we have answered.
+    pub fn may_restart(&self) -> bool {
+        self.may_restart
     }
 
     /// Whether a call waits to be received.
@@ -120,7 +135,13 @@ impl Listener {
         let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
         // SAFETY: the request takes a `seccomp_notif`.
         unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
-        Ok(Call { id: call.id, thread: call.pid as i32, number: call.data.nr.into(), arguments: call.data.args })
+        Ok(Call {
+            id: call.id,
+            thread: call.pid as i32,
+            number: call.data.nr.into(),
+            arguments: call.data.args,
+            address: call.data.instruction_pointer,
+        })
     }
 
     /// Whether its thread still waits.

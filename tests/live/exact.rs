@@ -35,7 +35,7 @@ fn random_calls() {
 
 /// An emulator takes too long over each signal to get anywhere between them.
 fn signal_period() -> u32 {
-    std::env::var("JAIL_TEST_SIGNAL_PERIOD").map_or(500, |period| period.parse().unwrap())
+    std::env::var("JAIL_TEST_SIGNAL_PERIOD").map_or(1000, |period| period.parse().unwrap())
 }
 
 #[test]
