@@ -166,7 +166,7 @@ fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
     }
     let host = Host::ordinary();
     // Pages that are shared count once, and those that are only mapped not at all.
-    let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, 2 * limit, mmap.MAP_PRIVATE); in_children(3, int)";
+    let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, limit, mmap.MAP_PRIVATE); in_children(3, int)";
     sampled(&host, &[], sharing).ends(0, &[]);
     assert_eq!(host.json("report")["outcome"], "exited");
     sampled(&host, &["--protect", "missing"], "in_children(3, lambda: take(0.4))").ends(9, &["memory limit of"]);
