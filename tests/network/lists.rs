@@ -46,6 +46,30 @@ fn a_local_address_opens_only_by_an_entry_with_its_port() {
 }
 
 #[test]
+fn the_hosts_own_address_in_the_range_of_tunnels_is_not_public() {
+    online(|host| {
+        let urls = "tunnel.test example.org";
+        assert_eq!(reached(allowing(host, &["*"], &[]), urls), "example.org");
+        assert_eq!(logged(host, "at 198.18.7.1"), [""; 0]);
+        assert_eq!(reached(allowing(host, &["*", "198.18.7.1:80"], &[]), urls), urls);
+        allowing(host, &["tunnel.test"], &[]).sh("curl -s tunnel.test").fails("198.18.7.1 is the host's own");
+    });
+}
+
+#[test]
+fn an_inner_jail_reaches_the_names_that_the_outer_one_has_on_its_loopback() {
+    online(|host| {
+        host.file("p.toml", "nesting = true");
+        let inner = |name: &str| {
+            let script = format!("jail run --allow-host '*' -- curl -fsS {name}");
+            allowing(host, &["example.org", "tunnel.test"], &["--profile", "../p.toml"]).sh(&script)
+        };
+        assert_eq!(inner("example.org").stdout(), "hello");
+        inner("tunnel.test").fails("198.18.7.1 is the host's own");
+    });
+}
+
+#[test]
 fn a_name_that_changes_its_address_gains_nothing() {
     online(|host| {
         assert_eq!(

@@ -41,8 +41,9 @@ fn isolate(host: &Host) -> Background {
         .join(",");
     let script = format!(
         "mount --make-rprivate / && mount --bind resolv.conf /etc/resolv.conf && ip link set lo up &&
-        for address in 198.18.5.1 10.9.8.7 203.0.113.7; do ip address add $address dev lo; done &&
-        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext subjectAltName={names}"
+        ip route add local 198.18.5.1 dev lo &&
+        for address in 198.18.7.1 10.9.8.7 203.0.113.7; do ip address add $address dev lo; done &&
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext subjectAltName={names} -addext basicConstraints=CA:FALSE"
     );
     Command::new("sh").args(["-c", &script]).current_dir(host.path("net")).ran().stdout();
     let mut python = Command::new("/usr/bin/python3");

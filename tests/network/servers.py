@@ -17,7 +17,7 @@ import threading
 
 PUBLIC, PRIVATE = "198.18.5.1", "10.9.8.7"
 REBINDING = itertools.cycle([PUBLIC, PRIVATE])
-SPECIAL = {"lan": PRIVATE, "loop": "127.0.0.1", "own": "203.0.113.7"}
+SPECIAL = {"lan": PRIVATE, "loop": "127.0.0.1", "own": "203.0.113.7", "tunnel": "198.18.7.1"}
 
 
 def log(line):

@@ -49,8 +49,6 @@ impl AddressClass {
 
 fn of_v4(address: Ipv4Addr, own: &[IpAddr]) -> AddressClass {
     match address.octets() {
-        // An enclosing jail and many tunnels answer with these, and have them as their own.
-        [198, 18..=19, ..] => AddressClass::Public,
         [0, ..] => AddressClass::Unspecified,
         [127, ..] => AddressClass::Loopback,
         [169, 254, ..] => AddressClass::LinkLocal,
@@ -60,6 +58,7 @@ fn of_v4(address: Ipv4Addr, own: &[IpAddr]) -> AddressClass {
         // The last is Azure's channel to the machine's agent.
         [192, 0, 0, _] | [240..=255, ..] | [168, 63, 129, 16] => AddressClass::Reserved,
         _ if own.contains(&address.into()) => AddressClass::Own,
+        // Also the rest of 198.18.0.0/15, with which an enclosing jail and many tunnels answer for names.
         _ => AddressClass::Public,
     }
 }
@@ -123,8 +122,8 @@ mod tests {
     #[test]
     fn an_ipv4_address_has_its_class_in_every_wrapping() {
         for (addresses, expected) in [
-            ("203.0.113.8 172.32.0.1 172.15.255.255 100.128.0.0 198.18.0.1 198.19.255.254", Public),
-            ("203.0.113.7", Own),
+            ("203.0.113.8 172.32.0.1 172.15.255.255 100.128.0.0 198.18.0.2 198.19.255.254", Public),
+            ("203.0.113.7 198.18.0.1", Own),
             ("10.0.0.1 172.16.0.0 172.31.255.255 192.168.1.1", Private),
             ("100.64.0.0 100.127.255.255", CarrierNat),
             ("127.0.0.1 127.255.0.3", Loopback),
