@@ -30,6 +30,8 @@ pub struct Session {
     /// The engine's own.
     policy: Policy,
     hook: Arc<Hook>,
+    /// What is wrong with the commands' package indexes.
+    problems: Vec<String>,
     /// The program, and the arguments that go before the user's.
     pub(super) words: Vec<OsString>,
 }
@@ -60,7 +62,7 @@ impl Session {
             ..Request::default()
         })?;
 
-        let mut handed = Handed::new(&commands, &reach.hosts, reach.variables.clone());
+        let mut handed = Handed::new(&commands, &reach.hosts, reach.configs);
         policy.network().hosts.allow.iter().for_each(|api| handed.deny_host(api.to_string()));
         handed.unset(|name| is_own(&wiring, name));
         handed.set(MARK, engine.name());
@@ -90,6 +92,7 @@ impl Session {
             engine,
             policy,
             hook: Arc::new(Hook::of_engine(Arc::new(commands), reach.hosts, wiring.notes)),
+            problems: reach.problems,
             words,
         })
     }
@@ -108,7 +111,9 @@ impl Session {
 
     /// A command that wires the jail up, and then becomes the program that its arguments name.
     pub(super) fn start(&self) -> Result<Command<'_>> {
-        Ok(Command::new(&self.policy, "/bin/sh").arg(START).passing(desk::open(self.hook.clone())?))
+        let mut reach = Reach::at_start(&self.policy);
+        reach.problems.clone_from(&self.problems);
+        Ok(Command::new(&self.policy, "/bin/sh").arg(START).reaching(reach).passing(desk::open(self.hook.clone())?))
     }
 }
 

@@ -31,11 +31,12 @@ pub use indexes::Reach;
 use crate::error::{Context, Result};
 use crate::line::Line;
 use crate::plan::Identity;
-use crate::policy::{HostRule, Policy};
+use crate::policy::Policy;
 use crate::supervise::Audit;
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::Child;
 use dialer::Dialer;
+use indexes::Learnt;
 use protocol::FromDialer;
 use proxy::Proxies;
 
@@ -61,7 +62,7 @@ pub(crate) struct Gateway {
     /// Ours until the process starts. If it then dies, they close and the jail has no network.
     doors: Doors,
     /// Finding a package index's hosts, which comes before the start.
-    scouting: Option<JoinHandle<Vec<HostRule>>>,
+    scouting: Option<JoinHandle<Vec<Learnt>>>,
     running: Option<(Child, Arc<Line>, JoinHandle<()>)>,
 }
 
@@ -103,7 +104,7 @@ impl Gateway {
     pub fn advance(&mut self, happened: &mut impl Iterator<Item = PollFlags>) {
         let called = happened.take(self.interests().count()).filter(|events| !events.is_empty()).count() > 0;
         let started = if let Some(scouting) = self.scouting.take_if(|scouting| scouting.is_finished()) {
-            self.reach.hosts.allow.extend(scouting.join().unwrap_or_default());
+            self.reach.add(scouting.join().unwrap_or_default());
             self.start()
         } else if !called {
             Ok(())
@@ -125,6 +126,8 @@ impl Gateway {
 
     fn start(&mut self) -> Result<()> {
         let doing = "start the gateway";
+        // Only now, since they are of no concern to a jail that never uses the network.
+        self.reach.problems.drain(..).for_each(|problem| self.audit.notice(problem));
         let doors = std::mem::take(&mut self.doors);
         let (ours, theirs) = Line::pair().cannot(doing)?;
         let process = confine::start(doors, theirs, &self.reach.hosts, &self.identity).cannot(doing)?;

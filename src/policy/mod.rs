@@ -32,6 +32,7 @@ pub use format::{
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
 pub use network::{AddressClass, Host, HostDecision, HostRule, Hosts, Network};
+pub(crate) use network::{ToolConfig, ToolSettings};
 pub use origin::{Layer, Origin};
 pub use request::Request;
 

@@ -1,7 +1,6 @@
 //! A merged policy as data, for a `jail` inside another jail, which has neither the files nor the
 //! variables that it was merged from.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +14,9 @@ use super::rules::{Access, Node};
 use super::wishes::{Terms, Wish};
 use crate::error::{Error, Result};
 use crate::policy::environment::{API_KEYS, Environment};
-use crate::policy::{Count, HostRule, Hosts, Layer, Limit, Origin, Percent, Policy, Request, Size, Switches};
+use crate::policy::{
+    Count, HostRule, Hosts, Layer, Limit, Origin, Percent, Policy, Request, Size, Switches, ToolConfig,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Handed {
@@ -31,6 +32,7 @@ pub(crate) struct Handed {
     has_gateway: bool,
     /// Allowed, then denied.
     hosts: [Vec<(String, Source)>; 2],
+    tool_configs: Vec<ToolConfig>,
     variables: Vec<(OsString, OsString)>,
     /// Memory, CPU and tasks, each with whether it is required.
     limits: ((u64, bool), (u32, bool), (u32, bool)),
@@ -56,13 +58,12 @@ impl Source {
 }
 
 impl Handed {
-    /// `hosts` and `defaults` are what the policy's aliases come to. No API key is handed down.
-    pub fn new(policy: &Policy, hosts: &Hosts, defaults: BTreeMap<String, String>) -> Self {
+    /// `hosts` and `tool_configs` are what the policy's aliases come to. No API key is handed down.
+    pub fn new(policy: &Policy, hosts: &Hosts, tool_configs: Vec<ToolConfig>) -> Self {
         let Policy { files, limits, .. } = policy;
         let listed = |rules: &[HostRule]| rules.iter().map(|r| (r.to_string(), Source::of(&r.origin))).collect();
         let wish = |w: &Wish| (w.path.clone(), w.access, w.terms, w.own.clone(), Source::of(&w.origin));
-        let variables =
-            defaults.into_iter().map(|(name, value)| (name.into(), value.into())).chain(policy.environment());
+        let variables = policy.environment().into_iter();
         Self {
             workspace: files.workspace.path.clone(),
             workspace_links: files.workspace.links.iter().map(|l| (l.path.clone(), l.target.clone())).collect(),
@@ -73,6 +74,7 @@ impl Handed {
             policy_files: files.policy_files.clone(),
             has_gateway: files.has_gateway,
             hosts: [listed(&hosts.allow), listed(&hosts.deny)],
+            tool_configs,
             variables: variables.filter(|(name, _)| !API_KEYS.iter().any(|key| name == *key)).collect(),
             limits: (
                 (limits.memory.value.0, limits.memory.required),
@@ -148,6 +150,7 @@ impl Handed {
             entries.into_iter().map(|(entry, source)| HostRule::parse(&entry, &source.origin())).collect::<Result<_>>()
         });
         network.hosts = Hosts { allow: allow?, deny: deny? };
+        network.tool_configs = self.tool_configs;
         *environment = Environment { set: self.variables.into_iter().collect(), ..Environment::default() };
         let (memory, cpu, tasks) = self.limits;
         limits.memory = Limit { value: Size(memory.0), required: memory.1 };

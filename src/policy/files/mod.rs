@@ -24,6 +24,7 @@ mod scan;
 pub(super) mod spelling;
 mod survey;
 mod table;
+mod tool_configs;
 mod toolchains;
 mod wishes;
 pub(super) mod workspace;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use addresses::AddressClass;
 pub use hosts::{Host, HostDecision, HostRule, Hosts};
+pub(crate) use tools::{ToolConfig, ToolSettings};
 
 use super::format::{Index, Key};
 use super::{Layer, NetworkMode, Origin, Request, Sources, Switches, UnixSockets};
@@ -24,6 +25,8 @@ pub struct Network {
     pub indexes: BTreeMap<Index, Origin>,
     /// What site files say that those aliases stand for.
     pub(crate) site_indexes: BTreeMap<Index, Vec<HostRule>>,
+    /// For the commands of an engine, whose aliases were expanded outside.
+    pub(crate) tool_configs: Vec<ToolConfig>,
     pub publish: BTreeSet<u16>,
     /// A profile has an `allow` list, if only an empty one.
     pub has_list: bool,

@@ -1,80 +1,158 @@
-//! Where pip, npm and cargo keep the settings that say which index they use.
+//! Reads which package indexes the caller's tools are set to use, and writes config files that say
+//! the same without any password or token. One file a tool.
 
-use std::path::PathBuf;
+mod cargo;
+mod npm;
+mod pip;
+mod uv;
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::reason;
 use crate::policy::revision::digest;
-use crate::policy::{Index, Policy};
+use crate::policy::{Caller, Index, Policy};
 
-/// One tool's settings, as the caller has them.
+/// The settings of the tools behind one alias, as the caller has them.
+#[derive(Clone, Default)]
 pub(crate) struct ToolSettings {
-    /// The profile that shows the tool.
+    /// The profile that shows the tools.
     pub add_on: &'static str,
-    /// Those of its files, and the names of those of its variables, that exist.
+    /// Those of their files, and the names of those of their variables, that exist.
     pub files: Vec<PathBuf>,
     pub variables: Vec<String>,
-    /// Where to keep what is learnt from it. Other settings have another file.
+    /// The host and port of each index that those name.
+    pub servers: BTreeSet<(String, u16)>,
+    pub configs: Vec<ToolConfig>,
+    /// What could not be read, in words.
+    pub problems: Vec<String>,
+    /// Where to keep what is learnt from the tools. Other settings have another file.
     pub cache: PathBuf,
+}
+
+/// The content of a config file for the jail.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum ToolConfig {
+    Pip(String),
+    Uv(String),
+    Npm(String),
 }
 
 impl Policy {
     pub(crate) fn tool_settings(&self, index: Index) -> ToolSettings {
-        let caller = &self.caller;
-        let (home, config, cargo) =
-            (&caller.home, caller.dir("XDG_CONFIG_HOME", ".config"), caller.dir("CARGO_HOME", ".cargo"));
-        let (add_on, prefixes, mut files): (_, &[&str], Vec<PathBuf>) = match index {
+        let mut reader = Reader {
+            policy: self,
+            caller: &self.caller,
+            rules: OnceCell::new(),
+            settings: ToolSettings::default(),
+            inputs: Vec::new(),
+        };
+        let (add_on, configs) = match index {
             Index::Pip => {
-                let files = [
-                    "/etc/pip.conf".into(),
-                    "/etc/xdg/pip/pip.conf".into(),
-                    home.join(".pip/pip.conf"),
-                    config.join("pip/pip.conf"),
-                ];
-                let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-                    .into_iter()
-                    .filter_map(|name| Some(caller.path(name)?.join("pip.conf")));
-                (
-                    "python",
-                    &["PIP_"],
-                    files.into_iter().chain(environments).chain(caller.path("PIP_CONFIG_FILE")).collect(),
-                )
+                let pip = pip::read(&mut reader);
+                let uv = uv::config(&mut reader, &pip);
+                ("python", vec![pip.config(), uv])
             }
-            Index::Npm => {
-                let named =
-                    ["NPM_CONFIG_USERCONFIG", "npm_config_userconfig"].into_iter().filter_map(|name| caller.path(name));
-                let beside_node = caller
-                    .search_path()
-                    .filter(|bin| bin.join("node").is_file())
-                    .take(1)
-                    .map(|bin| bin.with_file_name("etc/npmrc"));
-                (
-                    "node",
-                    &["NPM_CONFIG_"],
-                    ["/etc/npmrc".into(), home.join(".npmrc")].into_iter().chain(named).chain(beside_node).collect(),
-                )
-            }
+            Index::Npm => ("node", vec![npm::config(&mut reader)]),
             Index::Cargo => {
-                ("rust", &["CARGO_REGISTRIES_", "CARGO_HTTP_"], vec![cargo.join("config.toml"), cargo.join("config")])
+                cargo::read(&mut reader);
+                ("rust", Vec::new())
             }
         };
-        // What a jail could have written must not choose the hosts of the next.
-        let writable = self.files.writable();
-        files.retain(|file| file.is_file() && !writable.leads_through(file));
-        let named = caller
-            .env
-            .keys()
-            .filter_map(|name| name.to_str())
-            .filter(|name| prefixes.iter().any(|prefix| name.to_uppercase().starts_with(prefix)));
-        let mut variables: Vec<String> = named.map(str::to_owned).collect();
-        variables.extend(caller.var("XDG_CONFIG_HOME").filter(|_| !files.is_empty()).map(|_| "XDG_CONFIG_HOME".into()));
-
-        let contents = files.iter().map(|file| format!("{file:?} {:?}", std::fs::read(file).ok()));
-        let values = variables.iter().map(|name| format!("{name} {:?}", caller.var(name)));
-        let name = format!("{add_on}-{}.json", digest(contents.chain(values)));
+        if !reader.settings.files.is_empty() {
+            reader.variables(|name| ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"].contains(&name));
+        }
+        let name = format!("{add_on}-{}.json", digest(reader.inputs.into_iter()));
         ToolSettings {
             add_on,
-            cache: caller.dir("XDG_CACHE_HOME", ".cache").join("jail/indexes").join(name),
-            files,
-            variables,
+            configs: configs.into_iter().flatten().collect(),
+            cache: self.caller.dir("XDG_CACHE_HOME", ".cache").join("jail/indexes").join(name),
+            ..reader.settings
         }
     }
+}
+
+/// Keeps a record of all that is read through it.
+struct Reader<'a> {
+    policy: &'a Policy,
+    caller: &'a Caller,
+    rules: OnceCell<crate::policy::Rules>,
+    settings: ToolSettings,
+    /// Each file and variable, with its content.
+    inputs: Vec<String>,
+}
+
+impl Reader<'_> {
+    fn file(&mut self, path: &Path) -> Option<String> {
+        // What a jail could have written must not choose the hosts of the next.
+        if !path.is_file() || self.policy.could_plant(path) && !self.is_denied(path) {
+            return None;
+        }
+        let bytes = std::fs::read(path).inspect_err(|error| self.ignore(path, &reason(error))).ok()?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        self.inputs.push(format!("{path:?} {text:?}"));
+        self.settings.files.push(path.to_owned());
+        Some(text)
+    }
+
+    /// As in a writable home. Few starts get here, so the others do not pay for the rules twice.
+    fn is_denied(&self, path: &Path) -> bool {
+        self.rules.get_or_init(|| self.policy.survey().0).keep_out_of_reach(path, self.policy.workspace())
+    }
+
+    fn toml(&mut self, path: &Path) -> Option<toml::Table> {
+        // The parser's message would quote the line, which may hold a token.
+        self.file(path)?.parse().inspect_err(|_| self.ignore(path, "it is not valid TOML")).ok()
+    }
+
+    fn ignore(&mut self, path: &Path, cause: &str) {
+        self.settings.problems.push(format!("the index settings in {} are ignored: {cause}", path.display()));
+    }
+
+    /// The caller's variables whose names fit, with their values.
+    fn variables(&mut self, fits: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        let all = self.caller.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        let found = all.filter(|(name, value)| fits(name) && !value.is_empty());
+        let found: Vec<(String, String)> = found.map(|(name, value)| (name.into(), value.into())).collect();
+        for (name, value) in &found {
+            self.inputs.push(format!("{name} {value:?}"));
+            self.settings.variables.push(name.clone());
+        }
+        found
+    }
+
+    /// The directories of system-wide settings, the most important first.
+    fn system_dirs(&self) -> Vec<PathBuf> {
+        let dirs = self.caller.var("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg".as_ref());
+        std::env::split_paths(dirs).filter(|dir| dir.is_absolute()).collect()
+    }
+
+    /// The address of an index with no user, password or query. Its server is noted.
+    fn index(&mut self, address: &str) -> Option<String> {
+        let Ok(mut url) = url::Url::parse(address) else {
+            // A directory. To leave it out would send the tool to its default index.
+            return (address.starts_with('/') && !address.contains(char::is_control)).then(|| address.to_owned());
+        };
+        if url.scheme() != "file" {
+            url.set_username("").and(url.set_password(None)).ok()?;
+        }
+        url.set_query(None);
+        url.set_fragment(None);
+        if let Some((host, port)) = url.host_str().zip(url.port_or_known_default())
+            && url.scheme().starts_with("http")
+        {
+            self.settings.servers.insert((host.to_owned(), port));
+        }
+        Some(url.into())
+    }
+}
+
+/// The hosts in a list of those whose certificates are not checked. They may be written as addresses.
+fn trusted_hosts<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let host =
+        |word: &'a str| word.rsplit_once("://").map_or(word, |(_, rest)| rest).split('/').next()?.rsplit('@').next();
+    words.filter_map(host).map(str::to_owned).collect()
 }
