@@ -48,9 +48,6 @@ fn remove_pip(host: &Host) {
     assert_ne!(host.sh("python3 -m pip --version || pip --version").status, 0);
 }
 
-/// As `--read ~` and `--write ~` leave them.
-const DENIED: [&str; 6] = ["--deny", "~/.npmrc", "--deny", "~/.config/pip", "--deny", "~/.config/uv/uv.toml"];
-
 const UV_INSTALL: &str = "uv pip install -q --target /tmp/lib demo && cat /tmp/lib/demo.txt";
 const VIEW: &str = "npm view --no-update-notifier --fetch-retries 0 @corp/x version";
 const INSTALL: &str = "python3 -m pip -q install --retries 0 -t /tmp/lib demo && cat /tmp/lib/demo.txt";
@@ -156,7 +153,7 @@ fn the_settings_hold_under_every_grant_of_the_home() {
             ! grep -rs decoy ~ /run /etc/pip.conf /etc/uv /proc/self/environ"
         );
         for grant in [["--read", "~"], ["--write", "~"], ["--read", "/"], ["--profile", "../broad.toml"]] {
-            let flags = [&["--profile", "node", "--profile", "python"][..], &grant, &DENIED].concat();
+            let flags = [&["--profile", "node", "--profile", "python"][..], &grant].concat();
             assert_eq!(allowing(host, &[], &flags).sh(&script).stdout(), "1.0.0\nhellohello", "{grant:?}");
             assert!(!logged(host, "lan.test:8080 /simple/demo").is_empty(), "{grant:?}");
             assert_eq!(asked_for_the_scope(host), ["lan.test:8080"]);
@@ -189,8 +186,8 @@ fn a_file_that_a_jail_can_write_chooses_no_host() {
             command.args(grants).args(["connect", "other.test:443"]).ran().status
         };
         assert_eq!(explain(&[]), 0);
-        assert_eq!(explain(&["--write", "~", "--deny", "~/.npmrc"]), 0);
-        host.file("home/.npmrc", "@corp:registry=https://other.test/");
+        // A grant of the home leaves the file denied.
+        assert_eq!(explain(&["--write", "~"]), 0);
         assert_eq!(explain(&["--write", "~/.npmrc"]), 1);
     });
 }
