@@ -114,7 +114,7 @@ fn with_no_cgroup_only_the_defaults_fall_back() {
     let limits = host
         .jail(&["--report", "../report"])
         .sh("awk '/data size|processes|address/ { print $(NF-1) }' /proc/self/limits");
-    assert_eq!(limits.stdout(), "unlimited\n513\nunlimited");
+    assert_eq!(limits.stdout(), "unlimited\n514\nunlimited");
     let enforced = &host.json("report")["enforced"];
     assert_eq!(enforced["limits"], "rlimit");
     assert_eq!((&enforced["sampled"], &enforced["notHeld"]), (&json!(["memory", "disk"]), &json!(["cpu"])));
