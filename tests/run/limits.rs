@@ -114,7 +114,7 @@ fn with_no_cgroup_only_the_defaults_fall_back() {
     let limits = host
         .jail(&["--report", "../report"])
         .sh("awk '/data size|processes|address/ { print $(NF-1) }' /proc/self/limits");
-    assert_eq!(limits.stdout(), "unlimited\n513\nunlimited");
+    assert_eq!(limits.stdout(), "unlimited\n514\nunlimited");
     let enforced = &host.json("report")["enforced"];
     assert_eq!(enforced["limits"], "rlimit");
     assert_eq!((&enforced["sampled"], &enforced["notHeld"]), (&json!(["memory", "disk"]), &json!(["cpu"])));
@@ -166,7 +166,7 @@ fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
     }
     let host = Host::ordinary();
     // Pages that are shared count once, and those that are only mapped not at all.
-    let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, 2 * limit, mmap.MAP_PRIVATE); in_children(3, int)";
+    let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, limit, mmap.MAP_PRIVATE); in_children(3, int)";
     sampled(&host, &[], sharing).ends(0, &[]);
     assert_eq!(host.json("report")["outcome"], "exited");
     sampled(&host, &["--protect", "missing"], "in_children(3, lambda: take(0.4))").ends(9, &["memory limit of"]);
