@@ -53,7 +53,7 @@ def many_connections(jail: str) -> None:
 def main(jail: str, srt: str | None) -> None:
     Path("../hosts").write_text(f"127.0.0.1 localhost\n{ADDRESS} {NAME}\n")
     subprocess.run(
-        f"ip link set lo up && ip address add {ADDRESS} dev lo && mount --bind ../hosts /etc/hosts",
+        f"ip link set lo up && ip route add local {ADDRESS} dev lo && mount --bind ../hosts /etc/hosts",
         shell=True,
         check=True,
     )

@@ -32,6 +32,7 @@ use crate::cgroup::InnerMount;
 use crate::guard::Guard;
 use crate::line::Line;
 use crate::plan::{Landlock, Plan};
+use crate::sys::landlock::READ_FILE;
 use crate::sys::process::{self, Child, Copy};
 use crate::sys::{descriptors, mount, seccomp};
 
@@ -85,7 +86,7 @@ impl<'a> Entry<'a> {
         let counters = counters::OwnCounters::open();
         channel.expect(Message::Mapped).during(Stage::Identity)?;
         identity::assume(&plan.identity).during(Stage::Identity)?;
-        mounts::build(&plan.view, self.trees)?;
+        let proc = mounts::build(&plan.view, self.trees, plan.guard.is_some())?;
         let terminal =
             self.terminal.map(|settings| terminal::open(settings, channel)).transpose().during(Stage::Terminal)?;
         terminal::connect(self.streams, terminal.as_ref()).during(Stage::Descriptors)?;
@@ -95,11 +96,14 @@ impl<'a> Entry<'a> {
         let kept = if plan.guard.is_some() { CapabilitySet::SYS_PTRACE } else { CapabilitySet::empty() };
         identity::keep_capabilities(kept).during(Stage::Privileges)?;
         // Landlock forbids mounting, so it comes after the view is complete.
-        plan.landlock.iter().try_for_each(restrict).during(Stage::Landlock)?;
+        if let Some(landlock) = &plan.landlock {
+            restrict(landlock, proc.as_ref()).during(Stage::Landlock)?;
+        }
         let guard = match &plan.guard {
             Some(guard) => {
-                let reports = self.reports.take().ok_or(rustix::io::Errno::BADF).during(Stage::Spawn)?;
-                let guard = Guard::start(copy, guard, reports).during(Stage::Spawn)?;
+                let (proc, reports) =
+                    proc.zip(self.reports.take()).ok_or(rustix::io::Errno::BADF).during(Stage::Spawn)?;
+                let guard = Guard::start(copy, guard, proc, reports).during(Stage::Spawn)?;
                 identity::keep_capabilities(CapabilitySet::empty()).during(Stage::Privileges)?;
                 Some(guard)
             }
@@ -110,7 +114,10 @@ impl<'a> Entry<'a> {
     }
 }
 
-fn restrict(landlock: &Landlock) -> rustix::io::Result<()> {
+fn restrict(landlock: &Landlock, guards_proc: Option<&OwnedFd>) -> rustix::io::Result<()> {
+    if let Some(proc) = guards_proc {
+        landlock.ruleset.allow(proc, READ_FILE)?;
+    }
     for (path, rights) in &landlock.grants {
         landlock.ruleset.allow(mount::locate(rustix::fs::CWD, path)?, *rights)?;
     }

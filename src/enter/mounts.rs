@@ -21,7 +21,8 @@ const CLOSED_FILE: &CStr = c"file";
 /// How often to try a path that the host keeps replacing.
 const TRIES: usize = 100;
 
-pub(super) fn build(view: &View, trees: &[OwnedFd]) -> std::result::Result<(), Failure> {
+/// With `needs_proc`, returns a `/proc` of the jail's processes, even if the view has none.
+pub(super) fn build(view: &View, trees: &[OwnedFd], needs_proc: bool) -> std::result::Result<Option<OwnedFd>, Failure> {
     let umask = rustix::process::umask(Mode::empty());
     let site = Site::prepare(view, trees).during(Stage::Root)?;
     for (index, step) in view.steps.iter().enumerate() {
@@ -29,7 +30,13 @@ pub(super) fn build(view: &View, trees: &[OwnedFd]) -> std::result::Result<(), F
     }
     rustix::process::umask(umask);
     view.restores_links.then(|| follow_links(&site.root)).transpose().during(Stage::Root)?;
-    site.become_root().during(Stage::Root)
+    let proc = match view.steps.iter().any(|step| matches!(step, Step::Processes { .. })) {
+        _ if !needs_proc => None,
+        true => Some(locate(&site.root, c"proc").during(Stage::Root)?),
+        false => Some(create(c"proc", &[], PLAIN | NO_PROGRAMS).during(Stage::Root)?),
+    };
+    site.become_root().during(Stage::Root)?;
+    Ok(proc)
 }
 
 pub(crate) struct Site<'a> {

@@ -13,7 +13,7 @@ use rustix::io::{Errno, Result};
 use super::caller::Caller;
 use super::calls::{DRAFT_DESCRIPTORS, Request};
 use super::repeats::{Interruptions, Repeats};
-use super::{Guard, git, lock, opening, workers};
+use super::{Guard, git, lock, opening};
 use crate::sys::seccomp::Call;
 
 /// Beyond this many threads, the results of those that have ended are dropped.
@@ -96,13 +96,13 @@ impl Guard {
             let may_repeat = self.listener().may_restart();
             let kept =
                 if may_repeat { repeats.answer_to(&caller, &request, &self.deliveries.interruptions) } else { None };
-            next = match kept.map_or_else(|| self.carry_out(&caller, &request), Ok) {
+            next = match kept.unwrap_or_else(|| self.carry_out(&caller, &request)) {
                 Ok(Answer::Later(work)) => {
                     let finish = move || {
                         self.deliver(&caller, request, work(&caller), &mut repeats);
                         self.handle_in_turn(self.next_of(call.thread, repeats));
                     };
-                    let Err(errno) = workers::spawn(finish) else { return };
+                    let Err(errno) = self.spawn(finish) else { return };
                     self.answer(&call, Some(Err(errno)));
                     self.next_of(call.thread, Repeats::default())
                 }
@@ -155,16 +155,12 @@ impl Guard {
             Ok(Answer::Opened(_) | Answer::Later(_)) => Some(Err(Errno::INTR)),
             Err(errno) => Some(Err(*errno)),
         };
-        if matches!(answer, Ok(Answer::Done | Answer::Given(_))) {
-            repeats.wait_for_signal(caller);
-        }
         let is_delivered = self.answer(&caller.call, result);
         match answer {
-            Ok(answer @ (Answer::Done | Answer::Given(_))) => repeats.keep(caller.call, request, answer, is_delivered),
-            // Otherwise its caller has been killed, and the file must not stay open.
-            Ok(answer @ Answer::Opened(_)) if self.listener().is_interruptible() && caller.is_alive() => {
-                repeats.keep(caller.call, request, answer, false);
-            }
+            Ok(Answer::Proceed) | Err(Errno::INTR) => {}
+            Ok(answer) if is_delivered => repeats.keep_delivered(caller.call, request, answer),
+            // A file must not stay open for a caller that has been killed.
+            answer if !is_delivered && caller.is_alive() => repeats.keep_undelivered(request, answer),
             _ => {}
         }
     }

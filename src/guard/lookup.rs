@@ -89,10 +89,12 @@ impl Caller {
             let base = base.as_ref().map_or(CWD, AsFd::as_fd);
             fs::openat2(base, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), limits)
         };
-        let whole = locate(&at.path, if follow { OFlags::empty() } else { OFlags::NOFOLLOW });
-        // A slash at its end has the kernel follow a link in any case.
+        let whole = match split(&at.path) {
+            _ if follow => locate(&at.path, OFlags::empty()),
+            // Without a slash at its end, which would have the kernel follow a link there.
+            (way, name) => locate(&[way, name].concat(), OFlags::NOFOLLOW),
+        };
         match whole {
-            Err(_) if !follow && at.path.ends_with(b"/") && is_scoped => {}
             Err(errno) if errno != Errno::NOENT => return Err(errno),
             // Only we can find `/proc/self` as the caller.
             _ if !is_scoped => return self.find(at, follow),
@@ -238,9 +240,9 @@ pub(super) fn identity(stat: &Stat) -> Identity {
     (stat.st_dev, stat.st_ino)
 }
 
-/// A path to our own descriptor, for the calls that take no other.
+/// A path to our own descriptor, for the calls that take no other. Our threads stand in `/proc`.
 pub(super) fn own_path(fd: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+    format!("self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 impl Guard {

@@ -42,7 +42,7 @@ use delivery::Answer;
 pub(crate) struct Guard {
     plan: Arc<GuardPlan>,
     listener: OnceLock<Listener>,
-    /// The jail's `/proc`, and our own `fd` in it.
+    /// A `/proc` of the jail's processes, and our own `fd` in it.
     proc: OwnedFd,
     own_files: OwnedFd,
     /// A call that changes what other names mean, such as a rename, happens alone.
@@ -58,13 +58,12 @@ pub(crate) struct Guard {
 
 impl Guard {
     /// Starts the first thread, which keeps the capabilities that this one has now.
-    pub fn start(copy: &Copy, plan: &Arc<GuardPlan>, line: Line) -> Result<&'static Self> {
-        let open = |path| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    pub fn start(copy: &Copy, plan: &Arc<GuardPlan>, proc: OwnedFd, line: Line) -> Result<&'static Self> {
         let guard = &*Box::leak(Box::new(Self {
             plan: plan.clone(),
             listener: OnceLock::new(),
-            proc: open(c"/proc")?,
-            own_files: open(c"/proc/self/fd")?,
+            own_files: rustix::fs::openat(&proc, c"self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+            proc,
             names: RwLock::default(),
             workers: workers::Workers::default(),
             deliveries: delivery::Deliveries::default(),

@@ -1,7 +1,5 @@
 //! Making, linking and removing things by name.
 
-use std::os::fd::AsRawFd;
-
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
@@ -9,7 +7,7 @@ use super::caller::Caller;
 use super::calls::{At, New};
 use super::delivery::Answer;
 use super::git::{checkout, control, directories};
-use super::lookup::Found;
+use super::lookup::{Found, own_path};
 use super::permission::Checked;
 use super::renaming;
 
@@ -41,6 +39,9 @@ pub(super) fn make(caller: &Caller, at: &At, what: &New) -> Result<Answer> {
         New::Link(target) if target.is_empty() => return Err(Errno::NOENT),
         New::Link(_) => FileType::Symlink,
     };
+    if kind != FileType::Symlink {
+        caller.adopt_umask()?;
+    }
     let found = vacancy(caller, at)?;
     match (caller.may_change(&found.path)?, what) {
         (Some(Checked::Tracked(protection)), _) => checkout::may_make(caller, &found, what, &protection)?,
@@ -51,9 +52,8 @@ pub(super) fn make(caller: &Caller, at: &At, what: &New) -> Result<Answer> {
     }
     let (dir, name) = found.entry()?;
     match what {
-        New::Dir(mode) => caller.adopt_umask().and_then(|()| fs::mkdirat(dir, name, *mode))?,
+        New::Dir(mode) => fs::mkdirat(dir, name, *mode)?,
         New::Node(mode, device) => {
-            caller.adopt_umask()?;
             fs::mknodat(dir, name, kind, Mode::from_bits_retain(mode & 0o7777), *device)?;
         }
         New::Link(target) => fs::symlinkat(&target[..], dir, name)?,
@@ -71,7 +71,7 @@ pub(super) fn link(caller: &Caller, from: &At, to: &At, follow: bool) -> Result<
     directories::may_have_two_names(caller, &source.path)?;
     directories::may_have_two_names(caller, &target.path)?;
     let (dir, name) = target.entry()?;
-    fs::linkat(&caller.guard.own_files, file.as_raw_fd().to_string(), dir, name, AtFlags::SYMLINK_FOLLOW)?;
+    fs::linkat(fs::CWD, own_path(&file), dir, name, AtFlags::SYMLINK_FOLLOW)?;
     Ok(Answer::Done)
 }
 

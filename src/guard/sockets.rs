@@ -1,7 +1,7 @@
 //! Binding a Unix socket makes a name. And where Landlock cannot, this keeps `private` sockets private.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
@@ -12,6 +12,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, sockopt};
 use super::caller::Caller;
 use super::calls::At;
 use super::delivery::Answer;
+use super::lookup::own_path;
 use super::{lock, naming};
 use crate::sys::net::{bind_raw, connect_raw};
 
@@ -43,10 +44,12 @@ pub(super) fn bind(caller: &Caller, socket: i32, address: &[u8]) -> Result<Answe
     naming::may_add(caller, &found, fs::FileType::Socket)?;
     let (dir, name) = found.entry()?;
     caller.adopt_umask()?;
-    rustix::process::fchdir(dir)?;
     // A program may ask for the name back and hand it on, so an absolute one stays whole.
     let whole = SocketAddrUnix::new(&found.path).ok().filter(|_| at.path.starts_with(b"/"));
-    net::bind(&socket, &whole.map_or_else(|| SocketAddrUnix::new(name.as_bytes()), Ok)?)?;
+    let address = whole.map_or_else(|| SocketAddrUnix::new(name.as_bytes()), Ok)?;
+    rustix::process::fchdir(dir)?;
+    let bound = net::bind(&socket, &address);
+    rustix::process::fchdir(&caller.guard.proc).and(bound)?;
     if caller.guard.plan.holds_sockets {
         let made = found.open(caller, OFlags::PATH, Mode::empty())?;
         let stat = fs::fstat(&made)?;
@@ -76,9 +79,7 @@ pub(super) fn connect(caller: &Caller, socket: i32, address: &[u8]) -> Result<An
     let blocks = !fs::fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
     let connect = move |_: &Caller| {
         match &server {
-            Some(server) => {
-                net::connect(&socket, &SocketAddrUnix::new(format!("/proc/self/fd/{}", server.as_raw_fd()))?)
-            }
+            Some(server) => net::connect(&socket, &SocketAddrUnix::new(own_path(server))?),
             None => connect_raw(&socket, &address),
         }
         .map(|()| Answer::Done)

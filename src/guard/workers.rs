@@ -30,12 +30,10 @@ impl Guard {
     pub(super) fn serve_from_the_start(&'static self) {
         // Until a call comes, the init reads nothing of the jail's. So a start does not wait for this filter.
         let first = self.receive().and_then(|call| seccomp::install_on_all_threads(&guard_filter()).map(|()| call));
-        let _ = first.and_then(|call| self.serve(Some(call), false));
+        let _ = first.and_then(|call| self.prepare_thread().and_then(|()| self.serve(Some(call), false)));
     }
 
     fn serve(&'static self, mut first: Option<Call>, may_end: bool) -> Result<()> {
-        // Each thread takes on its caller's umask and directory.
-        process::unshare(UnshareFlags::FS)?;
         let Workers { free, spare_calls, .. } = &self.workers;
         let mut last_caller = 0;
         loop {
@@ -80,12 +78,20 @@ impl Guard {
             let _ = self.serve(None, true);
             added.fetch_sub(1, Relaxed);
         };
-        if added.fetch_add(1, Relaxed) >= (processors - 1).clamp(1, MAX_ADDED) || spawn(serve).is_err() {
+        if added.fetch_add(1, Relaxed) >= (processors - 1).clamp(1, MAX_ADDED) || self.spawn(serve).is_err() {
             added.fetch_sub(1, Relaxed);
         }
     }
-}
 
-pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    std::thread::Builder::new().stack_size(STACK).spawn(work).map(drop).map_err(|_| Errno::AGAIN)
+    /// If the thread cannot be prepared, `work` is dropped.
+    pub(super) fn spawn(&'static self, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let thread = std::thread::Builder::new().stack_size(STACK);
+        thread.spawn(|| self.prepare_thread().map(|()| work())).map(drop).map_err(|_| Errno::AGAIN)
+    }
+
+    /// Each thread takes on its caller's umask, and stands in our `/proc`, which the jail may lack.
+    fn prepare_thread(&self) -> Result<()> {
+        process::unshare(UnshareFlags::FS)?;
+        rustix::process::fchdir(&self.proc)
+    }
 }

@@ -37,7 +37,7 @@ pub fn can_listen() -> bool {
         let forbids_tracing =
             std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.starts_with(b"3"));
         let is_filtered = rustix::thread::secure_computing_mode() != Ok(rustix::thread::SecureComputingMode::Disabled);
-        !forbids_tracing && !(is_filtered && has_listener())
+        !(forbids_tracing || is_filtered && has_listener())
     })
 }
 

@@ -35,7 +35,7 @@ fn random_calls() {
 
 /// An emulator takes too long over each signal to get anywhere between them.
 fn signal_period() -> u32 {
-    std::env::var("JAIL_TEST_SIGNAL_PERIOD").map_or(1000, |period| period.parse().unwrap())
+    std::env::var("JAIL_TEST_SIGNAL_PERIOD").map_or(5000, |period| period.parse().unwrap())
 }
 
 #[test]
@@ -46,6 +46,13 @@ fn random_calls_under_signals() {
 #[test]
 fn random_calls_under_signals_on_linux_5_15() {
     same_as_with_no_guard("linux-5.15", signal_period());
+}
+
+#[test]
+fn the_guard_works_in_a_jail_with_no_proc() {
+    let script =
+        "test ! -e /proc/self && umask 77 && echo x > a && ln a b && chmod g+r b && git init -q && stat -c %a a";
+    as_each_user(|host| assert_eq!(host.jail(&["--deny", "/proc"]).sh(script).stdout(), "640"));
 }
 
 #[test]

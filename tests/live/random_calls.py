@@ -142,6 +142,7 @@ def describe(directory):
 
 os.umask(0o022)
 lines = []
+descriptors = len(os.listdir("/proc/self/fd"))
 signal.signal(signal.SIGALRM, lambda *_: None)
 signal.siginterrupt(signal.SIGALRM, False)
 signal.setitimer(signal.ITIMER_REAL, period / 1e6, period / 1e6)
@@ -159,4 +160,4 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 os.chdir(start)
 describe("calls")
 print(*lines, sep="\n")
-print("descriptors", len(os.listdir("/proc/self/fd")))
+print("new descriptors", len(os.listdir("/proc/self/fd")) - descriptors)

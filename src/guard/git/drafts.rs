@@ -18,8 +18,8 @@ use super::{checkout, control};
 use crate::guard::caller::Caller;
 use crate::guard::calls::Open;
 use crate::guard::delivery::{Answer, Effect};
-use crate::guard::lookup::{Found, Identity, identity};
-use crate::guard::{Guard, errno, lock, workers};
+use crate::guard::lookup::{Found, Identity, identity, own_path};
+use crate::guard::{Guard, errno, lock};
 use crate::nameless;
 use crate::policy::Restriction;
 use crate::sys::descriptors::has_no_writer;
@@ -104,7 +104,7 @@ pub(super) fn open(caller: &Caller, request: &Open, found: &Found, purpose: Purp
     if purpose != Purpose::Lock {
         let waiting = file.try_clone().map_err(errno)?;
         // With no thread to spare, it is judged at the jail's next call.
-        let _ = workers::spawn(move || {
+        let _ = guard.spawn(move || {
             let _ = fs::flock(waiting, FlockOperation::LockShared);
             settle(guard);
         });
@@ -185,7 +185,7 @@ fn judge(guard: &Guard, draft: &Draft) -> Result<bool> {
 pub(crate) fn settle_at_the_end(guard: &'static Guard) {
     if guard.git.drafts.has_open.load(Ordering::SeqCst) {
         let (done, ended) = mpsc::channel::<()>();
-        let _ = workers::spawn(move || {
+        let _ = guard.spawn(move || {
             settle(guard);
             drop(done);
         });
@@ -254,7 +254,7 @@ impl Draft {
     /// Gives this very file its name. It must have been final before it was checked.
     pub fn name_itself(&self, guard: &Guard) -> Result<()> {
         lock(&guard.git.drafts.named).insert(identity(&fs::fstat(&self.file)?));
-        nameless::add(&self.file, &self.dir, &self.name)
+        fs::linkat(fs::CWD, own_path(&self.file), &self.dir, &self.name, AtFlags::SYMLINK_FOLLOW)
     }
 }
 
