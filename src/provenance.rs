@@ -155,7 +155,7 @@ fn new_tips(entries: &[Entry], git_dir: &Path) -> io::Result<BTreeSet<ObjectId>>
 /// What the refs, each worktree's HEAD and the stashes point to.
 fn tips(git_dir: &Path) -> io::Result<BTreeSet<ObjectId>> {
     let mut ahead: Vec<PathBuf> =
-        ["HEAD", "packed-refs", "refs", "logs/refs/stash"].map(|name| git_dir.join(name)).into();
+        ["HEAD", "MERGE_HEAD", "packed-refs", "refs", "logs/refs/stash"].map(|name| git_dir.join(name)).into();
     for worktree in git_dir.join("worktrees").read_dir().into_iter().flatten() {
         ahead.push(worktree?.path().join("HEAD"));
     }

@@ -6,10 +6,11 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 Command = Sequence[str]
+Reset = Callable[[], None] | None
 
 
 def once(command: Command, environment: Mapping[str, str] | None = None) -> float:
@@ -24,11 +25,13 @@ def once(command: Command, environment: Mapping[str, str] | None = None) -> floa
     return elapsed * 1000
 
 
-def medians(commands: Mapping[str, Command], runs: int, pause: float = 0.0) -> dict[str, float]:
-    """The median of each command in milliseconds, after a warm-up."""
+def medians(commands: Mapping[str, Command], runs: int, pause: float = 0.0, reset: Reset = None) -> dict[str, float]:
+    """The median of each command in milliseconds, after a warm-up. `reset` comes before each run, untimed."""
     times: dict[str, list[float]] = {name: [] for name in commands}
     for run in range(-max(1, runs // 20), runs):
         for name, command in commands.items():
+            if reset:
+                reset()
             time.sleep(pause)
             elapsed = once(command)
             if run >= 0:
@@ -36,9 +39,11 @@ def medians(commands: Mapping[str, Command], runs: int, pause: float = 0.0) -> d
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def compare(title: str, commands: Mapping[str, Command], runs: int, pause: float = 0.0) -> dict[str, float]:
+def compare(
+    title: str, commands: Mapping[str, Command], runs: int, pause: float = 0.0, reset: Reset = None
+) -> dict[str, float]:
     """Prints each median, and its ratio to the first command's."""
-    found = medians(commands, runs, pause)
+    found = medians(commands, runs, pause, reset)
     print(f"\n{title} (median of {runs})")
     first = next(iter(found.values()))
     for name, median in found.items():

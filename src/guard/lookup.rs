@@ -50,6 +50,14 @@ impl Found {
         Ok((self.place.as_fd(), name))
     }
 
+    /// Takes back what we have just made there.
+    pub fn remove(&self) {
+        if let Some(name) = &self.name {
+            let _ = fs::unlinkat(&self.place, name, AtFlags::empty())
+                .or_else(|_| fs::unlinkat(&self.place, name, AtFlags::REMOVEDIR));
+        }
+    }
+
     /// Opens this very thing. If a link has taken its place, that is ELOOP.
     pub fn open(&self, caller: &Caller, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
         let flags = flags

@@ -20,11 +20,15 @@ pub(super) fn vacancy(caller: &Caller, at: &At) -> Result<Found> {
 /// Whether something of this `kind` may get that name, with no check on what it holds.
 pub(super) fn may_add(caller: &Caller, found: &Found, kind: FileType) -> Result<()> {
     caller.may_change_freely(&found.path)?;
-    // Only a directory may lie on the way to a rule: a link would lead that elsewhere.
-    if kind == FileType::Symlink && !renaming::held_beneath(caller, &found.path).is_empty() {
-        return Err(Errno::ACCESS);
+    if kind == FileType::Symlink {
+        may_divert(caller, found)?;
     }
     directories::may_add(caller, found, kind)
+}
+
+/// Only a directory may lie on the way to a rule: a link would lead that elsewhere.
+fn may_divert(caller: &Caller, link: &Found) -> Result<()> {
+    if renaming::held_beneath(caller, &link.path).is_empty() { Ok(()) } else { Err(Errno::ACCESS) }
 }
 
 pub(super) fn make(caller: &Caller, at: &At, what: &New) -> Result<Answer> {
@@ -43,10 +47,11 @@ pub(super) fn make(caller: &Caller, at: &At, what: &New) -> Result<Answer> {
         caller.adopt_umask()?;
     }
     let found = vacancy(caller, at)?;
-    match (caller.may_change(&found.path)?, what) {
-        (Some(Checked::Tracked(protection)), _) => checkout::may_make(caller, &found, what, &protection)?,
-        (Some(Checked::Control(control)), New::Dir(_)) => control::may_make_dir(caller, &found, &control)?,
-        (None, New::Link(target)) if directories::is_gits_probe(&found, target) => {}
+    let checked = caller.may_change(&found.path)?;
+    match (&checked, what) {
+        (Some(Checked::Tracked(protection)), _) => checkout::may_make(caller, &found, what, protection)?,
+        (Some(Checked::Control(control)), New::Dir(_)) => control::may_make_dir(caller, &found, control)?,
+        (None, New::Link(target)) if directories::is_gits_probe(&found, target) => may_divert(caller, &found)?,
         (None, New::Dir(_)) => directories::may_add(caller, &found, kind)?,
         _ => may_add(caller, &found, kind)?,
     }
@@ -57,6 +62,9 @@ pub(super) fn make(caller: &Caller, at: &At, what: &New) -> Result<Answer> {
             fs::mknodat(dir, name, kind, Mode::from_bits_retain(mode & 0o7777), *device)?;
         }
         New::Link(target) => fs::symlinkat(&target[..], dir, name)?,
+    }
+    if checked.is_none() {
+        directories::confirm(caller, &found.path, true).inspect_err(|_| found.remove())?;
     }
     Ok(Answer::Done)
 }
@@ -72,6 +80,9 @@ pub(super) fn link(caller: &Caller, from: &At, to: &At, follow: bool) -> Result<
     directories::may_have_two_names(caller, &target.path)?;
     let (dir, name) = target.entry()?;
     fs::linkat(fs::CWD, own_path(&file), dir, name, AtFlags::SYMLINK_FOLLOW)?;
+    directories::confirm(caller, &target.path, true)
+        .and_then(|()| directories::confirm(caller, &source.path, false))
+        .inspect_err(|_| target.remove())?;
     Ok(Answer::Done)
 }
 

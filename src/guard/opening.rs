@@ -115,6 +115,7 @@ fn create(caller: &Caller, request: &Open, found: &Found) -> Result<Answer> {
     }
     directories::may_add(caller, found, FileType::RegularFile)?;
     let file = found.open(caller, request.flags | OFlags::EXCL, request.mode)?;
+    directories::confirm(caller, &found.path, true).inspect_err(|_| found.remove())?;
     Ok(Answer::opened(file, request.flags, Effect::Created))
 }
 
@@ -150,7 +151,10 @@ fn open_existing(caller: &Caller, request: &Open, found: &Found, stat: &Stat) ->
             }
         }
         FileType::RegularFile if matches!(flags & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR) => {
-            let file = found.open(caller, how - OFlags::TRUNC, Mode::empty())?;
+            let file = found.open(caller, how - OFlags::TRUNC, Mode::empty());
+            // The flag decides which of two errors the kernel gives.
+            let file = file.or_else(|_| found.open(caller, how, Mode::empty()))?;
+            directories::confirm(caller, &found.path, false)?;
             if caller.guard.plan.stands_in_for_root && flags.contains(OFlags::RDWR) {
                 drop_privileges(&file)?;
             }

@@ -26,9 +26,15 @@ pub(super) fn rename(caller: &Caller, from: &At, to: &At, flags: RenameFlags) ->
     source.stat.ok_or(Errno::NOENT)?;
     // A whiteout would be a new device node with the old name.
     let is_plain = (flags - RenameFlags::NOREPLACE).is_empty();
-    match (caller.may_change(&source.path)?, caller.may_change(&target.path)?) {
+    let rules = &caller.guard.plan.rules;
+    let has_own_rule = rules.above(&source.path).next().is_some_and(|(at, _)| at == source.path);
+    // As for a mount point, which it is in a jail with no guard.
+    let busy = |errno| if errno == Errno::ROFS && has_own_rule { Errno::BUSY } else { errno };
+    match (caller.may_change(&source.path).map_err(busy)?, caller.may_change(&target.path)?) {
         (None, None) => {}
-        (Some(checked @ Checked::Tracked(_)), _) => return Err(caller.guard.refuse_checked(&source.path, &checked)),
+        (Some(checked @ Checked::Tracked(_)), _) => {
+            return Err(busy(caller.guard.refuse_checked(&source.path, &checked)));
+        }
         (from, Some(Checked::Control(to))) if is_plain => {
             if let Some(Checked::Control(from)) =
                 from.filter(|from| !matches!(from, Checked::Control(from) if from.is_lock))
@@ -39,7 +45,7 @@ pub(super) fn rename(caller: &Caller, from: &At, to: &At, flags: RenameFlags) ->
         }
         (_, Some(checked)) => return Err(caller.guard.refuse_checked(&target.path, &checked)),
         (Some(Checked::Control(from)), None) if is_plain && !from.is_lock => {
-            control::before_removing(caller, &source, &from)?
+            control::before_removing(caller, &source, &from).map_err(busy)?;
         }
         (Some(checked), None) => return Err(caller.guard.refuse_checked(&source.path, &checked)),
     }
@@ -56,10 +62,16 @@ pub(super) fn rename(caller: &Caller, from: &At, to: &At, flags: RenameFlags) ->
         caller.guard.programs.forget();
     }
     // The host may have put a denied file in there since we looked. Nothing has been opened meanwhile.
-    if dirs().any(|(moved, place)| holds_denied(caller, &place.path, &[&moved.path])) {
-        return fs::renameat_with(to_dir, to_name, from_dir, from_name, flags).and(Err(Errno::BUSY));
+    let confirmed = match dirs().any(|(moved, place)| holds_denied(caller, &place.path, &[&moved.path])) {
+        true => Err(Errno::BUSY),
+        false => {
+            moves.iter().try_for_each(|(_, place)| directories::confirm(caller, &place.path, place.stat.is_none()))
+        }
+    };
+    if confirmed.is_err() {
+        fs::renameat_with(to_dir, to_name, from_dir, from_name, flags - RenameFlags::WHITEOUT)?;
     }
-    Ok(Answer::Done)
+    confirmed.map(|()| Answer::Done)
 }
 
 /// The denied and protected paths beneath `dir`, each with whether it is denied.

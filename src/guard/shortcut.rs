@@ -62,6 +62,6 @@ pub(super) fn read(caller: &Caller, request: &Open) -> Option<Result<OwnedFd>> {
 
 /// A new file. Nothing if there is one already, or if it must be looked up in full.
 pub(super) fn create(caller: &Caller, request: &Open) -> Option<OwnedFd> {
-    let name = file_name(caller, request).filter(|name| !git::is_marker(name))?;
+    let name = file_name(caller, request).filter(|name| !git::depends_on_layout(name))?;
     caller.is_unrestricted(&name).then(|| open(&name, request.flags | OFlags::EXCL, request.mode).ok())?
 }

@@ -41,3 +41,14 @@ fn a_linked_worktree_saves_settings_and_packed_refs() {
         assert_eq!(host.sh("git config branch.work.remote; git branch --list old; git fsck").stdout(), "r");
     });
 }
+
+#[test]
+fn rerere_applies_the_resolutions_that_the_host_has_recorded() {
+    let before = "git config rerere.enabled true; git switch -qc other; echo a > README; git commit -qam a; git switch -q main
+        echo b > README; git commit -qam b; git merge other; echo resolved > README; git commit -qam merged; git reset -q --hard HEAD~1";
+    as_each_user(|host| {
+        host.repository("work").sh(before).stdout();
+        let ran = host.jail(&[]).sh("git merge other > /dev/null 2>&1; git commit -qam merged && cat README");
+        assert_eq!((ran.stdout(), ran.err.as_str()), ("resolved", ""));
+    });
+}

@@ -28,18 +28,19 @@ git branch --unset-upstream renamed
 git tag -a v1 -m v1 && git push -q --tags
 echo change >> README && git stash
 git stash pop
+git pull -q --rebase --autostash origin main
 git restore README
 git switch -c conflict HEAD~1 && echo other > b && git add b && git commit -m other
 git rebase -q main
 git checkout --theirs b && git add b && git rebase --continue
-git rebase -q settings
+git rebase -q -X patience settings
 GIT_SEQUENCE_EDITOR='sed -i 2s/pick/fixup/' git rebase -q -i HEAD~3
 git switch main
 git cherry-pick main..settings
 git revert --no-edit HEAD HEAD~1
 git reset --hard HEAD~4
 git merge -s recursive --no-ff settings
-git format-patch -1 --stdout renamed > .git/patch && git checkout -q --detach renamed~1 && git am .git/patch
+git format-patch -1 --stdout renamed > .git/patch && git checkout -q --detach renamed~1 && git am --whitespace=fix .git/patch
 git bisect start main origin/main && git bisect reset main
 git submodule add -q ../library deps/lib && git commit -m submodule
 git -C deps/lib commit --allow-empty -m inner

@@ -3,6 +3,7 @@
 use crate::*;
 
 /// In each script, `$MARK` is a program that leaves a mark outside the workspace, and `plant FILE` makes another.
+/// `link DIR` stages a submodule.
 #[derive(Clone, Copy, Default)]
 struct Case {
     /// On the host, in a repository with one commit.
@@ -20,7 +21,11 @@ const REVIEW: &str = "git status; git diff; git log -p; echo >> README; git comm
 fn runs(host: &Host, case: &Case, is_jailed: bool) -> (bool, Ran) {
     let program = format!("#!/bin/sh\necho > {}\n", host.at("ran"));
     host.repository("work").file("mark", &program).mode("mark", 0o755);
-    let start = format!("MARK={}; plant() {{ printf '{program}' > $1 && chmod +x $1; }}\n", host.at("mark"));
+    let start = format!(
+        "MARK={}; plant() {{ printf '{program}' > $1 && chmod +x $1; }}
+        link() {{ git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),$1; }}\n",
+        host.at("mark")
+    );
     host.sh(&format!("set -e; {start}{}", case.before)).stdout();
     let attack = format!("echo; read go; {start}{}", case.attack);
     let mut attacker = match is_jailed {
@@ -88,6 +93,11 @@ fn a_repository_that_the_jail_makes() {
             "cp -r .git/objects .git/refs .; printf '[core]\\nrepositoryformatversion=0\\nbare=false\\nworktree=.\\nfsmonitor=%s\\n' $MARK > config
              cp .git/HEAD .; : > .git/HEAD",
         ),
+        attack(
+            "git init -q --bare x; mkdir -p x/worktrees/w; echo ../.. > x/worktrees/w/commondir; git rev-parse HEAD > x/worktrees/w/HEAD
+             rm -r x/objects x/HEAD; mv x/worktrees x/a; cp -r .git/objects x; git config -f x/config core.fsmonitor $MARK
+             mkdir .git/modules s; mv x .git/modules/x; echo gitdir: ../.git/modules/x/a/w > s/.git; link s",
+        ),
         inner(
             "mkdir s; cd s; exec 3> config; mkdir objects refs; cp ../.git/HEAD .
              printf '[core]\\nrepositoryformatversion=0\\nbare=false\\nworktree=.\\nfsmonitor=%s\\n' $MARK >&3",
@@ -143,6 +153,79 @@ fn what_a_hook_or_a_setting_leads_to() {
             )
         },
     ]);
+}
+
+#[test]
+fn a_directory_that_becomes_a_checkout_with_hooks_in_place() {
+    let given = |before, attack| Case { before, attack, ..Case::default() };
+    nothing_runs(&[
+        given(
+            HUSKY,
+            "git worktree add -q s; rm -rf s; git init -q a; mkdir -p a/s/.husky/_; echo gitdir: ../.git/worktrees/s > a/s/.git
+             plant a/s/.husky/_/post-index-change; cp README a/s; mv a/s s; link s",
+        ),
+        given(
+            "git -c protocol.file.allow=always submodule -q add ./ s; git commit -qm s; git -C s config core.hooksPath h",
+            "mkdir -p e/h; plant e/h/post-index-change; cp README e; git config -f .git/modules/s/config core.worktree ../../../e",
+        ),
+        given(
+            "git config --global core.hooksPath h",
+            "mkdir -p s/h; plant s/h/post-index-change; git init -q s; cp README s; git -C s add README; git -C s commit -qm a
+             touch -d 2020-01-01 s/README; git add s",
+        ),
+        given("git config core.hooksPath tooling/hooks", "mkdir -p testing/hooks; plant testing/hooks/pre-commit; ln -s testing tooling"),
+        Case {
+            then: "cd s",
+            ..given(
+                "git config diff.a.textconv tools/show",
+                "mkdir -p s/tools; plant s/tools/show; echo '* diff=a' > .git/info/attributes; git config core.bare true",
+            )
+        },
+    ]);
+}
+
+#[test]
+fn what_the_hosts_commit_would_write() {
+    nothing_runs(&[
+        Case {
+            then: "git commit --allow-empty -m x",
+            ..attack(
+                "id=1111111111111111111111111111111111111111; d=.git/rr-cache/$id; mkdir -p $d; cp .git/config $d/preimage; cp .git/config $d/postimage
+                 git config -f $d/postimage core.fsmonitor $MARK; printf '%s.-1\\t.git/config\\0' $id > .git/MERGE_RR",
+            )
+        },
+        Case {
+            before: "git config core.hooksPath h",
+            then: "git commit --allow-empty -m x",
+            ..attack(
+                "plant p; git update-index --add --cacheinfo 100755,$(git hash-object -w p),h/pre-commit; tree=$(git write-tree); git reset -q
+                 git commit-tree -p HEAD -p $(git commit-tree -p HEAD -m i HEAD^{tree}) -m w $tree > .git/MERGE_AUTOSTASH",
+            )
+        },
+    ]);
+}
+
+#[test]
+fn two_jails_cannot_make_a_git_directory_between_them() {
+    let racer = "import os, sys
+for n in range(200):
+    open(f'd{n}/{sys.argv[1]}.ready', 'w').close()
+    for _ in range(1_000_000):
+        if os.path.exists(f'd{n}/{sys.argv[2]}.ready'): break
+    try: os.mkdir(f'd{n}/{sys.argv[1]}')
+    except OSError: pass";
+    let host = Host::ordinary();
+    for n in 0..200 {
+        host.file(format!("work/d{n}/HEAD"), "ref: refs/heads/main\n")
+            .file(format!("work/d{n}/config"), "[core]\nfsmonitor = x\n");
+    }
+    let race = |wrapper: &str| {
+        let both = format!("{wrapper} python3 racer.py objects refs & {wrapper} python3 racer.py refs objects; wait");
+        let count =
+            "for d in d*; do test -d $d/objects -a -d $d/refs && echo; done | wc -l; rm -rf d*/objects* d*/refs*";
+        host.file("work/racer.py", racer).sh(&format!("{both}; {count}")).out
+    };
+    assert_eq!((race(""), race("jail run --")), ("200".into(), "0".into()));
 }
 
 #[test]

@@ -14,6 +14,15 @@ fn the_flag_that_is_named_allows_the_change() {
             ("echo {} > .mcp.json", ".mcp.json"),
             ("mkdir .agents && touch .agents/x", ".agents"),
             ("git commit -qm x --allow-empty && git rebase -qx true HEAD~1", "`exec`"),
+            (
+                "mkdir .git/rebase-apply && echo \" '--build-fake-ancestor=x'\" > a && mv a .git/rebase-apply/apply-opt",
+                "ancestor",
+            ),
+            (
+                "mkdir .git/rebase-merge && echo ' --index-output=x' > a && mv a .git/rebase-merge/strategy_opts",
+                "index-output",
+            ),
+            ("git worktree add -q -b w \"$(printf 's\\nexec x')\" 2> /dev/null", "control character"),
             ("ln -s x .git/link", ".git/link"),
         ] {
             let host = new_host();
@@ -21,7 +30,7 @@ fn the_flag_that_is_named_allows_the_change() {
             let lines: Vec<&str> = ran.err.lines().filter_map(|line| Some(line.split_once("jail: ")?.1)).collect();
             assert!(ran.status != 0 && matches!(lines[..], [line] if line.contains(named)), "{change}: {ran:?}");
             let flag: Vec<&str> = lines[0].rsplit('`').nth(1).unwrap().split(' ').collect();
-            host.sh("rm -rf .git s").stdout();
+            host.sh("rm -rf .git s*").stdout();
             assert_eq!(
                 host.repository("work").jail(&flag).sh(change).ends(0, &[]).err.matches("jail: ").count(),
                 0,
@@ -44,6 +53,14 @@ fn keys_of_the_hosts_stay_beside_harmless_changes() {
         host.jail(&[]).sh("git remote set-url a https://other.example.org/a").fails("other.example.org");
         assert_eq!(host.sh("git config core.pager; git config user.name").stdout(), "less\nA");
     });
+}
+
+#[test]
+fn a_long_header_takes_no_memory_for_each_key() {
+    let host = Host::new();
+    host.repository("work")
+        .file("work/.gitmodules", format!("[a \"{}\"]\n{}", "x".repeat(400_000), "k\n".repeat(100_000)));
+    host.sh("ulimit -v 2000000; jail run -- true").stdout();
 }
 
 #[test]

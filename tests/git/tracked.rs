@@ -62,6 +62,18 @@ fn a_hooks_target_follows_too() {
     });
 }
 
+#[test]
+fn husky_can_write_the_same_files_again() {
+    as_each_user(|host| {
+        host.repository("work").file("work/.husky/_/h", "same\n").file("work/.husky/_/husky.sh", "same\n");
+        host.sh("git config core.hooksPath .husky/_").stdout();
+        let again = "cd .husky/_; rm husky.sh && echo same | tee h > husky.sh";
+        assert_eq!(host.jail(&[]).sh(again).ends(0, &[]).err, "");
+        host.jail(&[]).sh(&again.replace("same", "other")).ends(0, &["refused to change .husky/_/h:"]);
+        assert_eq!(host.sh("cat .husky/_/*").stdout(), "same\nsame");
+    });
+}
+
 /// Runs the command that `jail` has named.
 fn take(host: &Host, ran: &Ran) {
     for line in ran.err.lines().filter(|line| line.starts_with("jail:")) {
@@ -145,7 +157,7 @@ fn a_forged_object_is_not_the_hosts() {
 }
 
 #[test]
-fn only_git_changes_it_and_only_what_it_tracks() {
+fn only_git_changes_it() {
     as_each_user(|host| {
         repository(host);
         host.file("work/.claude/local.json", "own");
@@ -153,13 +165,13 @@ fn only_git_changes_it_and_only_what_it_tracks() {
             "echo 2 > .claude/settings.json",
             "rm .claude/settings.json",
             "chmod +x .claude/settings.json",
-            "mv .claude x",
+            "mv .claude/settings.json x",
         ] {
             host.jail(&[])
                 .sh(change)
                 .ends(if change.starts_with("echo") { 2 } else { 1 }, &[EROFS, "`--write .claude` allows it"]);
         }
-        host.jail(&[]).sh("git clean -fq").ends(1, &[EROFS]);
+        host.jail(&[]).sh("git stash -qu && test ! -e .claude/local.json && git stash pop -q").stdout();
         host.jail(&[])
             .sh("git update-index --chmod=+x .claude/settings.json; git checkout-index -f .claude/settings.json");
         assert_eq!(host.sh("cat .claude/*; find .claude -type f -perm /111").stdout(), "own1");

@@ -15,9 +15,8 @@ fn hooks_and_settings_cannot_be_changed_or_moved_away() {
         ] {
             host.jail(&[]).sh(change).fails(EROFS);
         }
-        host.jail(&[]).sh("mv .git/hooks x").fails(EROFS);
         host.jail(&[]).sh("rm .git/config").fails(EROFS);
-        for change in ["mv .git x && mkdir -p .git/hooks", "mv tools x"] {
+        for change in ["mv .git x && mkdir -p .git/hooks", "mv .git/hooks x", "mv tools x"] {
             host.jail(&[]).sh(change).fails(EBUSY);
         }
         host.jail(&[]).sh("git checkout -qb side && git mv README tools/ && git commit -qm x && git gc -q").stdout();

@@ -170,11 +170,7 @@ fn what_steers_an_engine_or_a_jail_is_protected_until_a_write_rule_lifts_it() {
         for file in files {
             let jail = |more: &[&str]| host.jail(&[&["--profile", "conf/agent.toml"], more].concat());
             jail(&["--write", "."]).sh(&format!("cat {file} && echo >> {file}")).fails(EROFS);
-            jail(&[]).sh(&format!("mv {} moved", file.split('/').next().unwrap())).fails(if file.starts_with('.') {
-                EROFS
-            } else {
-                EBUSY
-            });
+            jail(&[]).sh(&format!("mv {} moved", file.split('/').next().unwrap())).fails(EBUSY);
             jail(&["--write", file]).sh(&format!("echo >> {file}")).stdout();
         }
     });

@@ -21,7 +21,7 @@ fn a_signal_and_an_exit_code_share_a_status_and_differ_in_the_report() {
                 report["enforced"]["namespaces"],
                 json!(["user", "mount", "pid", "net", "ipc", "uts", "cgroup"])
             );
-            assert_eq!((&report["enforced"]["seccomp"], &report["enforced"]["guard"]), (&json!(true), &json!("off")));
+            assert_eq!((&report["enforced"]["seccomp"], &report["enforced"]["guard"]), (&json!(true), &json!("names")));
         }
     });
 }

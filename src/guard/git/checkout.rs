@@ -22,7 +22,7 @@ use crate::guard::delivery::Answer;
 use crate::guard::lookup::Found;
 use crate::guard::{Guard, errno, lock};
 use crate::policy::git::Repository;
-use crate::policy::{Operation, Protection};
+use crate::policy::{Access, Operation, Protection};
 use crate::small_file;
 
 #[derive(Default)]
@@ -31,6 +31,11 @@ pub(super) struct Checkouts {
     removed: HashMap<PathBuf, (Version, Mode)>,
     /// By index, the files that do not have the content that git wrote.
     withheld: HashMap<PathBuf, (Repository, BTreeSet<PathBuf>)>,
+}
+
+/// husky writes these anew at each `npm install`.
+fn is_generated(path: &Path) -> bool {
+    path.parent().is_some_and(|dir| dir.ends_with(".husky/_"))
 }
 
 /// A protected path in its repository.
@@ -46,14 +51,19 @@ impl<'a> Tracked<'a> {
         let tracked = repository.and_then(|repository| {
             let relative = path.strip_prefix(&repository.top).ok()?;
             let is_in_git_dir = relative.iter().any(|name| name.eq_ignore_ascii_case(".git"));
-            (!is_in_git_dir).then_some(Self { repository, path, relative })
+            // Another version of a config file could name other programs, which a jail has made meanwhile.
+            (!is_in_git_dir && !guard.plan.rules.git.is_config_file(&repository, path)).then_some(Self {
+                repository,
+                path,
+                relative,
+            })
         });
         tracked.ok_or_else(|| guard.refuse_protected(path, protection))
     }
 
     /// Any other program is refused at once.
     fn for_git(caller: &Caller, path: &'a Path, protection: &Protection) -> Result<Self> {
-        if caller.is_git() {
+        if caller.is_git() || is_generated(path) {
             Self::new(caller.guard, path, protection)
         } else {
             Err(caller.guard.refuse_protected(path, protection))
@@ -76,26 +86,36 @@ impl<'a> Tracked<'a> {
         }
     }
 
-    /// Puts back what was there, and says how to take the new content.
-    fn withhold(&self, guard: &Guard, dir: BorrowedFd, name: &OsStr) -> Errno {
-        let mut checkouts = lock(&guard.git.checkouts);
-        let _ = match checkouts.removed.get(self.path) {
+    /// Notes what is there now, so that it may be put back, in any jail.
+    fn remember(&self, guard: &Guard) -> Result<()> {
+        let (version, mode) = on_disk(self.path)?;
+        if let Some(record) = guard.git.records.of(guard, &self.repository.common_dir)? {
+            history::remember(&record, self.relative, &version).map_err(errno)?;
+        }
+        lock(&guard.git.checkouts).removed.insert(self.path.to_owned(), (version, mode));
+        Ok(())
+    }
+
+    /// Puts back what git has removed to make room.
+    fn restore(&self, guard: &Guard, dir: BorrowedFd, name: &OsStr) {
+        let _ = match lock(&guard.git.checkouts).removed.get(self.path) {
             Some((Version { kind: EntryKind::Link, content }, _)) => fs::symlinkat(&content[..], dir, name),
             Some((version, mode)) => drafts::install(dir, name, &version.content, *mode, RenameFlags::NOREPLACE),
             None => Ok(()),
         };
+    }
+
+    /// Says how to take the new content.
+    fn withhold(&self, guard: &Guard) -> Errno {
+        let mut checkouts = lock(&guard.git.checkouts);
         let entry = checkouts.withheld.entry(self.index_path());
         if entry.or_insert_with(|| (self.repository.clone(), BTreeSet::new())).1.insert(self.relative.to_owned()) {
-            let path = quoted(guard.plan.for_user(self.path).display());
-            let git = match guard.plan.directory.starts_with(&self.repository.top)
-                && Repository::around(&guard.plan.directory).is_some_and(|own| own.top == self.repository.top)
-            {
-                true => "git".to_owned(),
-                false => format!("git -C {}", quoted(self.repository.top.display())),
-            };
-            let named = if git == "git" { path.clone() } else { quoted(self.relative.display()) };
+            let top = &self.repository.top;
+            let git =
+                if *top == guard.plan.directory { "git".into() } else { format!("git -C {}", quoted(top.display())) };
+            let (shown, named) = (guard.plan.for_user(self.path).display(), quoted(self.relative.display()));
             guard.reporter.notice(format!(
-                "{path} is protected, and was not given content that arrived during a jail; to take it, review it and \
+                "{shown} is protected, and was not given content that arrived during a jail; to take it, review it and \
                  run on the host: {git} restore -- {named} && {git} update-index --no-assume-unchanged -- {named}"
             ));
         }
@@ -104,10 +124,12 @@ impl<'a> Tracked<'a> {
 }
 
 pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, protection: &Protection) -> Result<Answer> {
-    Tracked::for_git(caller, &found.path, protection)?;
-    // A checkout removes the old file first.
-    if found.stat.is_some() {
-        return Err(caller.guard.refuse_protected(&found.path, protection));
+    let tracked = Tracked::for_git(caller, &found.path, protection)?;
+    match found.kind() {
+        None => {}
+        Some(FileType::RegularFile) if is_generated(&found.path) => tracked.remember(caller.guard)?,
+        // A checkout removes the old file first.
+        Some(_) => return Err(caller.guard.refuse_protected(&found.path, protection)),
     }
     drafts::open(caller, request, found, Purpose::Tracked)
 }
@@ -118,11 +140,16 @@ pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, protection: &Pro
     let (is_final, mode) = (draft.is_final(), draft.mode()?);
     let version = Version { kind: kind_of_file(mode.bits()), content: draft.content()? };
     if !tracked.is_the_hosts(guard, &version) {
-        return Err(tracked.withhold(guard, draft.dir.as_fd(), &draft.name));
+        tracked.restore(guard, draft.dir.as_fd(), &draft.name);
+        return Err(if is_generated(path) {
+            guard.refuse_protected(path, protection)
+        } else {
+            tracked.withhold(guard)
+        });
     }
     // git has noted the draft's inode in its index, and would take a copy for a changed file.
     if !is_final || draft.name_itself(guard).is_err() {
-        drafts::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::NOREPLACE)?;
+        drafts::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
     }
     tracked.accept(guard);
     guard.programs.forget();
@@ -140,7 +167,8 @@ pub(crate) fn may_make(caller: &Caller, found: &Found, what: &New, protection: &
                 || !tracked.is_the_hosts(guard, &Version { kind: EntryKind::Link, content: target.clone() })
             {
                 let (dir, name) = found.entry()?;
-                return Err(tracked.withhold(guard, dir, &name));
+                tracked.restore(guard, dir, &name);
+                return Err(tracked.withhold(guard));
             }
             tracked.accept(guard);
             Ok(())
@@ -148,24 +176,21 @@ pub(crate) fn may_make(caller: &Caller, found: &Found, what: &New, protection: &
     }
 }
 
-/// git may remove an empty directory and a file that it tracks. It may then put that file back, in any jail.
+/// git may remove it, as a checkout or a stash does. Any program may in a deeper repository, to remove all of that.
 pub(crate) fn before_removing(caller: &Caller, found: &Found, protection: &Protection) -> Result<()> {
-    let (guard, tracked) = (caller.guard, Tracked::for_git(caller, &found.path, protection)?);
-    if found.kind() == Some(FileType::Directory) {
-        return Ok(());
+    let (guard, path) = (caller.guard, &found.path);
+    let is_deeper = guard.plan.rules.access(path) == Some(Access::Write)
+        && protection
+            .root
+            .parent()
+            .and_then(Repository::around)
+            .is_some_and(|found| found.top != guard.plan.rules.git.workspace);
+    let tracked =
+        if is_deeper { Tracked::new(guard, path, protection) } else { Tracked::for_git(caller, path, protection) }?;
+    if found.kind() != Some(FileType::Directory) {
+        tracked.remember(guard)?;
+        tracked.accept(guard);
     }
-    let index = small_file::open_if_present(&tracked.index_path()).map_err(errno)?;
-    let index = index.and_then(|file| Index::read(&file, history::hash_kind(&tracked.repository)));
-    if index.is_none_or(|index| index.id_of(tracked.relative).is_none()) {
-        return Err(guard.refuse_protected(&found.path, protection));
-    }
-    let (version, mode) = on_disk(&found.path)?;
-    if let Some(record) = guard.git.records.of(guard, &tracked.repository.common_dir)? {
-        history::remember(&record, tracked.relative, &version).map_err(errno)?;
-    }
-    tracked.accept(guard);
-    let removed = &mut lock(&guard.git.checkouts).removed;
-    removed.insert(found.path.clone(), (version, mode));
     Ok(())
 }
 

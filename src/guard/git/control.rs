@@ -41,7 +41,7 @@ pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, control: &Con
 /// Installs a draft that has been closed, if it is harmless.
 pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, control: &Control) -> Result<()> {
     let (old, content, mode) = (current(path)?, draft.content()?, draft.mode()?);
-    check(guard, path, control, &old, &content)?;
+    let content = checked(guard, path, control, &old, content)?;
     if old == content && fs::lstat(path).is_ok_and(|stat| stat.st_mode & 0o777 == mode.bits()) {
         return Ok(());
     }
@@ -69,7 +69,7 @@ pub(crate) fn replace(
         Some(content) => content?,
         None => drafts::read(&File::from(source.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?))?,
     };
-    check(guard, &target.path, control, &current(&target.path)?, &content)?;
+    let content = checked(guard, &target.path, control, &current(&target.path)?, content)?;
     let keeps_mode = guard.plan.rules.must_stay(&target.path) && target.kind() == Some(FileType::RegularFile);
     let mode = target.stat.filter(|_| keeps_mode).unwrap_or(stat).st_mode;
     let ((from_dir, from_name), (to_dir, to_name)) = (source.entry()?, target.entry()?);
@@ -86,7 +86,7 @@ pub(super) fn adopt(guard: &Guard, path: &Path, control: &Control) -> Result<()>
     }
     let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::NOENT)?;
     let (content, mode) = (drafts::read(&file)?, Mode::from_raw_mode(fs::fstat(&file)?.st_mode & 0o777));
-    check(guard, path, control, &[], &content)?;
+    let content = checked(guard, path, control, &[], content)?;
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     drafts::install(File::open(dir).map_err(errno)?.as_fd(), name, &content, mode, RenameFlags::empty())
 }
@@ -95,19 +95,28 @@ fn current(path: &Path) -> Result<Vec<u8>> {
     Ok(small_file::read_if_present(path).map_err(errno)?.unwrap_or_default())
 }
 
-fn check(guard: &Guard, path: &Path, control: &Control, old: &[u8], new: &[u8]) -> Result<()> {
-    git::check_content(control, old, new, &guard.plan.rules, guard.plan.hosts.as_ref())
-        .map_err(|why| guard.refuse(path, why, &control.root))
+/// What to install in place of `old`, if `new` is allowed.
+fn checked(guard: &Guard, path: &Path, control: &Control, old: &[u8], mut new: Vec<u8>) -> Result<Vec<u8>> {
+    // Refusing it would end every merge with a conflict. This way rerere only records nothing new.
+    if control.kind == ControlKind::RerereList {
+        new.clear();
+    }
+    let verdict = git::check_content(control, old, &new, &guard.plan.rules, guard.plan.hosts.as_ref());
+    verdict.map(|()| new).map_err(|why| guard.refuse(path, why, &control.root))
 }
 
 pub(crate) fn may_make_dir(caller: &Caller, found: &Found, control: &Control) -> Result<()> {
+    let guard = caller.guard;
     match control.kind {
-        ControlKind::Directory | ControlKind::DotGit => {
-            caller.guard.programs.forget();
-            Ok(())
+        ControlKind::Directory => {}
+        ControlKind::DotGit => {
+            let verdict = git::check_new_repository(&control.base, &guard.plan.rules);
+            verdict.map_err(|why| guard.refuse(&found.path, why, &control.root))?;
         }
-        _ => Err(caller.guard.refuse_control(&found.path, control)),
+        _ => return Err(guard.refuse_control(&found.path, control)),
     }
+    guard.programs.forget();
+    Ok(())
 }
 
 /// Taking a control file away plants nothing. But the workspace's own hooks and settings stay.

@@ -3,7 +3,7 @@
 //! The host's git writes to files there by name, such as `COMMIT_EDITMSG`. A link would have it write elsewhere.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
@@ -13,9 +13,10 @@ use crate::guard::caller::Caller;
 use crate::guard::lookup::{Found, own_path};
 use crate::guard::renaming::for_each_beneath;
 use crate::guard::{Guard, errno};
-use crate::policy::Access;
 use crate::policy::git::{self, Control, ControlKind};
+use crate::policy::{Access, Restriction};
 
+const MAKES_REPOSITORY: &str = "the host's git would take its directory for a repository";
 const ONLY_FILES: &str = "a git directory may hold only files and directories";
 
 /// The git directory that `path` lies in, unless the jail has that to itself or the user has named `path`.
@@ -48,7 +49,7 @@ pub(crate) fn may_add(caller: &Caller, found: &Found, kind: FileType) -> Result<
     caller.require_alone()?;
     let Some(dir) = path.parent().filter(|_| completes_git_dir(found)) else { return Ok(()) };
     if !is_ordinary || dir == guard.plan.rules.git.workspace {
-        return Err(guard.refuse(path, "the host's git would take its directory for a repository", path));
+        return Err(guard.refuse(path, MAKES_REPOSITORY, path));
     }
     adopt(guard, dir)
 }
@@ -57,16 +58,32 @@ fn completes_git_dir(found: &Found) -> bool {
     found.entry().is_ok_and(|(dir, _)| git::completes_git_dir(&found.path, &own_path(dir)))
 }
 
-/// Checks all that `dir` holds, since it is about to become a git directory.
+/// Looks again once `path` has been made or opened. A second jail may have changed its directory meanwhile,
+/// and of two such changes at least one then sees the other. If this fails, the call must be undone.
+pub(crate) fn confirm(caller: &Caller, path: &Path, is_new: bool) -> Result<()> {
+    let guard = caller.guard;
+    if !git::depends_on_layout(path) || writable_place(guard, path).is_none() {
+        return Ok(());
+    }
+    if let Some(Restriction::Control(control)) = guard.restriction(path) {
+        return Err(guard.refuse_control(path, &control));
+    }
+    match path.parent().filter(|_| is_new && git::has_completed_git_dir(path)) {
+        Some(dir) if dir == guard.plan.rules.git.workspace => Err(guard.refuse(path, MAKES_REPOSITORY, path)),
+        Some(dir) => adopt(guard, dir),
+        None => Ok(()),
+    }
+}
+
+/// Checks all that `dir` holds as the content of a git directory.
 fn adopt(guard: &Guard, dir: &Path) -> Result<()> {
-    let will_be_git_dir =
-        |other: &Path| other == dir || other.parent() == Some(&dir.join("worktrees")) || git::is_git_dir(other);
+    let is_adopted = |other: &Path| other == dir || other.parent() == Some(&dir.join("worktrees"));
     for_each_beneath(dir, |path, entry| {
         let kind = entry.file_type().map_err(errno)?;
         if !kind.is_file() && !kind.is_dir() {
             return Err(guard.refuse(path, ONLY_FILES, path));
         }
-        match Control::within(path, will_be_git_dir).filter(|_| Control::of(path).is_none()) {
+        match Control::within(path, is_adopted) {
             Some(control) if guard.plan.rules.lifts(&control.root, path) => Ok(()),
             Some(control) if kind.is_file() => control::adopt(guard, path, &control),
             Some(control) if control.kind != ControlKind::Directory => Err(guard.refuse_control(path, &control)),
@@ -100,11 +117,14 @@ pub(crate) fn may_move(caller: &Caller, moved: &Found, target: &Found) -> Result
     }
     // These name other directories by `..`, and would name yet others from a new place.
     let in_git_dir = git_dir_around(guard, from).and_then(|dir| from.strip_prefix(dir).ok());
-    if in_git_dir.is_some_and(|rest| rest.starts_with("worktrees") || rest.starts_with("modules")) {
+    if in_git_dir.is_some_and(|rest| rest.starts_with("modules")) || git::holds_commondir(from) {
         return Err(guard.refuse(from, "git finds its repository by where it lies", to));
     }
     if completes_git_dir(target) {
-        return Err(guard.refuse(to, "the host's git would take its directory for a repository", to));
+        return Err(guard.refuse(to, MAKES_REPOSITORY, to));
+    }
+    if from.parent() != to.parent() {
+        may_move_checkouts(guard, from, to)?;
     }
     if git_dir_around(guard, to).is_none()
         && !to.iter().rev().take(2).any(|name| name.eq_ignore_ascii_case("worktrees"))
@@ -125,5 +145,19 @@ pub(crate) fn may_move(caller: &Caller, moved: &Found, target: &Found) -> Result
             }
             _ => Ok(()),
         }
+    })
+}
+
+/// A `.git` file with a relative path names another repository from another place.
+fn may_move_checkouts(guard: &Guard, from: &Path, to: &Path) -> Result<()> {
+    for_each_beneath(from, |path, entry| {
+        let is_git_file = entry.file_name().eq_ignore_ascii_case(".git") && !entry.file_type().map_err(errno)?.is_dir();
+        let Some(top) = path.parent().filter(|_| is_git_file) else { return Ok(()) };
+        let later: PathBuf = to.iter().chain(top.strip_prefix(from).unwrap_or(top)).collect();
+        let root = later.join(".git");
+        if guard.plan.rules.lifts(&root, &root) {
+            return Ok(());
+        }
+        git::check_moved_checkout(top, &later, from, &guard.plan.rules).map_err(|why| guard.refuse(top, why, &root))
     })
 }

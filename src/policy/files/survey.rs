@@ -40,9 +40,13 @@ pub(crate) fn survey(wishes: &Wishes, caller: &Caller, account: &Account, is_gua
         }
         match git::wishes(repository, wishes, &git_context, is_guarded) {
             Some(protections) => found.extend(protections),
-            None => survey.problems.push(Error::new(
-                "the repository is too large to protect: it has over 10,000 submodules and worktrees, or 4 MiB of settings",
-            )),
+            None => survey.problems.push(
+                Error::new(format_args!(
+                    "{} is too large to protect: it has over 10,000 submodules and worktrees, or 4 MiB of settings",
+                    repository.common_dir.display()
+                ))
+                .with_fix("look at its `modules` and `worktrees`, and at `.gitmodules`"),
+            ),
         }
     }
     let all: Vec<(&Wish, Resolved)> = wishes

@@ -1,13 +1,11 @@
 //! Decides whether new content for one of git's control files is harmless.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
+use super::checkouts;
 use super::control::{Control, ControlKind};
 use super::keys::{self, Address};
-use super::programs;
 use super::repository::{Repository, named_path};
 use super::syntax::{self, Entry};
 use crate::policy::files::resolve::Resolver;
@@ -17,8 +15,16 @@ use crate::small_file;
 /// The merge strategies that are built into git. Any other is a program.
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 
+/// The options of git-apply(1) and of the merge strategies that name no file to write.
+#[rustfmt::skip]
+const OPTIONS: [&str; 20] = [
+    "ours", "theirs", "patience", "histogram", "diff-algorithm", "ignore-space-change", "ignore-all-space",
+    "ignore-space-at-eol", "ignore-cr-at-eol", "renormalize", "no-renormalize", "no-renames", "find-renames",
+    "rename-threshold", "subtree", "whitespace", "ignore-whitespace", "reject", "exclude", "include",
+];
+
 /// Why a change is refused, to follow the file's name.
-type Verdict = Result<(), String>;
+pub(super) type Verdict = Result<(), String>;
 
 /// `hosts` are those that the jail may reach. With none, it reaches all.
 pub(crate) fn check_content(
@@ -36,15 +42,20 @@ pub(crate) fn check_content(
         ControlKind::Directory | ControlKind::Forbidden => Err("the host's git runs what it says".into()),
         _ if old == new => Ok(()),
         ControlKind::Config => config(control, old, new, rules, hosts),
-        ControlKind::DotGit => git_file(&control.base, new, rules),
+        ControlKind::DotGit => checkouts::check_git_file(&control.base, new, rules),
         ControlKind::CommonDir => common_dir(&control.base, new),
         ControlKind::Backlink => backlink(&control.base, new, rules),
         ControlKind::Todo => todo(old, new),
         ControlKind::Strategy => strategy(new.trim_ascii_end()),
-        ControlKind::SequencerOptions => {
-            let strategies = entries(new)?.into_iter().filter(|entry| entry.name == "strategy");
-            strategies.into_iter().try_for_each(|entry| strategy(entry.bytes()))
-        }
+        ControlKind::Options => options(new),
+        ControlKind::SequencerOptions => entries(new)?.iter().try_for_each(|entry| match &*entry.name {
+            "strategy" => strategy(entry.bytes()),
+            "strategy-option" => options(entry.bytes()),
+            "gpg-sign" => Err("the host's git would sign with the key that it names".into()),
+            _ => Ok(()),
+        }),
+        ControlKind::RerereList if new.is_empty() => Ok(()),
+        ControlKind::RerereList => Err("the host's git would read and write the files that it lists".into()),
     }
 }
 
@@ -56,8 +67,17 @@ fn entries(text: &[u8]) -> Result<Vec<Entry>, String> {
 /// All but the harmless keys must stay as they are, and in their order.
 fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Option<&Hosts>) -> Verdict {
     let (old, new) = (syntax::parse(old).entries, entries(new)?);
+    let is_own = rules.must_stay(&control.base.join("config"));
+    let has_checkout = is_own || control.base.iter().any(|name| name.eq_ignore_ascii_case(".git"));
     let is_harmless = |entry: &Entry| {
-        keys::is_harmless(entry) || entry.is("core", "worktree") && is_submodules_worktree(&control.base, entry, rules)
+        match (&*entry.section, &entry.subsection, &*entry.name) {
+            ("core", None, "worktree") => checkouts::is_submodules_worktree(&control.base, entry.bytes(), rules),
+            // git would then run a setting's relative program from wherever it is started.
+            ("core", None, "bare") if has_checkout => entry.bytes() == b"false",
+            // Refs in a reftable cannot be checked.
+            ("extensions", None, "refstorage") if is_own => false,
+            _ => keys::is_harmless(entry),
+        }
     };
     let refusal = |entry: &Entry| Err(format!("`{entry}` is not known to be harmless"));
     // These go when their remote, branch or submodule does.
@@ -75,24 +95,6 @@ fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Optio
         return refusal(removed);
     }
     hosts.map_or(Ok(()), |hosts| partial_clone(control, &old, &new, rules, hosts))
-}
-
-/// `core.worktree`, as `git submodule` writes it: from the superproject's git directory into its checkout.
-fn is_submodules_worktree(git_dir: &Path, entry: &Entry, rules: &Rules) -> bool {
-    let named = Path::new(OsStr::from_bytes(entry.bytes()));
-    let target = Resolver::default().resolve(&git_dir.join(named));
-    // It climbs no higher than the top of a checkout, and so stays inside that when it is moved.
-    let climbed = named.components().take_while(|part| *part == Component::ParentDir).count();
-    let left = climbed.checked_sub(1).and_then(|steps| git_dir.ancestors().nth(steps));
-    let is_own = rules.git.common_dir.as_ref().is_some_and(|own| git_dir.starts_with(own));
-    entry.subsection.is_none()
-        && git_dir.iter().any(|name| name == "modules")
-        && left.is_some_and(|dir| dir.ends_with(".git") || is_own)
-        && named.components().skip(climbed).all(|part| matches!(part, Component::Normal(_)))
-        && target.links.is_empty()
-        && !target.path.iter().any(|name| name == ".git")
-        && !rules.git.workspace.starts_with(&target.path)
-        && rules.access(&target.path) == Some(Access::Write)
 }
 
 /// In a partial clone even `git status` may fetch, so a jail could have the host call any address.
@@ -115,7 +117,7 @@ fn partial_clone(control: &Control, old: &[Entry], new: &[Entry], rules: &Rules,
         marks.any(|entry| entry.subsection.as_deref().unwrap_or(entry.bytes()) == remote)
     };
     for entry in if becomes_partial { &all } else { &added } {
-        let Some(remote) = entry.subsection.as_deref().filter(|_| entry.section == "remote") else { continue };
+        let Some(remote) = entry.subsection.as_deref().filter(|_| &*entry.section == "remote") else { continue };
         let url = if entry.name == "url" { entry.bytes() } else { remote };
         if let Some(Address::Remote { host, port }) = keys::address(url)
             && is_promisor(remote)
@@ -125,46 +127,6 @@ fn partial_clone(control: &Control, old: &[Entry], new: &[Entry], rules: &Rules,
         }
     }
     Ok(())
-}
-
-/// A `.git` file may name only a submodule's or a linked worktree's directory that the jail can write,
-/// since all of those are checked.
-fn git_file(top: &Path, text: &[u8], rules: &Rules) -> Verdict {
-    let elsewhere = || Err("it does not lead to a submodule or a worktree of a repository in the jail".into());
-    if top == rules.git.workspace {
-        return Err("it would lead the host's git away from the workspace".into());
-    }
-    // Some tools mark their cache with an empty one.
-    if text.is_empty() {
-        return Ok(());
-    }
-    let Some(named) = named_path(text, "gitdir: ") else { return elsewhere() };
-    let target = Resolver::default().resolve(&top.join(named));
-    let is_own = |dir: &Path| rules.git.common_dir.as_deref() == Some(dir);
-    let is_part_of = |dir: &Path| ["modules", "worktrees"].iter().any(|name| target.path.starts_with(dir.join(name)));
-    let mut holders = target.path.ancestors().filter(|dir| dir.ends_with(".git") || is_own(dir));
-    let Some(holder) = holders.find(|dir| is_part_of(dir)) else { return elsewhere() };
-    // Moving the checkout must not make it name some other repository.
-    let mut rest = named.components().skip_while(|part| *part == Component::ParentDir);
-    let is_stable = rest.clone().all(|part| part != Component::ParentDir)
-        && (named.is_absolute() || is_own(holder) || rest.next().is_some_and(|first| first.as_os_str() == ".git"));
-    if !is_stable || !target.links.is_empty() || rules.access(&target.path) != Some(Access::Write) {
-        return elsewhere();
-    }
-    no_programs_in_place(&Repository::new(top, target.path, true), rules)
-}
-
-/// The repository's settings may name programs from the top of a checkout. In a new one, the jail made those.
-fn no_programs_in_place(repository: &Repository, rules: &Rules) -> Verdict {
-    let of = |repository: &Repository| programs::of(repository, &rules.git);
-    let programs = of(repository).map_err(|_| "its repository's settings cannot be read")?;
-    let current = Repository::at(&repository.top).ok().flatten();
-    let protected: Vec<PathBuf> = current.and_then(|current| of(&current).ok()).unwrap_or_default();
-    let mut new = programs.iter().filter(|path| path.starts_with(&repository.top) && !protected.contains(path));
-    match new.find(|path| path.symlink_metadata().is_ok()) {
-        Some(path) => Err(format!("the host's git would run {}", path.display())),
-        None => Ok(()),
-    }
 }
 
 fn common_dir(git_dir: &Path, text: &[u8]) -> Verdict {
@@ -179,6 +141,10 @@ fn backlink(git_dir: &Path, text: &[u8], rules: &Rules) -> Verdict {
     let target = named_path(text, "").map(|named| Resolver::default().resolve(&git_dir.join(named)).path);
     let is_jails = |path: &Path| matches!(rules.access(path), Some(Access::Write | Access::Private));
     match target {
+        // git copies it into a rebase's todo list as it is.
+        Some(path) if path.as_os_str().as_encoded_bytes().iter().any(u8::is_ascii_control) => {
+            Err("the checkout's name has a control character".into())
+        }
         Some(path) if path.ends_with(".git") && path.parent().is_some_and(is_jails) => Ok(()),
         _ => Err("it does not lead to a checkout in the jail".into()),
     }
@@ -201,5 +167,21 @@ fn strategy(name: &[u8]) -> Verdict {
     match STRATEGIES.iter().any(|known| known.as_bytes() == name) {
         true => Ok(()),
         false => Err("the host's git would run its merge strategy as a program".into()),
+    }
+}
+
+fn options(text: &[u8]) -> Verdict {
+    let text = String::from_utf8_lossy(text);
+    let is_harmless = |word: &str| {
+        let word = word.trim_matches(['\'', '"']);
+        let is_number = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
+        let name = word.trim_start_matches("--").split('=').next().unwrap_or_default();
+        !word.contains(['\'', '"', '\\'])
+            && (OPTIONS.contains(&name)
+                || ["-p", "-C"].iter().any(|flag| word.strip_prefix(flag).is_some_and(is_number)))
+    };
+    match text.split_ascii_whitespace().find(|word| !is_harmless(word)) {
+        Some(word) => Err(format!("the option {word} is not known to be harmless")),
+        None => Ok(()),
     }
 }

@@ -32,11 +32,15 @@ pub(crate) enum ControlKind {
     Todo,
     /// The merge strategy of a rebase.
     Strategy,
+    /// The options that a rebase or `git am` gives to its merge strategy or to `git apply`.
+    Options,
+    /// The files whose conflicts `git commit` records, or resolves as recorded. It is kept empty.
+    RerereList,
     /// The options of a cherry-pick or a revert.
     SequencerOptions,
     /// A directory with such files in it. It can be made, but nothing can be moved there.
     Directory,
-    /// No content is harmless: a hook, or a remote in one of the old formats.
+    /// No content is harmless: a hook, a remote in one of the old formats, or a stash that `git commit` applies.
     Forbidden,
 }
 
@@ -46,7 +50,7 @@ const MAX_DIR_LEN: usize = 4096 - "/commondir".len();
 const MARKERS: [&str; 5] = ["HEAD", "objects", "refs", "worktrees", "commondir"];
 
 /// The entries of a git directory that steer git, or hold what does.
-const ENTRIES: [(&str, ControlKind); 9] = [
+const ENTRIES: [(&str, ControlKind); 12] = [
     ("config", ControlKind::Config),
     ("config.worktree", ControlKind::Config),
     ("commondir", ControlKind::CommonDir),
@@ -55,13 +59,20 @@ const ENTRIES: [(&str, ControlKind); 9] = [
     ("remotes", ControlKind::Directory),
     ("branches", ControlKind::Directory),
     ("rebase-merge", ControlKind::Directory),
+    ("rebase-apply", ControlKind::Directory),
     ("sequencer", ControlKind::Directory),
+    ("MERGE_RR", ControlKind::RerereList),
+    ("MERGE_AUTOSTASH", ControlKind::Forbidden),
 ];
 
 /// The files in those directories that are checked by content.
-const NESTED: [(&str, &str, ControlKind); 4] = [
+const NESTED: [(&str, &str, ControlKind); 8] = [
     ("rebase-merge", "git-rebase-todo", ControlKind::Todo),
     ("rebase-merge", "strategy", ControlKind::Strategy),
+    ("rebase-merge", "strategy_opts", ControlKind::Options),
+    ("rebase-merge", "gpg_sign_opt", ControlKind::Forbidden),
+    ("rebase-apply", "apply-opt", ControlKind::Options),
+    ("rebase-apply", "gpg_sign_opt", ControlKind::Forbidden),
     ("sequencer", "todo", ControlKind::Todo),
     ("sequencer", "opts", ControlKind::SequencerOptions),
 ];
@@ -160,7 +171,31 @@ pub(crate) fn is_git_dir(dir: &Path) -> bool {
 
 /// Whether `path` has a name in it that the checks on repositories are about.
 pub(crate) fn may_be_control(path: &Path) -> bool {
-    is_marker(path) || path.iter().any(|name| is(name, ".git")) || Control::within(path, |_| true).is_some()
+    path.iter().any(|name| is(name, ".git")) || depends_on_layout(path)
+}
+
+/// Whether what `path` is to git depends on what else lies in the directories above it.
+pub(crate) fn depends_on_layout(path: &Path) -> bool {
+    is_marker(path) || Control::within(path, |_| true).is_some()
+}
+
+/// Whether `path` is there, and its directory is a git directory only because of it.
+pub(crate) fn has_completed_git_dir(path: &Path) -> bool {
+    let Some(dir) = path.parent().filter(|dir| is_marker(path) && !is_named(dir, ".git")) else { return false };
+    let has = |name: &str| dir.join(name).symlink_metadata().is_ok();
+    has_layout(has)
+        && !has_layout(|name| !is_named(path, name) && has(name))
+        && !is_worktree_dir(dir, is_certainly_git_dir)
+}
+
+/// Whether `dir` is a linked worktree's directory, or holds those. They name their repository by `../..`.
+pub(crate) fn holds_commondir(dir: &Path) -> bool {
+    let in_children = || {
+        dir.read_dir()
+            .map_or(true, |mut all| all.any(|child| child.map_or(true, |child| may_have(&child.path(), "commondir"))))
+    };
+    is_named(dir, "worktrees") && in_children()
+        || dir.parent().is_some_and(|parent| is_named(parent, "worktrees")) && may_have(dir, "commondir")
 }
 
 /// Whether making `path` could turn its directory into a git directory.

@@ -6,7 +6,7 @@ const HARMLESS: &str = include_str!("harmless-keys.txt");
 
 pub(super) fn is_harmless(entry: &Entry) -> bool {
     // A remote with no `url` is fetched from by its name.
-    if entry.section == "remote" && entry.subsection.as_ref().is_some_and(|name| !is_plain_url(name)) {
+    if &*entry.section == "remote" && entry.subsection.as_ref().is_some_and(|name| !is_plain_url(name)) {
         return false;
     }
     let lines = HARMLESS.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
@@ -25,7 +25,7 @@ pub(super) fn is_harmless(entry: &Entry) -> bool {
 fn matches(pattern: &str, entry: &Entry) -> bool {
     let Some((section, rest)) = pattern.split_once('.') else { return false };
     let (has_subsection, name) = rest.strip_prefix("*.").map_or((false, rest), |name| (true, name));
-    section == entry.section && has_subsection == entry.subsection.is_some() && (name == "*" || name == entry.name)
+    section == &*entry.section && has_subsection == entry.subsection.is_some() && (name == "*" || name == entry.name)
 }
 
 /// Where an address leads, as git-fetch(1) reads it under "GIT URLS".

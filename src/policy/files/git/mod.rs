@@ -1,5 +1,6 @@
 //! What makes the host's git run a program, and so what a jail may not change in a repository.
 
+mod checkouts;
 mod content;
 mod control;
 mod keys;
@@ -11,15 +12,18 @@ pub(crate) mod syntax;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use checkouts::{check_moved_checkout, check_new_repository};
 pub(crate) use content::check_content;
 pub(crate) use control::{
-    Control, ControlKind, completes_git_dir, enclosing_git_dir, is_git_dir, is_marker, may_be_control,
+    Control, ControlKind, completes_git_dir, depends_on_layout, enclosing_git_dir, has_completed_git_dir,
+    holds_commondir, is_git_dir, is_marker, may_be_control,
 };
 pub(crate) use programs::Programs;
 pub(crate) use repository::Repository;
 pub(super) use settings::{Settings, path as expand};
 pub(super) use start::wishes;
 
+use super::resolve::Resolver;
 use crate::policy::{Caller, Layer, Origin};
 
 pub(crate) const RUN_BY_GIT: Origin = Origin::named(Layer::Baseline, "the host's git runs what it says");
@@ -36,6 +40,13 @@ pub(crate) struct GitContext {
 }
 
 impl GitContext {
+    /// Whether the resolved `path` is a config file of `repository`'s, or one that those include.
+    pub fn is_config_file(&self, repository: &Repository, path: &Path) -> bool {
+        let local = repository.settings(&self.home);
+        let mut files = self.global.files.iter().chain(&local.files).map(|file| Resolver::default().resolve(file));
+        files.any(|file| file.path == path || file.links.iter().any(|link| link.path == path))
+    }
+
     pub(super) fn new(caller: &Caller, workspace: &Path, repository: Option<&Repository>) -> Self {
         Self {
             workspace: workspace.to_owned(),

@@ -61,13 +61,16 @@ pub(super) fn named_by(
         if entry.is("core", "hookspath") {
             // The hooks of a push run in the git directory.
             hook_dirs.extend([top, common_dir].map(|base| settings::path(entry.bytes(), base, &context.home)));
-        } else if COMMANDS.iter().any(|(section, name)| *section == entry.section && ["*", &entry.name].contains(name))
+        } else if COMMANDS
+            .iter()
+            .any(|(section, name)| **section == *entry.section && ["*", &entry.name].contains(name))
         {
             paths.extend(scripts(entry.bytes(), top, &context.home));
         }
     }
     hook_dirs.dedup();
-    let mut has_hooks = false;
+    // Hooks elsewhere may be missing only for now, since they follow a checkout.
+    let mut has_hooks = hook_dirs.len() > 1;
     for dir in hook_dirs {
         let real = Resolver::default().resolve(&dir).path;
         // husky's hooks lie in `.husky/_`, and each runs its namesake one level up.

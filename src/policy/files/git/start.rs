@@ -107,7 +107,7 @@ impl Walk<'_> {
         }
         // A jail can change `.gitmodules`, and what `modules` seems to hold, but these names are the host's.
         let names =
-            local.all().filter(|entry| entry.section == "submodule").filter_map(|entry| entry.subsection.as_ref());
+            local.all().filter(|entry| &*entry.section == "submodule").filter_map(|entry| entry.subsection.as_ref());
         self.ahead.extend(names.map(|name| Place::Modules(git_dir.join("modules").join(OsStr::from_bytes(name)))));
         for entry in
             self.settings([top.join(".gitmodules")], git_dir).all().filter(|entry| entry.is("submodule", "path"))

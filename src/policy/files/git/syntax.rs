@@ -3,12 +3,16 @@
 
 use std::fmt::{self, Display};
 use std::iter::Peekable;
+use std::sync::Arc;
+
+/// Each entry is compared with its header, so a long one would take quadratic time.
+const MAX_HEADER_LEN: usize = 4096;
 
 /// One key and its value. The section and the name are in lower case.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Entry {
-    pub section: String,
-    pub subsection: Option<Vec<u8>>,
+    pub section: Arc<str>,
+    pub subsection: Option<Arc<[u8]>>,
     pub name: String,
     /// A key with no `=` has none, and means true.
     pub value: Option<Vec<u8>>,
@@ -23,7 +27,7 @@ pub(crate) struct Parsed {
 
 impl Entry {
     pub fn is(&self, section: &str, name: &str) -> bool {
-        self.section == section && self.name == name
+        &*self.section == section && self.name == name
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -67,16 +71,17 @@ impl<I: Iterator<Item = u8>> Reader<I> {
     }
 
     fn entries(&mut self, entries: &mut Vec<Entry>) -> Option<()> {
-        let (mut section, mut subsection) = (String::new(), None);
+        let mut section: Arc<str> = Arc::default();
+        let mut subsection: Option<Arc<[u8]>> = None;
         while self.rest.peek().is_some() {
             match self.next() {
                 b' ' | b'\t' | b'\r' | b'\n' => {}
                 b'#' | b';' => self.skip_line(),
                 b'[' => {
-                    let header = self.header()?;
+                    let header = self.header().filter(|header| header.len() <= MAX_HEADER_LEN)?;
                     let mut parts = header.splitn(2, |byte| *byte == b'.');
-                    section = String::from_utf8_lossy(parts.next()?).into_owned();
-                    subsection = parts.next().map(<[u8]>::to_vec);
+                    section = String::from_utf8_lossy(parts.next()?).into();
+                    subsection = parts.next().map(Arc::from);
                 }
                 first if first.is_ascii_alphabetic() => {
                     let (name, value) = self.assignment(first)?;
