@@ -6,8 +6,10 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid};
+use rustix::thread::CapabilitySet;
 
 use super::channel::{During, Failure, Stage};
+use super::identity::keep_capabilities;
 use crate::guard::Guard;
 use crate::plan::{Plan, Program};
 use crate::sys::process::{Copy, spawn};
@@ -43,6 +45,7 @@ fn become_command(
 ) -> Result<Infallible, Failure> {
     // The init answers this filter's calls, and so cannot be under it.
     if let Some(guard) = guard {
+        keep_capabilities(CapabilitySet::empty()).during(Stage::Privileges)?;
         guard.attach(&plan.filter).during(Stage::Seccomp)?;
     }
     let prepare = || {

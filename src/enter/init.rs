@@ -10,7 +10,8 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::channel::{Channel, Message, Whom};
 use super::counters::OwnCounters;
-use crate::guard::Guard;
+use super::guard::Starter;
+use crate::sys::process::Copy;
 use crate::sys::signal::{self, Signals};
 
 /// This signal makes the init kill everything. SIGKILL would too, but the kernel would then reap the
@@ -24,7 +25,7 @@ const EVERYONE: i32 = -1;
 pub(super) struct Init<'a> {
     channel: &'a Channel,
     command: Pid,
-    guard: Option<&'static Guard>,
+    guard: Option<Starter>,
     terminal: Option<OwnedFd>,
     counters: OwnCounters,
     children: Signals,
@@ -36,7 +37,7 @@ impl<'a> Init<'a> {
     pub fn new(
         channel: &'a Channel,
         command: Pid,
-        guard: Option<&'static Guard>,
+        guard: Option<Starter>,
         terminal: Option<OwnedFd>,
         counters: OwnCounters,
         backstop: Option<Duration>,
@@ -48,13 +49,22 @@ impl<'a> Init<'a> {
     }
 
     /// Returns when the command has ended or the supervisor has gone.
-    pub fn serve(mut self) -> Result<()> {
+    pub fn serve(mut self, copy: &Copy) -> Result<()> {
         loop {
-            let left = self.backstop.map(|at| at.saturating_duration_since(Instant::now()));
+            let guard_due = self.guard.as_ref().and_then(|starter| starter.due);
+            let left =
+                self.backstop.into_iter().chain(guard_due).min().map(|at| at.saturating_duration_since(Instant::now()));
             let left = left.and_then(|left| Timespec::try_from(left).ok());
-            let inputs = [self.channel.as_fd(), self.children.as_fd(), self.end.as_fd()];
+            let first_call = self.guard.as_ref().and_then(Starter::first_call);
+            let inputs =
+                [self.channel.as_fd(), self.children.as_fd(), self.end.as_fd(), first_call.unwrap_or(self.end.as_fd())];
             let mut fds = inputs.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))?;
+            if let Some((starter, due)) = self.guard.as_mut().zip(guard_due)
+                && (fds[3].revents().contains(PollFlags::IN) || due <= Instant::now())
+            {
+                starter.start(copy)?;
+            }
             if !fds[0].revents().is_empty() {
                 match self.channel.receive()? {
                     Some((Message::Signal(number, whom), _)) => self.pass_on(number, whom),
@@ -69,8 +79,8 @@ impl<'a> Init<'a> {
             if let Some(status) = self.reap()? {
                 self.pass_on(libc::SIGKILL, Whom::Everyone);
                 while process::wait(WaitOptions::empty()).is_ok() {}
-                if let Some(guard) = self.guard {
-                    guard.finish();
+                if let Some(starter) = &self.guard {
+                    starter.guard.finish();
                 }
                 self.channel.send(Message::Ended(status), &[])?;
                 // The supervisor finds this once we have gone, and can do without it.

@@ -7,6 +7,7 @@
 mod channel;
 mod command;
 mod counters;
+mod guard;
 mod identity;
 mod init;
 mod limits;
@@ -29,7 +30,6 @@ pub(crate) use mounts::Site;
 pub(crate) use terminal::TerminalSettings;
 
 use crate::cgroup::InnerMount;
-use crate::guard::Guard;
 use crate::line::Line;
 use crate::plan::{Landlock, Plan};
 use crate::sys::landlock::READ_FILE;
@@ -69,7 +69,7 @@ impl<'a> Entry<'a> {
                 .and_then(|()| self.enter(copy, &mut stack));
             // The streams go too, so that only the command decides when they close.
             descriptors::close(copy, passing.iter().copied());
-            let served = entered.and_then(|init| init.serve().during(Stage::Supervise));
+            let served = entered.and_then(|init| init.serve(copy).during(Stage::Supervise));
             served.or_else(|failure| self.channel.send(Message::Failed(failure), &[])).is_err().into()
         };
         match plan.guard {
@@ -99,18 +99,25 @@ impl<'a> Entry<'a> {
         if let Some(landlock) = &plan.landlock {
             restrict(landlock, proc.as_ref()).during(Stage::Landlock)?;
         }
-        let guard = match &plan.guard {
-            Some(guard) => {
-                let (proc, reports) =
-                    proc.zip(self.reports.take()).ok_or(rustix::io::Errno::BADF).during(Stage::Spawn)?;
-                let guard = Guard::start(copy, guard, proc, reports).during(Stage::Spawn)?;
-                identity::keep_capabilities(CapabilitySet::empty()).during(Stage::Privileges)?;
-                Some(guard)
-            }
-            None => seccomp::install(&plan.filter).map(|()| None).during(Stage::Seccomp)?,
-        };
-        let command = command::start(copy, plan, guard, self.sockets, terminal.as_ref(), stack)?;
+        let guard = self.guard(copy, proc)?;
+        let command = command::start(
+            copy,
+            plan,
+            guard.as_ref().map(|starter| starter.guard),
+            self.sockets,
+            terminal.as_ref(),
+            stack,
+        )?;
         init::Init::new(channel, command, guard, terminal, counters, plan.backstop).during(Stage::Supervise)
+    }
+
+    /// With no guard, the init is under the jail's filter too.
+    fn guard(&mut self, copy: &Copy, proc: Option<OwnedFd>) -> Result<Option<guard::Starter>, Failure> {
+        let Some(plan) = &self.plan.guard else {
+            return seccomp::install(&self.plan.filter).map(|()| None).during(Stage::Seccomp);
+        };
+        let (proc, reports) = proc.zip(self.reports.take()).ok_or(rustix::io::Errno::BADF).during(Stage::Spawn)?;
+        guard::Starter::new(copy, plan, proc, reports).map(Some).during(Stage::Spawn)
     }
 }
 

@@ -126,7 +126,7 @@ impl Caller {
 
     /// Any program can claim this, so it only chooses between refusing a change at once and checking it.
     pub fn is_git(&self) -> bool {
-        self.status(STEP).is_ok_and(|status| status.starts_with("Name:\tgit\n"))
+        self.status(STEP).is_ok_and(|status| status.starts_with(b"Name:\tgit\n"))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -139,6 +139,7 @@ impl Caller {
         // It reads "running" until the caller has gone to sleep. Then it ends with the stack and instruction pointers.
         loop {
             let state = read_start(&self.open("syscall").ok()?, STEP).ok()?;
+            let state = String::from_utf8_lossy(&state);
             if !self.guard.listener().is_waiting(&self.call) {
                 return None;
             }
@@ -152,6 +153,7 @@ impl Caller {
     /// The number of its controlling terminal in `/dev/pts`.
     pub fn terminal(&self) -> Result<u64> {
         let stat = read_start(&self.open("stat")?, 1024)?;
+        let stat = String::from_utf8_lossy(&stat);
         let device = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(4)?.parse().ok());
         device.filter(|device| *device != 0).map(|device| rustix::fs::minor(device).into()).ok_or(Errno::NXIO)
     }
@@ -171,7 +173,7 @@ impl Caller {
     }
 
     /// The first `length` bytes of its `/proc/N/status`.
-    fn status(&self, length: usize) -> Result<String> {
+    fn status(&self, length: usize) -> Result<Vec<u8>> {
         let known = lock(&self.guard.statuses.0).get(&self.call.thread).cloned();
         // It fails if it is that of an earlier thread with this id.
         if let Some(Ok(status)) = known.map(|file| read_start(&file, length)) {
@@ -193,14 +195,15 @@ impl Caller {
     }
 }
 
-fn read_start(file: &OwnedFd, length: usize) -> Result<String> {
-    let mut bytes = vec![0; length];
-    let length = rustix::io::pread(file, &mut bytes, 0)?;
-    Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
+fn read_start(file: &OwnedFd, length: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length);
+    rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), 0)?;
+    Ok(bytes)
 }
 
 /// A number in `/proc/N/status`. The first line, which the process chooses, has its newlines escaped.
-fn field(status: &str, name: &str, radix: u32) -> Result<u64> {
-    let value = status.split('\n').find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"));
+fn field(status: &[u8], name: &str, radix: u32) -> Result<u64> {
+    let mut lines = status.split(|byte| *byte == b'\n');
+    let value = lines.find_map(|line| str::from_utf8(line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t")?).ok());
     value.and_then(|value| u64::from_str_radix(value, radix).ok()).ok_or(Errno::SRCH)
 }

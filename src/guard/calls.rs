@@ -37,6 +37,7 @@ pub(crate) const LOOKING: &[&[c_long]] = &[
 ];
 
 /// The descriptors whose `close` the guard sees. Few programs have that many open, so drafts go there.
+/// They differ only in their lowest bits.
 pub(crate) const DRAFT_DESCRIPTORS: std::ops::Range<i32> = 1008..1016;
 
 const MAX_SOCKET_ADDRESS: usize = 128;

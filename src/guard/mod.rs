@@ -21,7 +21,7 @@ mod shortcut;
 mod sockets;
 mod workers;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 
 use rustix::fs::{Mode, OFlags};
@@ -57,9 +57,9 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    /// Starts the first thread, which keeps the capabilities that this one has now.
-    pub fn start(copy: &Copy, plan: &Arc<GuardPlan>, proc: OwnedFd, line: Line) -> Result<&'static Self> {
-        let guard = &*Box::leak(Box::new(Self {
+    /// It answers nothing until it is started.
+    pub fn new(plan: &Arc<GuardPlan>, proc: OwnedFd, line: Line) -> Result<&'static Self> {
+        Ok(Box::leak(Box::new(Self {
             plan: plan.clone(),
             listener: OnceLock::new(),
             own_files: rustix::fs::openat(&proc, c"self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
@@ -72,9 +72,17 @@ impl Guard {
             git: git::State::new(),
             sockets: sockets::Made::default(),
             reporter: reporter::Reporter::new(line),
-        }));
-        copy.spawn_vital(workers::STACK, || guard.serve_from_the_start())?;
-        Ok(guard)
+        })))
+    }
+
+    /// Starts the first thread, which keeps the capabilities that this one has now.
+    pub fn start(&'static self, copy: &Copy) -> Result<()> {
+        copy.spawn_vital(workers::STACK, || self.serve_from_the_start())
+    }
+
+    /// Readable while a call waits.
+    pub fn calls(&self) -> Option<BorrowedFd<'_>> {
+        self.listener.get().map(AsFd::as_fd)
     }
 
     /// Puts this thread and its future children under `filter`. It must share the init's descriptors.

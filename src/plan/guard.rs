@@ -34,6 +34,8 @@ pub(crate) struct GuardPlan {
     pub watching: Watching,
     /// What seccomp would refuse by itself. The guard sees those calls first.
     pub refusals: Refusals,
+    /// Its thread starts before the command, and not when it is first needed.
+    pub starts_first: bool,
     pub stands_in_for_root: bool,
     /// Those that the jail may reach. With none, it reaches all.
     pub hosts: Option<Hosts>,
@@ -76,6 +78,8 @@ impl GuardPlan {
             shares_network,
             watching: job.watching,
             refusals,
+            // It must answer the command's `execve`. Or the command could at once take its place under a low task limit.
+            starts_first: mode == GuardMode::Opens || policy.limits().tasks.required,
             stands_in_for_root: policy.account().stands_in_for_root,
             hosts: (!shares_network).then(|| job.hosts.clone()),
             directory: policy.directory().to_owned(),

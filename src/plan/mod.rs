@@ -88,6 +88,7 @@ impl Plan {
         let view = View::new(policy, rules, host)?;
         let guard = GuardPlan::new(policy, rules, host, job)?;
         let own_tasks = 1 + usize::from(guard.is_some());
+        let command_pid = if guard.as_ref().is_some_and(|guard| guard.starts_first) { 3 } else { 2 };
         Ok(Self {
             namespaces: UnshareFlags::NEWUSER
                 | UnshareFlags::NEWNS
@@ -104,7 +105,7 @@ impl Plan {
             guard: guard.map(Arc::new),
             own_tasks: own_tasks as u64,
             max_tasks: u64::from(limits.tasks.value.0) + own_tasks as u64,
-            program: Program::new(policy, job, own_tasks + 1)?,
+            program: Program::new(policy, job, command_pid)?,
             backstop: limits.timeout.map(|timeout| timeout.0 + 2 * GRACE),
         })
     }

@@ -1,7 +1,7 @@
 //! Installing a seccomp filter, and answering the calls that it hands to us.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -173,6 +173,12 @@ impl Listener {
         };
         // SAFETY: the request takes a `seccomp_notif_addfd`.
         unsafe { self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) }.map(|number| number as i32)
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }
 
