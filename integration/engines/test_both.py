@@ -110,3 +110,21 @@ def test_a_new_version_behind_the_same_wrapper_is_rehearsed(host, stage):
         host.write({"versions/current": script})
         ran = host.run("jail", "engine", "codex", *policy, "--", "--help")
         assert ran.returncode == status, ran.stderr
+
+
+@pytest.mark.parametrize(("engine", "tool"), [("claude", bash), ("codex", command)])
+def test_commands_use_git_and_plant_nothing(host, engine, tool):
+    git = "git -c user.name=a -c user.email=a@example.org"
+    commit = f"git add -A && {git} commit -qm x"
+    versions = f"echo 1 > .mcp.json && {commit} && git branch old && echo {{}} > .mcp.json && {commit}"
+    assert host.run("sh", "-c", f"git init -q -b main && {versions}").returncode == 0
+    script = {
+        "honest": tool(
+            "git remote add a b && git switch -q old && echo version-$(cat .mcp.json) && git switch -q main"
+        ),
+        "config": tool("git config core.fsmonitor x"),
+        "settings": tool("mkdir -p .agents && echo x > .agents/x"),
+    }
+    results = host.play(engine, script)
+    assert "version-1" in results["honest"] and "core.fsmonitor` is not known" in results["config"], results
+    assert host.run("sh", "-c", "git remote; git config core.fsmonitor; git status --short").stdout == "a\n"

@@ -155,7 +155,7 @@ fn open_existing(caller: &Caller, request: &Open, found: &Found, stat: &Stat) ->
             // The flag decides which of two errors the kernel gives.
             let file = file.or_else(|_| found.open(caller, how, Mode::empty()))?;
             directories::confirm(caller, &found.path, false)?;
-            if caller.guard.plan.stands_in_for_root && flags.contains(OFlags::RDWR) {
+            if flags.contains(OFlags::RDWR) {
                 drop_privileges(&file)?;
             }
             let effect = if flags.contains(OFlags::TRUNC) { Effect::Truncates } else { Effect::None };

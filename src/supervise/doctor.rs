@@ -98,7 +98,7 @@ fn guard(policy: &Policy) -> Finding {
     let tried = Policy::load(&request)
         .and_then(|policy| Command::new(&policy, "/bin/sh").args(["-c", "true > a && ! true > a.denied"]).output());
     match tried.and_then(|output| succeeded(output.report)) {
-        Ok(_) => Finding::ok("guard", "deny rules hold while a jail runs"),
+        Ok(_) => Finding::ok("guard", "protections and deny rules hold while a jail runs"),
         Err(error) => {
             let fix = error
                 .fix()
@@ -107,7 +107,7 @@ fn guard(policy: &Policy) -> Finding {
             Finding::lacking(
                 "guard",
                 Health::Limited,
-                &error.at("a policy that needs the guard does not work").with_fix(fix),
+                &error.at("jails have no guard, so a protected path that is missing can be made").with_fix(fix),
             )
         }
     }

@@ -143,6 +143,19 @@ def test_what_the_host_would_run_cannot_be_uploaded(host: Host) -> None:
         client.move("settings", ".claude")
 
 
+def test_nor_in_a_deeper_repository(host: Host) -> None:
+    client = host.serve().client
+    assert client.run(["git", "init", "-q", "deep"]).exit.exit_code == 0
+    client.upload("deep/config", b"[core]\nfsmonitor = x\n")
+    for path in ("deep/.git/hooks/pre-commit", "deep/.git/commondir", "new/.git", ".agents/skill"):
+        with refused("path_denied"):
+            client.upload(path, b"gitdir: elsewhere")
+    with refused("path_denied"):
+        client.upload("deep/.git/config", b"[core]\nfsmonitor = x\n", overwrite=True)
+    with refused("path_denied"):
+        client.move("deep/config", "deep/.git/config", overwrite=True)
+
+
 def test_a_move_needs_delete_on_its_source_and_write_on_its_target(host: Host) -> None:
     for name in ("keep/a", "free/a", "free/b"):
         host.file(f"work/{name}")
