@@ -58,7 +58,7 @@ fn descriptor(caller: &Caller, number: i32, how: &Change) -> Result<OwnedFd> {
 fn may_change(caller: &Caller, found: &Found, how: &Change) -> Result<()> {
     let is_closed_dir = |stat: fs::Stat| found.kind() == Some(FileType::Directory) && stat.st_mode & 0o500 != 0o500;
     // Opening a directory up is how a repository's settings become readable again.
-    if matches!(how, Change::Mode(_)) && found.stat.is_some_and(is_closed_dir) && control::is_dot_git(&found.path) {
+    if matches!(how, Change::Mode(_)) && found.stat.is_some_and(is_closed_dir) && found.path.ends_with(".git") {
         return caller.may_read(&found.path);
     }
     match caller.may_change(&found.path)? {

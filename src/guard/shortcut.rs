@@ -2,9 +2,9 @@
 //!
 //! Such a path is its own resolved name, and the kernel can be told to open it only if that is so.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
@@ -28,7 +28,7 @@ fn name(caller: &Caller, dir: i32, path: &[u8]) -> Option<PathBuf> {
             }
         }
     }
-    let name = PathBuf::from(std::ffi::OsString::from_vec(name));
+    let name = PathBuf::from(OsString::from_vec(name));
     // What lies there depends on who opens it.
     (name.is_absolute() && !lies_in(&name, Path::new("/proc"))).then_some(name)
 }
@@ -46,7 +46,7 @@ pub(super) fn directory(caller: &Caller, dir: i32, way: &[u8]) -> Option<(OwnedF
 /// The name of the file to open, if its path ends in an ordinary name.
 fn file_name(caller: &Caller, request: &Open) -> Option<PathBuf> {
     let last = request.at.path.rsplit(|byte| *byte == b'/').next()?;
-    if last.is_empty() || OsStr::from_bytes(last) == "." || !request.resolve.is_empty() {
+    if last.is_empty() || last == b"." || !request.resolve.is_empty() {
         return None;
     }
     name(caller, request.at.dir, &request.at.path).filter(|name| !lies_in(name, Path::new("/dev")))

@@ -139,7 +139,8 @@ impl<'a> Command<'a> {
 
     /// Builds the jail and starts the command. After an error, the command has not run.
     ///
-    /// The jail ends with this thread, and its streams flow only during [`Jail::wait`].
+    /// The jail ends with this thread, and its streams flow only during [`Jail::wait`]. A change to a
+    /// repository waits for that too.
     pub fn spawn(self) -> Result<Jail> {
         super::start::start(self)
     }

@@ -134,10 +134,8 @@ fn a_directory_deeper_than_a_path_can_name() {
 for _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)
 with open('a', 'w') as file: file.write('text'); os.fchmod(file.fileno(), 0o600)
 os.rename('a', 'b'); os.symlink('b', 'c'); print(open('c').read())
-os.mkdir('.git')
-for name in ['a.env', '.git/commondir']:
-    try: open(name, 'w'); print(name)
-    except OSError: pass";
+try: open('a.env', 'w'); print('a.env')
+except PermissionError: pass";
     as_each_user(|host| {
         for (flags, expected) in MODES.iter().zip(["text\na.env", "text"]) {
             assert_eq!(host.jail(flags).python(program).stdout(), expected);

@@ -16,10 +16,6 @@ use crate::guard::{Guard, errno};
 use crate::policy::git::{self, Control, ControlKind};
 use crate::small_file;
 
-pub(crate) fn is_dot_git(path: &Path) -> bool {
-    path.ends_with(".git")
-}
-
 fn takes_content(control: &Control) -> bool {
     !matches!(control.kind, ControlKind::Directory | ControlKind::Forbidden)
 }

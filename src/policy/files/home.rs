@@ -57,7 +57,7 @@ pub(super) fn usual_files(
 
 /// What later jails obey. No grant makes it writable.
 pub(super) fn own_dirs(caller: &Caller) -> Vec<Wish> {
-    let protect = |dir| Wish::new(dir, Access::Protect, &OWN, Terms::Narrowing);
+    let protect = |dir| Wish::new(dir, Access::Protect, &OWN.within(Layer::Mandatory), Terms::Narrowing);
     let mut private = vec![caller.dir("XDG_CACHE_HOME", ".cache").join("jail"), caller.state_dir()];
     private.extend([".cache/jail", ".local/state/jail"].map(|dir| caller.home.join(dir)));
     let deny = |dir| Wish::new(dir, Access::Deny, &OWN, Terms::Asked);

@@ -218,12 +218,8 @@ fn is_certainly_git_dir(dir: &Path) -> bool {
 
 /// The innermost git directory above `path`, up to `top`.
 pub(crate) fn enclosing_git_dir<'a>(path: &'a Path, top: &Path) -> Option<&'a Path> {
-    path.ancestors().skip(1).take_while(|dir| dir.starts_with(top)).find(|dir| {
-        // git cannot work in a directory whose name is too long to look at.
-        if dir.as_os_str().len() < MAX_DIR_LEN {
-            is_named(dir, ".git") || has_layout(|name| may_have(dir, name))
-        } else {
-            is_named(dir, ".git")
-        }
-    })
+    // git cannot work in a directory whose name is too long to look at.
+    let has_layout = |dir: &Path| dir.as_os_str().len() < MAX_DIR_LEN && has_layout(|name| may_have(dir, name));
+    let mut dirs = path.ancestors().skip(1).take_while(|dir| dir.starts_with(top));
+    dirs.find(|dir| is_named(dir, ".git") || has_layout(dir))
 }
