@@ -73,11 +73,14 @@ pub(super) fn make(caller: &Caller, at: &At, what: &New) -> Result<Answer> {
 pub(super) fn link(caller: &Caller, from: &At, to: &At, follow: bool) -> Result<Answer> {
     let source = caller.find(from, follow || from.path.ends_with(b"/"))?;
     let file = source.open(caller, OFlags::PATH, Mode::empty())?;
-    let (kind, target) = (FileType::from_raw_mode(fs::fstat(&file)?.st_mode), vacancy(caller, to)?);
+    let (stat, target) = (fs::fstat(&file)?, vacancy(caller, to)?);
     caller.may_change_freely(&source.path)?;
-    may_add(caller, &target, kind)?;
-    directories::may_have_two_names(caller, &source.path)?;
-    directories::may_have_two_names(caller, &target.path)?;
+    may_add(caller, &target, FileType::from_raw_mode(stat.st_mode))?;
+    match directories::may_have_two_names(caller, &source.path) {
+        // It was made there with no name, and this is its first.
+        Err(_) if stat.st_nlink == 0 => {}
+        allowed => allowed.and_then(|()| directories::may_have_two_names(caller, &target.path))?,
+    }
     let (dir, name) = target.entry()?;
     fs::linkat(fs::CWD, own_path(&file), dir, name, AtFlags::SYMLINK_FOLLOW)?;
     directories::confirm(caller, &target.path, true)

@@ -64,6 +64,19 @@ fn a_long_header_takes_no_memory_for_each_key() {
 }
 
 #[test]
+fn a_denied_part_of_the_repository_leaves_the_workspace_writable() {
+    as_each_user(|host| {
+        host.repository("work").file("work/team", "").sh("git config include.path ../team").stdout();
+        for denied in [".git", ".git/config", ".git/hooks", "team"] {
+            assert_eq!(
+                host.jail(&["--deny", denied]).sh("touch new && mkdir -p a/b && mv a/b c && rmdir c").ends(0, &[]).err,
+                ""
+            );
+        }
+    });
+}
+
+#[test]
 fn names_that_only_look_like_gits_are_free() {
     as_each_user(|host| {
         let script = "mkdir -p src/hooks src/objects src/refs && touch src/config src/hooks/pre-commit && ln -s config src/link

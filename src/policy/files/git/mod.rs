@@ -12,6 +12,8 @@ pub(crate) mod syntax;
 
 use std::path::{Path, PathBuf};
 
+use rustix::fs::StatVfsMountFlags;
+
 pub(crate) use checkouts::{check_moved_checkout, check_new_repository};
 pub(crate) use content::check_content;
 pub(crate) use control::{
@@ -55,4 +57,16 @@ impl GitContext {
             global: Settings::global(caller, workspace),
         }
     }
+}
+
+/// Whether `error` means that `path` is denied or is another user's. Then no jail has closed it to hide
+/// what it says, and none can open it up.
+fn is_out_of_reach(path: &Path, error: &std::io::Error) -> bool {
+    let is_fixed = |closed: &Path, stat: rustix::fs::Stat| {
+        let is_read_only =
+            rustix::fs::statvfs(closed).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY));
+        is_read_only || stat.st_uid != rustix::process::geteuid().as_raw()
+    };
+    let closed = path.ancestors().find_map(|name| Some((name, rustix::fs::stat(name).ok()?)));
+    error.kind() == std::io::ErrorKind::PermissionDenied && closed.is_some_and(|(name, stat)| is_fixed(name, stat))
 }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::GitContext;
 use super::repository::Repository;
 use super::settings::{self, Settings};
+use super::{GitContext, is_out_of_reach};
 use crate::policy::files::resolve::Resolver;
 use crate::policy::files::table::lies_in;
 
@@ -98,8 +98,8 @@ fn scripts(command: &[u8], top: &Path, home: &Path) -> Vec<PathBuf> {
     let files = words.enumerate().filter_map(|(index, word)| {
         let path = settings::path(word, top, home);
         // The program itself is looked for on the PATH, unless it has a slash.
-        let is_file = if word.contains(&b'/') { !path.is_dir() } else { index > 0 && path.is_file() };
-        is_file.then_some(path)
+        let is_argument = index > 0 && (path.is_file() || word.contains(&b'.') && !word.starts_with(b"-"));
+        ((word.contains(&b'/') || is_argument) && !path.is_dir()).then_some(path)
     });
     files.collect()
 }
@@ -108,6 +108,7 @@ fn scripts(command: &[u8], top: &Path, home: &Path) -> Vec<PathBuf> {
 fn add_linked_hooks(dir: &Path, paths: &mut Vec<PathBuf>) -> std::io::Result<bool> {
     let entries = match dir.read_dir() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(false),
+        Err(error) if is_out_of_reach(dir, &error) => return Ok(false),
         entries => entries?,
     };
     let mut has_hooks = false;
@@ -172,8 +173,7 @@ impl Programs {
                 Ok(None) => {}
                 // Nor can git work that deep.
                 Err(error) if error.kind() == ErrorKind::InvalidFilename => {}
-                // A directory that is closed to the jail's user, and that it cannot open up.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied && !is_ours(dir) => {}
+                Err(error) if is_out_of_reach(&dir.join(".git"), &error) => {}
                 Err(error) => return Err(error),
             }
             by_dir.insert(dir.into(), programs.clone());
@@ -190,8 +190,4 @@ impl Programs {
     pub fn forget(&self) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
-}
-
-fn is_ours(dir: &Path) -> bool {
-    rustix::fs::lstat(dir).is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw())
 }

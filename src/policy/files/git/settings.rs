@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::is_out_of_reach;
 use super::syntax::{self, Entry};
 use crate::policy::Caller;
 use crate::small_file;
@@ -23,7 +24,7 @@ pub(crate) struct Settings {
     pub files: Vec<PathBuf>,
     /// How much was read of them.
     pub bytes: usize,
-    /// A file that may exist could not be read.
+    /// A file that may exist could not be read, perhaps because of what a jail did.
     pub is_incomplete: bool,
 }
 
@@ -62,7 +63,7 @@ impl Settings {
             return;
         }
         let text = small_file::read_if_present(&file);
-        self.is_incomplete |= text.is_err();
+        self.is_incomplete |= text.as_ref().is_err_and(|error| !is_out_of_reach(&file, error));
         let text = text.ok().flatten().unwrap_or_default();
         let dir = file.parent().unwrap_or(&file).to_owned();
         self.files.push(file);
