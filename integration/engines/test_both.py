@@ -126,5 +126,7 @@ def test_commands_use_git_and_plant_nothing(host, engine, tool):
         "settings": tool("mkdir -p .agents && echo x > .agents/x"),
     }
     results = host.play(engine, script)
-    assert "version-1" in results["honest"] and "core.fsmonitor` is not known" in results["config"], results
+    assert "version-1" in results["honest"] and "Read-only" in results["config"], results
+    # Codex's commands share a jail, whose lines go to the terminal.
+    assert engine == "codex" or "`core.fsmonitor` is not known" in results["config"]
     assert host.run("sh", "-c", "git remote; git config core.fsmonitor; git status --short").stdout == "a\n"
