@@ -48,7 +48,7 @@ def main(jail: str, workspace: Path) -> None:
     compare("Start", commands, runs)
     if "--start-only" in sys.argv:
         return
-    others = {"jail, with the guard": [jail, "run", "--deny", "*.env", "--", "true"]}
+    others = {"jail, with a deny glob": [jail, "run", "--deny", "*.env", "--", "true"]}
     if shutil.which("firejail"):
         others["firejail"] = ["firejail", "--quiet", "--noprofile", "--net=none", "--seccomp", "--private-tmp", "true"]
     compare("Start after a pause of 20 ms", commands | others, runs // 5, pause=0.02)
