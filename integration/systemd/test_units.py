@@ -169,7 +169,8 @@ def test_limits_survive_a_reload_with_no_set_up(how):
     assert jail.stdout.readline() == b"\n"
     dir = "/sys/fs/cgroup" + sh("cat /proc/$(pgrep -nx cat)/cgroup")[3:]
     sh("systemctl daemon-reload" + ("; systemctl --user -M dev@ daemon-reload" if "dev" in how else ""))
-    assert limits(dir) == [str(100 << 20), "50000 100000", "21"]
+    # The init and the guard's thread come on top of the 20 tasks.
+    assert limits(dir) == [str(100 << 20), "50000 100000", "22"]
     jail.communicate()
     assert jail.returncode == 0 and not os.path.exists(os.path.dirname(dir))
 

@@ -17,12 +17,16 @@ fn credentials_are_denied_unless_they_are_named() {
     as_each_user(|host| {
         host.file("home/notes", "text").file("home/moved/gh/hosts.yml", "decoy");
         for file in files {
-            let (path, read) = (format!("~/{file}"), format!("cat ~/notes ~/{file}"));
+            let read = format!("cat ~/notes ~/{file}");
             host.file(format!("home/{file}"), "decoy");
             for grant in [["--read", "~"], ["--write", ".."], ["--workspace", "~"]] {
                 host.jail(&grant).sh(&read).fails(EACCES);
             }
-            assert_eq!(host.jail(&["--read", "~", "--read", &path]).sh(&read).stdout(), "textdecoy");
+        }
+        // Where the package is installed, its site file denies the others for good.
+        for path in ["~/.git-credentials", "~/.npmrc", "~/.pypirc"] {
+            let read = format!("cat ~/notes {path}");
+            assert_eq!(host.jail(&["--read", "~", "--read", path]).sh(&read).stdout(), "textdecoy");
         }
         host.jail(&["--read", "~"])
             .env("XDG_CONFIG_HOME", host.path("home/moved"))
