@@ -65,7 +65,8 @@ fn disk() {
         let write = |script: &str| ours(host, &format!("$S --dev /dev --bind . /w --chdir /w sh -c '{script}'"));
         limit(host, "disk = '2MB'");
         write("head -c 100000 /dev/zero > small").stdout();
-        write("exec head -c 3000000 /dev/zero > large").ends(128 + libc::SIGXFSZ, &[]);
+        // A sparse file takes no space, so no sample can end the sandbox first.
+        write("exec truncate -s 3000000 large").ends(128 + libc::SIGXFSZ, &[]);
         write("for n in $(seq 600); do head -c 1000000 /dev/zero > part$n; sleep 0.02; done")
             .ends(137, &["disk limit"]);
     });
