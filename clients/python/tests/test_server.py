@@ -96,6 +96,13 @@ def test_an_ambiguous_request_is_a_400(one_host: Host, query: str, rest: str, st
     until(server.audit)
 
 
+def test_a_refusal_that_leaves_the_body_unread_says_that_the_connection_ends(one_host: Host) -> None:
+    server = one_host.serve("endpoints.upload.readOnly = true")
+    with server.send("PUT /v1/files/upload?path=a", "Content-Length: 1\r\n\r\n") as stream:
+        assert b"connection: close" in stream.makefile("rb").read()
+    assert "connection" not in server.http.get("/v1/unknown").headers
+
+
 def test_a_repeated_key_in_a_body_is_a_400(one_host: Host) -> None:
     one_host.file("work/a")
     server = one_host.serve()

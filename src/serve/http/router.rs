@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::header::{
     ALLOW, CACHE_CONTROL, CONNECTION, RETRY_AFTER, TRANSFER_ENCODING, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
@@ -39,15 +40,18 @@ pub(super) fn build() -> Router {
 async fn answer(connection: Connection, route: Option<Arc<Route>>, request: Request) -> Response {
     let record = Record::new(&connection.shared, connection.peer);
     let chunked = request.headers().contains_key(TRANSFER_ENCODING);
+    let has_body = !request.body().is_end_stream();
     let mut response = dispatch(&connection, route.as_deref(), &record, request).await.unwrap_or_else(|failure| {
         record.fail(&failure);
         refusal(failure, route.as_deref())
     });
     record.note("status", response.status().as_u16());
+    // A refusal may leave the body unread. The HTTP library then closes the connection, and does not say so.
+    let is_last = chunked || has_body && !response.status().is_success();
     let headers = response.headers_mut();
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    if chunked {
+    if is_last {
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
