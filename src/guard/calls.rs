@@ -36,7 +36,7 @@ pub(crate) const LOOKING: &[&[c_long]] = &[
     &[SYS_stat, SYS_lstat, SYS_access],
 ];
 
-/// The descriptors whose `close` the guard sees. Few programs have that many open, so drafts go there.
+/// The descriptors whose `close` and `fstat` the guard sees. Few programs have that many open, so drafts go there.
 /// They differ only in their lowest bits.
 pub(crate) const DRAFT_DESCRIPTORS: std::ops::Range<i32> = 1008..1016;
 
@@ -64,6 +64,7 @@ pub(super) enum Request {
     Remove { at: At, flags: AtFlags },
     Change { subject: Subject, how: Change },
     Close { number: i32 },
+    Stat { number: i32 },
     Bind { socket: i32, address: Vec<u8> },
     Connect { socket: i32, address: Vec<u8> },
 }
@@ -148,6 +149,7 @@ impl Request {
             SYS_lremovexattr => change_link(Change::RemoveAttribute { name: attribute_name(caller)? })?,
             SYS_fremovexattr => change_open(Change::RemoveAttribute { name: attribute_name(caller)? }),
             SYS_close => Self::Close { number: a as i32 },
+            SYS_fstat | SYS_newfstatat if DRAFT_DESCRIPTORS.contains(&(a as i32)) => Self::Stat { number: a as i32 },
             SYS_execve => Self::Execute { at: at(here, a)? },
             SYS_execveat => Self::Execute { at: at_with(a, b, e)? },
             SYS_bind => Self::Bind { socket: a as i32, address: socket_address(caller)? },
@@ -189,7 +191,9 @@ impl Request {
             | Self::Remove { at, .. }
             | Self::Change { subject: Subject::Path { at, .. }, .. } => (Some(at), None),
             Self::Link { from, to, .. } | Self::Rename { from, to, .. } => (Some(from), Some(to)),
-            Self::Change { .. } | Self::Close { .. } | Self::Bind { .. } | Self::Connect { .. } => (None, None),
+            Self::Change { .. } | Self::Close { .. } | Self::Stat { .. } | Self::Bind { .. } | Self::Connect { .. } => {
+                (None, None)
+            }
         };
         first.into_iter().chain(second)
     }

@@ -134,10 +134,6 @@ impl Caller {
         // The kernel adds this to the name of a removed file, and a name may also end in it.
         if let Some(former) = path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
             self.may_read(Path::new(OsStr::from_bytes(former)))?;
-            // Such a file has a protected name by now, which its descriptors do not show.
-            if self.guard.git.was_draft(&stat) {
-                return Err(Errno::ACCESS);
-            }
         }
         // It was moved out of the jail's view, and so has no name that we could check.
         if path.parent().is_none() && FileType::from_raw_mode(stat.st_mode) != FileType::Directory && path.is_absolute()

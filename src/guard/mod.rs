@@ -131,6 +131,7 @@ fn dispatch(caller: &Caller, request: &Request) -> Result<Answer> {
         Request::Rename { from, to, flags } => renaming::rename(caller, from, to, *flags),
         Request::Change { subject, how } => attributes::change(caller, subject, how),
         Request::Close { number } => git::before_closing(caller, *number),
+        Request::Stat { number } => git::before_stat(caller, *number),
         Request::Bind { socket, address } => sockets::bind(caller, *socket, address),
         Request::Connect { socket, address } => sockets::connect(caller, *socket, address),
     }

@@ -242,10 +242,10 @@ fn guarded(guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
             // O_PATH overrides every other flag and gives no access. Reopening it is trapped.
             verdicts.insert(number, Test::any_bit(flags, O_PATH).then(Allow, if opens { Notify } else { changing }));
         }
-        verdicts.insert(
-            SYS_close,
-            Test::masked(0, !(DRAFT_DESCRIPTORS.len() as u32 - 1), [DRAFT_DESCRIPTORS.start]).then(Notify, Allow),
-        );
+        for number in [SYS_close, SYS_fstat, SYS_newfstatat] {
+            let is_draft = Test::masked(0, !(DRAFT_DESCRIPTORS.len() as u32 - 1), [DRAFT_DESCRIPTORS.start]);
+            verdicts.entry(number).or_insert(is_draft.then(Notify, Allow));
+        }
         // The guard would not keep to Landlock rules that a program adds, so it must find none to add.
         // The other two are newer than Linux 6.12, and programs do without them.
         let absent = [SYS_landlock_create_ruleset, SYS_SETXATTRAT, SYS_REMOVEXATTRAT];

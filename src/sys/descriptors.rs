@@ -102,13 +102,6 @@ pub fn inherited(count: u32) -> Result<Vec<OwnedFd>> {
     (3..end).map(copy).collect()
 }
 
-/// Whether no process has `file` open or mapped for writing. Only then does the kernel give a read lease.
-pub fn has_no_writer(file: impl AsFd) -> bool {
-    // SAFETY: no pointers. The signal for a broken lease is blocked in the init, which alone calls this.
-    let lease = |kind: libc::c_int| check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, kind) });
-    lease(libc::F_RDLCK).and_then(|_| lease(libc::F_UNLCK)).is_ok()
-}
-
 /// Two connected sockets that keep messages apart.
 pub fn message_pair() -> Result<(OwnedFd, OwnedFd)> {
     use rustix::net::{AddressFamily, SocketFlags, SocketType};

@@ -35,6 +35,29 @@ fn it_follows_a_switch_a_rebase_and_a_stash() {
     });
 }
 
+/// With other times there, the next step of a rebase or a revert would stop at "local changes".
+#[test]
+fn the_index_has_the_inode_and_times_of_the_installed_file() {
+    as_each_user(|host| {
+        repository(host);
+        let script = "git switch -q next; git ls-files --debug .mcp.json | awk '/time:|ino:/ { print $NF }'
+            stat -c '%.9Z %.9Y %i' .mcp.json | sed -E 's/[.]0*([0-9])/:\\1/g' | tr ' ' '\\n'";
+        let printed = quietly(host, script);
+        let lines: Vec<&str> = printed.lines().collect();
+        assert_eq!(lines[..3], lines[3..]);
+    });
+}
+
+#[test]
+fn it_is_there_as_soon_as_git_has_closed_it() {
+    as_each_user(|host| {
+        repository(host);
+        let script = "for n in $(seq 20); do git reset -q --hard
+            git diff main next | git apply --index || exit; done; git commit -qm applied; cat .mcp.json";
+        assert_eq!(quietly(host, script), "2");
+    });
+}
+
 #[test]
 fn in_any_form_of_repository() {
     let host = Host::ordinary();

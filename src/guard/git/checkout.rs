@@ -137,7 +137,7 @@ pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, protection: &
 /// Installs a draft that has been closed, if the host has had its content at this path.
 pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
     let tracked = Tracked::new(guard, path, protection)?;
-    let (is_final, mode) = (draft.is_final(), draft.mode()?);
+    let mode = draft.mode()?;
     let version = Version { kind: kind_of_file(mode.bits()), content: draft.content()? };
     if !tracked.is_the_hosts(guard, &version) {
         tracked.restore(guard, draft.dir.as_fd(), &draft.name);
@@ -147,10 +147,7 @@ pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, protection: &Pro
             tracked.withhold(guard)
         });
     }
-    // git has noted the draft's inode in its index, and would take a copy for a changed file.
-    if !is_final || draft.name_itself(guard).is_err() {
-        drafts::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
-    }
+    drafts::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
     tracked.accept(guard);
     guard.programs.forget();
     Ok(())

@@ -1,11 +1,10 @@
 //! A program that writes a checked file gets a draft: a file with no name. That is judged once it is
 //! closed, or for a lock file once that is renamed. So no content has the name before it is checked.
 
-use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, mpsc};
@@ -18,11 +17,10 @@ use super::{checkout, control};
 use crate::guard::caller::Caller;
 use crate::guard::calls::Open;
 use crate::guard::delivery::{Answer, Effect};
-use crate::guard::lookup::{Found, Identity, identity, own_path};
+use crate::guard::lookup::{Found, Identity, identity};
 use crate::guard::{Guard, errno, lock};
 use crate::nameless;
 use crate::policy::Restriction;
-use crate::sys::descriptors::has_no_writer;
 
 /// How the name starts that checked content has on the way to its own. No jail can write such a file.
 const TEMPORARY: &str = ".jail-checked-";
@@ -38,7 +36,6 @@ pub(super) struct Drafts {
     open: Mutex<Vec<Draft>>,
     has_open: AtomicBool,
     locks: Mutex<Vec<Draft>>,
-    named: Mutex<HashSet<Identity>>,
 }
 
 pub(super) struct Draft {
@@ -114,7 +111,7 @@ pub(super) fn open(caller: &Caller, request: &Open, found: &Found, purpose: Purp
     Ok(Answer::opened(writer, request.flags, Effect::Draft))
 }
 
-/// In `dir` if its filesystem has such files, so that it can be given a name there.
+/// In `dir` if its filesystem has such files, so that it counts as disk use and gets the usual mode.
 fn unnamed_file(dir: &OwnedFd, mode: Mode) -> Result<File> {
     match nameless::create(dir, mode) {
         Err(Errno::OPNOTSUPP) => {
@@ -142,23 +139,42 @@ pub(crate) fn settle(guard: &Guard) {
     drafts.has_open.store(!open.is_empty(), Ordering::SeqCst);
 }
 
-/// Judges a control file's draft as it is now, since its writer may read the file next. If other
-/// descriptors keep it open, it is judged again after the last.
+/// Judges a draft as it is now, since its writer may read the file next.
 pub(crate) fn before_closing(caller: &Caller, number: i32) -> Result<Answer> {
-    let drafts = &caller.guard.git.drafts;
-    let closed =
-        if drafts.has_open.load(Ordering::SeqCst) { caller.file(number).and_then(fs::fstat).ok() } else { None };
-    let Some(closed) = closed else { return Ok(Answer::Proceed) };
-    caller.require_alone()?;
-    let mut open = lock(&drafts.open);
-    let Some(index) = open.iter().position(|draft| draft.purpose == Purpose::Control && draft.is(&closed)) else {
-        return Ok(Answer::Proceed);
-    };
-    let draft = open.remove(index);
-    if judge(caller.guard, &draft)? {
-        open.insert(index, Draft { former: draft.current(), ..draft });
+    let is_due = |draft: &Draft| draft.purpose == Purpose::Control || caller.is_git();
+    let Some(draft) = take(caller, number, is_due)? else { return Ok(Answer::Proceed) };
+    if draft.purpose == Purpose::Tracked {
+        // The rest of the checkout goes on without it.
+        let _ = judge(caller.guard, &draft);
+    } else if judge(caller.guard, &draft)? {
+        // If other descriptors keep it open, it is judged again after the last.
+        lock(&caller.guard.git.drafts.open).push(Draft { former: draft.current(), ..draft });
     }
     Ok(Answer::Proceed)
+}
+
+/// git copies a file's inode number and times to its index between the last write and the `close`. If
+/// they were the draft's, it would take the installed file for a changed one. So that takes the draft's place.
+pub(crate) fn before_stat(caller: &Caller, number: i32) -> Result<Answer> {
+    if let Some(draft) = take(caller, number, |draft| draft.purpose == Purpose::Tracked && caller.is_git())?
+        && judge(caller.guard, &draft) == Ok(true)
+    {
+        let how = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let installed = fs::openat(&draft.dir, &draft.name, how, Mode::empty())?;
+        caller.guard.listener().give(&caller.call, installed.as_fd(), true, Some(number))?;
+    }
+    Ok(Answer::Proceed)
+}
+
+/// Removes from the open drafts the one that is the caller's descriptor `number`, if it `is_due`.
+fn take(caller: &Caller, number: i32, is_due: impl Fn(&Draft) -> bool) -> Result<Option<Draft>> {
+    let drafts = &caller.guard.git.drafts;
+    if !drafts.has_open.load(Ordering::SeqCst) {
+        return Ok(None);
+    }
+    let Ok(file) = caller.file(number).and_then(fs::fstat) else { return Ok(None) };
+    caller.require_alone()?;
+    Ok(lock(&drafts.open).extract_if(.., |draft| draft.is(&file) && is_due(draft)).next())
 }
 
 /// Installs the draft, or says why not. Returns false if it is out of date.
@@ -212,10 +228,6 @@ impl Drafts {
     pub fn forget_lock(&self, stat: &Stat) {
         lock(&self.locks).retain(|draft| draft.former != Some(identity(stat)));
     }
-
-    pub fn was_named(&self, stat: &Stat) -> bool {
-        stat.st_nlink > 0 && lock(&self.named).contains(&identity(stat))
-    }
 }
 
 impl Draft {
@@ -244,17 +256,6 @@ impl Draft {
 
     pub fn mode(&self) -> Result<Mode> {
         Ok(Mode::from_raw_mode(fs::fstat(&self.file)?.st_mode & 0o777))
-    }
-
-    /// Whether its content can no longer change, and it has no name.
-    pub fn is_final(&self) -> bool {
-        has_no_writer(&self.file) && fs::fstat(&self.file).is_ok_and(|stat| stat.st_nlink == 0)
-    }
-
-    /// Gives this very file its name. It must have been final before it was checked.
-    pub fn name_itself(&self, guard: &Guard) -> Result<()> {
-        lock(&guard.git.drafts.named).insert(identity(&fs::fstat(&self.file)?));
-        fs::linkat(fs::CWD, own_path(&self.file), &self.dir, &self.name, AtFlags::SYMLINK_FOLLOW)
     }
 }
 

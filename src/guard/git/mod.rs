@@ -11,9 +11,7 @@ mod records;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use rustix::fs::Stat;
-
-pub(super) use drafts::{before_closing, discard, is_temporary, settle, settle_at_the_end};
+pub(super) use drafts::{before_closing, before_stat, discard, is_temporary, settle, settle_at_the_end};
 pub(super) use records::before_change;
 
 pub(super) struct State {
@@ -29,10 +27,5 @@ impl State {
             records: records::Records::new(SystemTime::now()),
             checkouts: Mutex::default(),
         }
-    }
-
-    /// Whether this is a draft that has been given its name.
-    pub fn was_draft(&self, stat: &Stat) -> bool {
-        self.drafts.was_named(stat)
     }
 }
