@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Result;
 use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::sys::descriptors::proc_path;
 
 /// How a name starts that a file has only on the way to its own.
 pub(crate) const PASSING: &str = ".jail-new-";
@@ -18,7 +20,7 @@ pub(crate) fn create(dir: &OwnedFd, mode: Mode) -> Result<File> {
 
 /// Fails if anything has that name.
 pub(crate) fn add(file: &File, dir: &OwnedFd, name: &OsStr) -> Result<()> {
-    fs::linkat(CWD, format!("/proc/self/fd/{}", file.as_raw_fd()), dir, name, AtFlags::SYMLINK_FOLLOW)
+    fs::linkat(CWD, proc_path(file), dir, name, AtFlags::SYMLINK_FOLLOW)
 }
 
 pub(crate) fn replace(file: &File, dir: &OwnedFd, name: &OsStr) -> Result<()> {

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt::{self, Display};
 use std::fs::{DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -19,6 +19,7 @@ use gix_hash::ObjectId;
 use rustix::fs::{FlockOperation, flock};
 
 use crate::small_file;
+use crate::sys::descriptors::proc_path;
 
 /// The most repositories that one jail can change.
 const MAX_RECORDS: usize = 400;
@@ -98,7 +99,7 @@ impl Provenance {
 
     /// Comes before the jail's first change to `git_dir`. Returns its record.
     pub fn open(&mut self, git_dir: OwnedFd) -> Option<BorrowedFd<'_>> {
-        let record = open_record(&self.dir, &path_of(&git_dir)).ok();
+        let record = open_record(&self.dir, &proc_path(&git_dir)).ok();
         self.open.push((git_dir, record));
         self.open.last()?.1.as_ref().map(AsFd::as_fd)
     }
@@ -106,13 +107,9 @@ impl Provenance {
     /// With the jail gone. A record that is left open has the next jail take all that is new for a jail's.
     pub fn close(&mut self) {
         for (git_dir, record) in self.open.drain(..) {
-            let _ = record.map(|record| close_record(&record, &path_of(&git_dir)));
+            let _ = record.map(|record| close_record(&record, &proc_path(&git_dir)));
         }
     }
-}
-
-fn path_of(dir: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", dir.as_raw_fd()).into()
 }
 
 fn open_record(dir: &Path, git_dir: &Path) -> io::Result<File> {

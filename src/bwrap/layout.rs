@@ -1,7 +1,7 @@
 //! Turns the flags about the filesystem into operations, with every source resolved and checked.
 
 use std::ffi::{CStr, CString, OsStr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,7 @@ use super::options::{Request, Wanted};
 use crate::error::{Context, Error, Result};
 use crate::plan::{Step, c_string};
 use crate::policy::{Access, Floor};
+use crate::sys::descriptors::proc_path;
 
 const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 const PLAIN: MountAttrFlags = NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
@@ -221,7 +222,7 @@ fn tmpfs(mode: u32, size: Option<u64>) -> Result<Action> {
 /// A descriptor belongs to the caller's mounts, so the child must find the same thing by name.
 fn opened(fd: &OwnedFd, flags: MountAttrFlags) -> Result<Source> {
     let what = "find the source that a descriptor is open on";
-    let path = std::fs::canonicalize(format!("/proc/self/fd/{}", fd.as_raw_fd())).cannot(what)?;
+    let path = std::fs::canonicalize(proc_path(fd)).cannot(what)?;
     let stat = rustix::fs::fstat(fd).cannot(what)?;
     Ok(Source { opened: Some(stat), ..Source::new(&path, FileType::from_raw_mode(stat.st_mode).is_dir(), flags)? })
 }

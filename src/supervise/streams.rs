@@ -3,7 +3,7 @@
 //! A process can open its own descriptors again through `/proc/self/fd`, as `/dev/stdout` does. A
 //! stream is handed over only if that works, and gives no right that the descriptor lacks.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{FileType, OFlags, Stat};
 use rustix::net::{AddressFamily, SocketType, sockopt};
@@ -14,6 +14,7 @@ use crate::enter::TerminalSettings;
 use crate::error::{Context, Error, Result};
 use crate::plan::{Identity, Plan};
 use crate::policy::{Access, Rules};
+use crate::sys::descriptors::proc_path;
 use crate::sys::landlock::{READ_FILE, TRUNCATE, WRITE_FILE};
 
 const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
@@ -131,7 +132,7 @@ fn limit_reopening(file: &OwnedFd, stat: &Stat, plan: &Plan, rules: &Rules) -> O
         _ => (0o6, READ_FILE | WRITE_FILE | TRUNCATE),
     };
     // Landlock's rules add up, so inside a writable tree it cannot keep a file protected or denied.
-    let path = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+    let path = std::fs::read_link(proc_path(file)).ok()?;
     let narrowed =
         rules.access(&path) != Some(Access::Write) && rules.above(&path).any(|(_, rule)| rule.access == Access::Write);
     (!narrowed && permitted(stat, &plan.identity) & bits == bits).then(|| ruleset.allow(file, rights).ok())?

@@ -3,6 +3,7 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -100,6 +101,11 @@ pub fn inherited(count: u32) -> Result<Vec<OwnedFd>> {
         }
     };
     (3..end).map(copy).collect()
+}
+
+/// A path to `fd`, for the calls that take no descriptor. It allocates.
+pub fn proc_path(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 /// Two connected sockets that keep messages apart.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,7 @@ use super::node::{Blame, Node, unless_gone};
 use super::wire::Output;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
+use crate::sys::descriptors::proc_path;
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -83,7 +84,7 @@ impl Watcher<'_> {
                 self.report(Change::Created, &node.path);
             }
             if let Some(dir) = if node.is_dir() { unless_gone(node.open(OFlags::DIRECTORY))? } else { None } {
-                let watch = inotify::add_watch(self.inotify, format!("/proc/self/fd/{}", dir.as_raw_fd()), flags);
+                let watch = inotify::add_watch(self.inotify, proc_path(&dir), flags);
                 self.dirs.insert(watch.or_else(exhausted)?, node.path.clone());
             }
             Ok(true)
