@@ -10,8 +10,3 @@ mod refusals;
 mod tracked;
 
 use support::*;
-
-/// What makes a new host, for root and for an ordinary user.
-fn each_user() -> impl Iterator<Item = fn() -> Host> {
-    have_root().then_some(Host::new as fn() -> Host).into_iter().chain([Host::ordinary as fn() -> Host])
-}

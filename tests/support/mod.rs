@@ -29,14 +29,17 @@ pub fn have_root() -> bool {
     is_root()
 }
 
-/// Runs `test` as root and as an ordinary user. Without root, only as the one who runs the tests.
+/// What makes a new host, for root and for an ordinary user. Without root, only for the one who runs the tests.
+pub fn each_user() -> impl Iterator<Item = fn() -> Host> {
+    have_root().then_some(Host::new as fn() -> Host).into_iter().chain([Host::ordinary as fn() -> Host])
+}
+
 pub fn as_each_user(test: impl Fn(&Host)) {
-    if have_root() {
-        eprintln!("as root");
-        test(&Host::new());
+    for new_host in each_user() {
+        let host = new_host();
+        eprintln!("as uid {}", host.uid());
+        test(&host);
     }
-    eprintln!("as an ordinary user");
-    test(&Host::ordinary());
 }
 
 /// Holds `home/`, `work/` and `bin/jail`. Relative paths in its methods start here.
