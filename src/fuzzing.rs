@@ -57,7 +57,7 @@ pub fn resolver(query: &[u8]) {
 
 /// It ends, and finds no more settings than there are bytes.
 pub fn gitconfig(bytes: &[u8]) {
-    assert!(crate::policy::git::syntax::parse(bytes).entries.len() <= bytes.len());
+    assert!(crate::rules::git::syntax::parse(bytes).entries.len() <= bytes.len());
 }
 
 #[cfg(test)]

@@ -7,35 +7,30 @@
 //! It is safe to call from a threaded program. The caller must ignore SIGPIPE, as Rust programs do.
 
 pub mod bwrap;
-mod cgroup;
-mod digest;
 pub mod engine;
 mod enter;
 mod error;
-pub mod formats;
+pub mod export;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod gateway;
-mod guard;
-mod lesson;
-mod lexical;
-mod line;
-mod nameless;
+mod learn;
 pub mod office;
 mod plan;
 pub mod policy;
-mod provenance;
+mod rules;
+mod sandbox;
 pub mod serve;
-mod small_file;
 mod supervise;
 mod sys;
+mod util;
 
-pub use cgroup::Mechanism;
 pub use error::{Context, Error, ErrorKind, Result, printable};
-pub use gateway::Reach;
-pub use lesson::Lesson;
+pub use gateway::ResolvedAllowlist;
+pub use learn::ProfileSuggestion;
 pub use plan::Watching;
 pub use policy::{GuardMode, Policy, Request};
+pub use sandbox::cgroup::Mechanism;
 pub use supervise::{
     Command, Enforced, Event, Finding, Health, Jail, Listing, Outcome, Output, Refusal, Remote, Report, Running,
     Subject, examine, running,

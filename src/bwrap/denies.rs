@@ -8,16 +8,16 @@ use rustix::mount::MountAttrFlags;
 
 use crate::error::Result;
 use crate::plan::{Source, Step, c_string};
-use crate::policy::{Access, Floor};
+use crate::policy::{Access, MandatoryRules};
 
 pub(super) struct Denies<'a> {
-    floor: &'a Floor,
+    floor: &'a MandatoryRules,
     /// How many directories of the stage are in use.
     scratches: usize,
 }
 
 impl<'a> Denies<'a> {
-    pub fn new(floor: &'a Floor) -> Self {
+    pub fn new(floor: &'a MandatoryRules) -> Self {
         Self { floor, scratches: 0 }
     }
 

@@ -16,7 +16,7 @@ use super::limits;
 use super::sandbox::{Ids, Sandbox};
 use crate::enter::{self, Channel, During, Failure, Message, Stage};
 use crate::plan::Program;
-use crate::sys::process::{Child, Copy, copy_into, spawn, unshare};
+use crate::sys::process::{Child, ForkedChild, copy_into, spawn, unshare};
 use crate::sys::{descriptors, net, seccomp, signal};
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -63,7 +63,7 @@ pub(super) fn begin(
 struct Entry<'a> {
     sandbox: &'a Sandbox,
     channel: &'a Channel,
-    copy: &'a Copy,
+    copy: &'a ForkedChild,
 }
 
 impl<'a> Entry<'a> {

@@ -12,7 +12,7 @@ use super::denies::Denies;
 use super::options::{Request, Wanted};
 use crate::error::{Context, Error, Result};
 use crate::plan::{Step, c_string};
-use crate::policy::{Access, Floor};
+use crate::policy::{Access, MandatoryRules};
 use crate::sys::descriptors::proc_path;
 
 const NOSUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
@@ -171,7 +171,7 @@ impl Layout {
     }
 
     /// Holds every mount of the host's files to the mandatory layer.
-    pub fn submit_to(&mut self, floor: &Floor) -> Result<()> {
+    pub fn submit_to(&mut self, floor: &MandatoryRules) -> Result<()> {
         let (mut denies, mut in_place) = (Denies::new(floor), Vec::<PathBuf>::new());
         for mut operation in std::mem::take(&mut self.operations) {
             match &mut operation.action {

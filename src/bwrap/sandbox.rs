@@ -11,7 +11,7 @@ use super::layout::{Layout, Operation, Source};
 use super::options::{Conduct, Options};
 use super::{filter, limits, program};
 use crate::error::Result;
-use crate::plan::{DiskPlan, Program, View};
+use crate::plan::{DiskLimit, Program, View};
 use crate::policy::{Limits, Mandatory};
 use crate::sys::seccomp::Instruction;
 
@@ -36,7 +36,7 @@ pub(super) struct Sandbox {
     pub conduct: Conduct,
     /// The sites'.
     pub limits: Limits,
-    pub disk: Option<DiskPlan>,
+    pub disk: Option<DiskLimit>,
 }
 
 /// Who maps the ids of the user namespace.
@@ -64,7 +64,7 @@ impl Sandbox {
         let floor = mandatory.under(&layout.sources().map(Source::path).collect::<Vec<&Path>>())?;
         layout.submit_to(&floor)?;
         let writable = layout.sources().filter(|source| source.is_writable() && source.is_dir).map(Source::path);
-        let disk = limits.disk.map(|limit| DiskPlan::over(writable, Some(limit)));
+        let disk = limits.disk.map(|limit| DiskLimit::over(writable, Some(limit)));
         let has_covers = limits::need_cgroup(&limits) || layout.operations.iter().any(|each| !each.steps.is_empty());
         let map = |inside: Option<u32>, own: u32| format!("{} {own} 1", inside.unwrap_or(own));
         let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());

@@ -13,9 +13,9 @@ use rustix::thread::UnshareFlags;
 
 use super::sandbox::{Ids, Sandbox};
 use super::{Ending, diagnose, enter, limits};
-use crate::cgroup::Cgroup;
 use crate::enter::{Channel, Message};
 use crate::error::{Context, Result};
+use crate::sandbox::cgroup::Cgroup;
 use crate::supervise::{self, Disk, Processes};
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::Child;

@@ -14,8 +14,8 @@ use rustix::io::{Errno, Result};
 use crate::sys::mount::open_name;
 
 /// As many links as the kernel follows in one path.
-const MOST_LINKS: usize = 40;
-const LONGEST_PATH: usize = 4096;
+const MAX_LINKS: usize = 40;
+const MAX_PATH_LEN: usize = 4096;
 
 /// The stage's directory on which the new root, and whatever covers that, is mounted.
 const ROOT: &[u8] = b"root";
@@ -69,10 +69,10 @@ impl<'a> Walk<'a> {
     }
 
     fn follow(&mut self, name: &[u8]) -> Result<()> {
-        let mut buffer = [0; LONGEST_PATH];
+        let mut buffer = [0; MAX_PATH_LEN];
         let target = read_link(&self.dir, name, &mut buffer).map_err(|_| Errno::NOTDIR)?;
         self.links += 1;
-        if self.links > MOST_LINKS {
+        if self.links > MAX_LINKS {
             return Err(Errno::LOOP);
         }
         if target.starts_with(b"/") {
@@ -86,7 +86,7 @@ fn directory(dir: &OwnedFd, name: &[u8]) -> Result<OwnedFd> {
     open_name(dir, name, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
 }
 
-pub(super) fn read_link<'b>(dir: &OwnedFd, name: &[u8], buffer: &'b mut [u8; LONGEST_PATH]) -> Result<&'b [u8]> {
+pub(super) fn read_link<'b>(dir: &OwnedFd, name: &[u8], buffer: &'b mut [u8; MAX_PATH_LEN]) -> Result<&'b [u8]> {
     let length = with_name(name, |name| fs::readlinkat_raw(dir, name, &mut buffer[..]))?;
     buffer.get(..length).ok_or(Errno::NAMETOOLONG)
 }

@@ -9,7 +9,7 @@ use jail::{Command, Event, Policy, Report, Request, Result};
 use super::run::{announcer, name_the_limit};
 use super::say;
 
-const MOST_KEPT: usize = 20;
+const MAX_KEPT: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,7 +42,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     let events = Arc::new(Mutex::new(Vec::new()));
     let kept = events.clone();
     let keep = move |event: &Event| match (event, kept.lock()) {
-        (Event::Refused(_), Ok(mut kept)) if kept.len() < MOST_KEPT => kept.push(event.clone()),
+        (Event::Refused(_), Ok(mut kept)) if kept.len() < MAX_KEPT => kept.push(event.clone()),
         (Event::Refused(_), _) => {}
         _ => say(event),
     };

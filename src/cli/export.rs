@@ -1,6 +1,6 @@
 //! `jail export`
 
-use jail::formats::{Format, export};
+use jail::export::{Format, export};
 use jail::{Policy, Request, Result, printable};
 
 use super::{print, say};

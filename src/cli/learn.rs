@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use jail::{Command, Context, Event, Lesson, Policy, Request, Result, Watching};
+use jail::{Command, Context, Event, Policy, ProfileSuggestion, Request, Result, Watching};
 
 use super::{print, say};
 
@@ -19,7 +19,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { command, policy: request }: Arguments) -> Result<u8> {
     let policy = Policy::load(&request)?;
-    let lesson = Arc::new(Mutex::new(Lesson::default()));
+    let lesson = Arc::new(Mutex::new(ProfileSuggestion::default()));
     let noting = lesson.clone();
     let note = move |event: &Event| match event {
         Event::Refused(refusal) => noting.lock().unwrap_or_else(PoisonError::into_inner).note(refusal),

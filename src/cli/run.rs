@@ -10,7 +10,7 @@ use jail::{Command, Context, Event, Outcome, Policy, Refusal, Report, Request, R
 
 use super::say;
 
-const MOST_HOSTS_NAMED: usize = 20;
+const MAX_HOSTS_NAMED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -75,8 +75,8 @@ pub fn announcer() -> impl Fn(&Event) + Send + Sync {
     move |event| match event {
         Event::Notice(_) => say(event),
         Event::Refused(Refusal { subject: Subject::Host { .. }, .. }) => match hosts.fetch_add(1, Ordering::Relaxed) {
-            ..MOST_HOSTS_NAMED => say(event),
-            MOST_HOSTS_NAMED => say("more hosts are refused; --audit records them"),
+            ..MAX_HOSTS_NAMED => say(event),
+            MAX_HOSTS_NAMED => say("more hosts are refused; --audit records them"),
             _ => {}
         },
         Event::Refused(_) => {}

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
-use super::desk::{self, Service};
 use super::http::{self, Request, Response};
+use super::ipc::{self, Service};
 
 /// Not 127.0.0.1, where the policy may have ports of the host.
 pub(super) const ADDRESS: &str = "127.0.74.1:7400";
@@ -61,7 +61,7 @@ impl Bridge {
 
     /// The server keeps no state, so each request gets a session of its own.
     fn ask(&self, call: Call, message: &Value) -> io::Result<Response> {
-        let (mut input, output) = desk::connect(Service::Mcp)?;
+        let (mut input, output) = ipc::connect(Service::Mcp)?;
         let mut replies = BufReader::new(output).lines();
         if message["method"] != "initialize" {
             let client = json!({ "name": "jail", "version": env!("CARGO_PKG_VERSION") });

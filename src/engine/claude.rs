@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings, word};
-use crate::{Error, Policy, Result, formats};
+use crate::{Error, Policy, Result, export};
 
 /// The flags that load other settings or plugins, turn hooks off, or move the session out of the jail.
 pub(super) const REFUSED: [&str; 10] = [
@@ -31,7 +31,7 @@ const SERVERS: &str = inside!("/mcp.json");
 const STATE: &str = inside!("/home/.claude/.claude.json");
 
 /// The user's settings that are a matter of taste, and name no program.
-const TASTES: [&str; 7] =
+const PASSTHROUGH_SETTINGS: [&str; 7] =
     ["model", "effortLevel", "alwaysThinkingEnabled", "language", "theme", "attribution", "includeCoAuthoredBy"];
 
 pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
@@ -113,11 +113,11 @@ fn scripts(program: &Path) -> Result<Vec<(&'static str, String)>> {
 
 fn settings(policy: &Policy, home: &Home, notes: &Path) -> Result<Value> {
     let mut settings = read_object(&home.dir.join("settings.json"))?;
-    settings.retain(|key, _| TASTES.contains(&key.as_str()));
+    settings.retain(|key, _| PASSTHROUGH_SETTINGS.contains(&key.as_str()));
     // A second layer, which also covers the paths in a prompt. They reach no hook.
-    let mut denied = formats::claude::denied_reads(&policy.rules()?);
+    let mut denied = export::claude::denied_reads(&policy.rules()?);
     let secrets = [&home.dir.join(CREDENTIALS), Path::new(STATE), Path::new("/proc")];
-    denied.extend(secrets.map(|path| formats::claude::permission("Read", path)));
+    denied.extend(secrets.map(|path| export::claude::permission("Read", path)));
     let mut allowed = vec!["Bash", "mcp__jail__convert_document"];
     match policy.switches().engine.web_search {
         true => allowed.push("WebSearch"),

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
 use super::{bridge, trust};
-use crate::policy::{Access, Handed};
+use crate::policy::{Access, PolicySnapshot};
 use crate::{Command, Error, Policy, Result};
 
 /// The flags that skip the command server's settings, load a workspace's own, or move the session
@@ -21,7 +21,7 @@ const SERVERS_HOME: &str = "/run/codex";
 pub(super) const AUTH: &str = "auth.json";
 
 /// The user's settings that choose a model and how it answers.
-const TASTES: [&str; 14] = [
+const PASSTHROUGH_SETTINGS: [&str; 14] = [
     "model",
     "model_provider",
     "model_providers",
@@ -75,12 +75,12 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
 }
 
 /// The command server puts its helpers in a home, which must not lie in `/tmp`.
-pub(super) fn prepare_server(handed: &mut Handed) {
-    handed.add(SERVERS_HOME, Access::Private);
-    handed.set("CODEX_HOME", SERVERS_HOME);
+pub(super) fn prepare_server(snapshot: &mut PolicySnapshot) {
+    snapshot.add(SERVERS_HOME, Access::Private);
+    snapshot.set("CODEX_HOME", SERVERS_HOME);
     // It runs commands with the user's shell, and models write for bash.
     if let Some(users) = std::fs::read_to_string("/etc/passwd").ok().filter(|_| Path::new("/bin/bash").exists()) {
-        handed.add_file("/etc/passwd", users.replace(":/bin/sh\n", ":/bin/bash\n"));
+        snapshot.add_file("/etc/passwd", users.replace(":/bin/sh\n", ":/bin/bash\n"));
     }
 }
 
@@ -106,7 +106,7 @@ fn users_settings(home: &Home) -> Result<Table> {
             format_args!("set `cli_auth_credentials_store = \"file\"` in {}, and log in again", file.display()),
         ));
     }
-    settings.retain(|key, _| TASTES.contains(&key));
+    settings.retain(|key, _| PASSTHROUGH_SETTINGS.contains(&key));
     Ok(settings)
 }
 
@@ -115,7 +115,7 @@ fn choose_api(wiring: &mut Wiring, settings: &mut Table, policy: &Policy, home: 
         settings.extend(toml::toml! {
             model = "rehearsal"
             model_provider = "rehearsal"
-            [model_providers.rehearsal]
+            [model_providers.self_test]
             name = "rehearsal"
             base_url = model
         });

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread::Builder;
 
-const LONGEST_REQUEST: u64 = 16 << 20;
+const MAX_REQUEST_LEN: u64 = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Request {
@@ -44,7 +44,7 @@ pub(super) fn serve(
 }
 
 fn read(stream: &TcpStream) -> io::Result<Request> {
-    let (mut reader, mut request) = (BufReader::new(stream.take(LONGEST_REQUEST)), Request::default());
+    let (mut reader, mut request) = (BufReader::new(stream.take(MAX_REQUEST_LEN)), Request::default());
     while reader.read_line(&mut request.head)? > "\r\n".len() {}
     let length = request.header("content-length").and_then(|length| length.parse().ok());
     reader.take(length.unwrap_or(0)).read_to_string(&mut request.body)?;

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
 
-use super::desk::{self, Service};
+use super::ipc::{self, Service};
 use super::wiring::{POLICY, inside};
 use super::{bridge, codex, hook, trust};
-use crate::policy::{Access, Handed};
+use crate::policy::{Access, PolicySnapshot};
 use crate::{Command, Context, Error, Policy, Report, Result};
 
 /// The parts that `jail` plays there.
@@ -33,24 +33,25 @@ pub enum Role {
 pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) -> Result<Report>) -> Result<u8> {
     let unreachable = "reach the supervisor";
     match role {
-        Role::Desk => bridge::open().and_then(|()| desk::attend()).map(|()| 0).cannot(unreachable),
+        Role::Desk => bridge::open().and_then(|()| ipc::attend()).map(|()| 0).cannot(unreachable),
         Role::Requests => trust::relay().map(|()| 0).cannot("pass the client's requests on"),
-        Role::Mcp => desk::call(Service::Mcp).map(|_| 0).cannot(unreachable),
-        Role::Hook => match hook::in_time(move || desk::call(Service::Hook).cannot(unreachable))? {
+        Role::Mcp => ipc::call(Service::Mcp).map(|_| 0).cannot(unreachable),
+        Role::Hook => match hook::in_time(move || ipc::call(Service::Hook).cannot(unreachable))? {
             true => Ok(0),
             false => Err(Error::new("the supervisor gave no decision")),
         },
         Role::Run | Role::Shell | Role::Server => {
-            let mut handed: Handed =
+            let mut snapshot: PolicySnapshot =
                 serde_json::from_slice(&std::fs::read(POLICY).cannot(format_args!("read {POLICY}"))?)
                     .map_err(|error| Error::new(format_args!("{POLICY}: {error}")))?;
             let mut words = words.to_vec();
             match role {
-                Role::Shell => prepare_shell(&mut handed, &mut words)?,
-                Role::Server => codex::prepare_server(&mut handed),
+                Role::Shell => prepare_shell(&mut snapshot, &mut words)?,
+                Role::Server => codex::prepare_server(&mut snapshot),
                 _ => {}
             }
-            let (policy, here) = (handed.into_policy()?, std::env::current_dir().cannot("find the current directory")?);
+            let (policy, here) =
+                (snapshot.into_policy()?, std::env::current_dir().cannot("find the current directory")?);
             // A jail would start in the workspace instead, and a search there give wrong results.
             if here != policy.directory() {
                 words.splice(..0, ["/bin/sh".into(), "-c".into(), r#"cd "$0" && exec "$@""#.into(), here.into()]);
@@ -64,16 +65,16 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
 
 /// Claude ends a command by writing its directory to a file. The command gets that file alone: in a
 /// shared directory it could plant links for the engine to follow.
-fn prepare_shell(handed: &mut Handed, words: &mut Vec<OsString>) -> Result<()> {
+fn prepare_shell(snapshot: &mut PolicySnapshot, words: &mut Vec<OsString>) -> Result<()> {
     let script = words.first().map(|script| script.to_string_lossy()).unwrap_or_default();
     let file = script.rsplit_once(">| ").map(|(_, file)| Path::new(file.trim_matches('\'')));
     if let Some(file) = file.filter(|file| file.parent() == Some(inside!("/tmp").as_ref()) && !file.exists()) {
         File::create_new(file).cannot(format_args!("make {}", file.display()))?;
-        handed.add(file, Access::Write);
+        snapshot.add(file, Access::Write);
     }
     // Without these, git would wait for an editor and tools could not tell that an agent runs them.
     for name in ["GIT_EDITOR", "CLAUDECODE", "AI_AGENT"] {
-        std::env::var_os(name).into_iter().for_each(|value| handed.set(name, value));
+        std::env::var_os(name).into_iter().for_each(|value| snapshot.set(name, value));
     }
     words.splice(..0, ["bash", "--norc", "-c"].map(Into::into));
     Ok(())

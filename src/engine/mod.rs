@@ -13,11 +13,11 @@
 mod bridge;
 mod claude;
 mod codex;
-mod desk;
 pub mod hook;
 mod http;
 mod inside;
-mod rehearsal;
+mod ipc;
+mod self_test;
 mod session;
 mod trust;
 mod wiring;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::hook::Hook;
 use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
-use super::{Engine, desk, rehearsal, trust};
-use crate::policy::{Access, Handed, Operation};
-use crate::{Command, Error, Policy, Reach, Request, Result};
+use super::{Engine, ipc, self_test, trust};
+use crate::policy::{Access, Operation, PolicySnapshot};
+use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
 
 const START: &str = inside!("/start");
 
@@ -43,7 +43,7 @@ impl Session {
         let commands = engine.policy(request)?;
         let home = Home::of_caller(engine, &commands)?;
         let session = Self::at(engine, request, commands, &home)?;
-        rehearsal::hold(engine, request, &session, &home)?;
+        self_test::hold(engine, request, &session, &home)?;
         Ok(session)
     }
 
@@ -52,7 +52,7 @@ impl Session {
         if !commands.workspace().starts_with(&home.dir) {
             commands.add(&home.dir, Access::Deny);
         }
-        let reach = Reach::of(&commands);
+        let reach = ResolvedAllowlist::of(&commands);
         let mut policy = Policy::load(&Request {
             profiles: vec![engine.name().into()],
             sites: request.sites.clone(),
@@ -62,11 +62,11 @@ impl Session {
             ..Request::default()
         })?;
 
-        let mut handed = Handed::new(&commands, &reach.hosts, reach.configs);
-        policy.network().hosts.allow.iter().for_each(|api| handed.deny_host(api.to_string()));
-        handed.unset(|name| is_own(&wiring, name));
-        handed.set(MARK, engine.name());
-        handed.share_tmp();
+        let mut snapshot = PolicySnapshot::new(&commands, &reach.hosts, reach.configs);
+        policy.network().hosts.allow.iter().for_each(|api| snapshot.deny_host(api.to_string()));
+        snapshot.unset(|name| is_own(&wiring, name));
+        snapshot.set(MARK, engine.name());
+        snapshot.share_tmp();
         let rules = policy.rules()?;
         // The login directory is writable, and a mount can close only a name that exists.
         let is_setting =
@@ -74,18 +74,18 @@ impl Session {
         let mut missing = rules.beneath(&home.dir).filter(|(_, rule)| is_setting(rule) && !rule.exists());
         missing.try_for_each(|(path, _)| wiring::make_blank(path))?;
         // The engine runs this file with its login in reach.
-        handed.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect);
+        snapshot.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect);
         // Codex serves its commands with a program of its own, and Claude searches with one.
         let is_installed = |rule: &crate::policy::Rule| rule.access == Access::Read && rule.origin.is_file();
         for (path, _) in rules.iter().filter(|(_, rule)| is_installed(rule) && !rule.is_jails_own()) {
-            handed.add(path, Access::Read);
+            snapshot.add(path, Access::Read);
         }
-        handed.add(&home.program, Access::Read);
-        let handed = serde_json::to_vec(&handed)
+        snapshot.add(&home.program, Access::Read);
+        let snapshot = serde_json::to_vec(&snapshot)
             .map_err(|error| Error::new(format_args!("cannot hand the policy to the commands: {error}")))?;
 
         policy.enclose(&commands, &reach.hosts, &home.dir);
-        policy.add_file(POLICY, handed);
+        policy.add_file(POLICY, snapshot);
         furnish(&mut policy, &commands, &wiring, home)?;
         let words = [home.program.clone().into()].into_iter().chain(wiring.arguments).collect();
         Ok(Self {
@@ -111,9 +111,9 @@ impl Session {
 
     /// A command that wires the jail up, and then becomes the program that its arguments name.
     pub(super) fn start(&self) -> Result<Command<'_>> {
-        let mut reach = Reach::at_start(&self.policy);
+        let mut reach = ResolvedAllowlist::at_start(&self.policy);
         reach.problems.clone_from(&self.problems);
-        Ok(Command::new(&self.policy, "/bin/sh").arg(START).reaching(reach).passing(desk::open(self.hook.clone())?))
+        Ok(Command::new(&self.policy, "/bin/sh").arg(START).reaching(reach).passing(ipc::open(self.hook.clone())?))
     }
 }
 
@@ -143,7 +143,7 @@ fn furnish(policy: &mut Policy, commands: &Policy, wiring: &Wiring, home: &Home)
         policy.add_file(Path::new(BIN).join(name), format!("#!/bin/sh\n{script}\n"));
     }
     wiring.files.iter().for_each(|(path, content)| policy.add_file(path, content.as_str()));
-    [inside!("/tmp"), desk::CALLS].into_iter().for_each(|dir| policy.add(dir, Access::Private));
+    [inside!("/tmp"), ipc::CALLS].into_iter().for_each(|dir| policy.add(dir, Access::Private));
     policy.add_file(START, start_script(wiring)?);
 
     // What the user gave in the policy by the engine's own names is meant for the engine.
@@ -158,13 +158,13 @@ fn furnish(policy: &mut Policy, commands: &Policy, wiring: &Wiring, home: &Home)
 }
 
 fn start_script(wiring: &Wiring) -> Result<String> {
-    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {}\n", desk::BELL);
+    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {}\n", ipc::BELL);
     for (link, target) in &wiring.links {
         let dir = word(link.parent().unwrap_or(link))?;
         let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", word(target)?, word(link)?);
     }
     // Opening the bell waits for the clerk.
-    let _ = writeln!(script, "{{ {JAIL} engine-side desk || kill $$; }} <&3 >/dev/null 3<&- &\n: >{}", desk::BELL);
+    let _ = writeln!(script, "{{ {JAIL} engine-side desk || kill $$; }} <&3 >/dev/null 3<&- &\n: >{}", ipc::BELL);
     script.push_str("exec \"$@\" 3<&-\n");
     Ok(script)
 }

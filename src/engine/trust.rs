@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use toml::Table;
 
 use super::wiring::{JAIL, inside};
-use crate::lexical::tidy;
+use crate::util::lexical::normalize;
 
 /// The `projects` setting for `dir` and all above it.
 pub(super) fn refusals(dir: &Path) -> Table {
@@ -48,7 +48,7 @@ fn amended(line: &[u8], here: &Path) -> Option<String> {
     let mut request: Value = serde_json::from_slice(line).ok()?;
     let starts_thread = request.get("method")? == "thread/start";
     let params = request.get_mut("params").filter(|_| starts_thread)?.as_object_mut()?;
-    let dir = tidy(&here.join(params.get("cwd")?.as_str()?));
+    let dir = normalize(&here.join(params.get("cwd")?.as_str()?));
     let mut projects = refusals(&dir);
     projects.extend(dir.canonicalize().iter().flat_map(|real| refusals(real)));
     let config = params.entry("config").or_insert(Value::Null);

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::Engine;
-use crate::digest::digest;
+use crate::util::digest::digest;
 use crate::{Context, Error, Policy, Result};
 
 /// A path in the directory that exists only in the engine's jail.

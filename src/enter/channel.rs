@@ -6,7 +6,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::SendFlags;
 
 use super::counters::IoCounters;
-use crate::cgroup::Mechanism;
+use crate::sandbox::cgroup::Mechanism;
 use crate::sys::descriptors::{self, Passed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub(crate) enum Message {
     /// To the init: join the cgroups that come with this.
     Limited(Mechanism),
     /// To the init: pass a signal on.
-    Signal(i32, Whom),
+    Signal(i32, SignalTarget),
     /// From the init, with the master side of the jail's terminal.
     Terminal,
     /// From the init, with a socket on which the jail calls the gateway.
@@ -37,7 +37,7 @@ pub(crate) enum Message {
 
 /// Who gets a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Whom {
+pub(crate) enum SignalTarget {
     Command,
     /// Those whom a key press would reach.
     Foreground,
@@ -115,7 +115,10 @@ impl Message {
         Some(match kind {
             0 => Self::Mapped,
             1 => Self::Limited(*[Mechanism::Cgroup1, Mechanism::Cgroup2, Mechanism::Rlimit].get(first as usize)?),
-            2 => Self::Signal(first as i32, *[Whom::Command, Whom::Foreground, Whom::Everyone].get(second as usize)?),
+            2 => Self::Signal(
+                first as i32,
+                *[SignalTarget::Command, SignalTarget::Foreground, SignalTarget::Everyone].get(second as usize)?,
+            ),
             3 => Self::Terminal,
             4 => Self::Started,
             5 if (1..4096).contains(&third) => {

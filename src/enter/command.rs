@@ -10,13 +10,13 @@ use rustix::thread::CapabilitySet;
 
 use super::channel::{During, Failure, Stage};
 use super::identity::keep_capabilities;
-use crate::guard::Guard;
 use crate::plan::{Plan, Program};
-use crate::sys::process::{Copy, spawn};
+use crate::sandbox::guard::Guard;
+use crate::sys::process::{ForkedChild, spawn};
 use crate::sys::{descriptors, exec, signal};
 
 pub(super) fn start(
-    copy: &Copy,
+    copy: &ForkedChild,
     plan: &Plan,
     guard: Option<&Guard>,
     sockets: &[OwnedFd],
@@ -37,7 +37,7 @@ pub(super) fn start(
 }
 
 fn become_command(
-    copy: &Copy,
+    copy: &ForkedChild,
     plan: &Plan,
     guard: Option<&Guard>,
     sockets: &[OwnedFd],

@@ -8,10 +8,10 @@ use rustix::io::Result;
 use rustix::thread::CapabilitySet;
 
 use super::identity::keep_capabilities;
-use crate::guard::Guard;
-use crate::line::Line;
-use crate::plan::GuardPlan;
-use crate::sys::process::Copy;
+use crate::plan::GuardSpec;
+use crate::sandbox::guard::Guard;
+use crate::sys::process::ForkedChild;
+use crate::util::seqpacket::SeqPacket;
 
 /// It starts by then in any case, before the jail's own tasks can have used up the limit.
 const DELAY: Duration = Duration::from_millis(4);
@@ -23,7 +23,7 @@ pub(super) struct Starter {
 }
 
 impl Starter {
-    pub fn new(copy: &Copy, plan: &Arc<GuardPlan>, proc: OwnedFd, reports: Line) -> Result<Self> {
+    pub fn new(copy: &ForkedChild, plan: &Arc<GuardSpec>, proc: OwnedFd, reports: SeqPacket) -> Result<Self> {
         let mut starter = Self { guard: Guard::new(plan, proc, reports)?, due: Some(Instant::now() + DELAY) };
         if plan.starts_first {
             starter.start(copy)?;
@@ -36,7 +36,7 @@ impl Starter {
         self.due.and(self.guard.calls())
     }
 
-    pub fn start(&mut self, copy: &Copy) -> Result<()> {
+    pub fn start(&mut self, copy: &ForkedChild) -> Result<()> {
         self.due = None;
         self.guard.start(copy)?;
         keep_capabilities(CapabilitySet::empty())

@@ -8,10 +8,10 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::{self, Pid, WaitOptions};
 
-use super::channel::{Channel, Message, Whom};
+use super::channel::{Channel, Message, SignalTarget};
 use super::counters::OwnCounters;
 use super::guard::Starter;
-use crate::sys::process::Copy;
+use crate::sys::process::ForkedChild;
 use crate::sys::signal::{self, Signals};
 
 /// This signal makes the init kill everything. SIGKILL would too, but the kernel would then reap the
@@ -49,7 +49,7 @@ impl<'a> Init<'a> {
     }
 
     /// Returns when the command has ended or the supervisor has gone.
-    pub fn serve(mut self, copy: &Copy) -> Result<()> {
+    pub fn serve(mut self, copy: &ForkedChild) -> Result<()> {
         loop {
             let guard_due = self.guard.as_ref().and_then(|starter| starter.due);
             let left =
@@ -74,10 +74,10 @@ impl<'a> Init<'a> {
             }
             self.children.take();
             if self.end.take().is_some() || self.backstop.take_if(|at| *at <= Instant::now()).is_some() {
-                self.pass_on(libc::SIGKILL, Whom::Everyone);
+                self.pass_on(libc::SIGKILL, SignalTarget::Everyone);
             }
             if let Some(status) = self.reap()? {
-                self.pass_on(libc::SIGKILL, Whom::Everyone);
+                self.pass_on(libc::SIGKILL, SignalTarget::Everyone);
                 while process::wait(WaitOptions::empty()).is_ok() {}
                 if let Some(starter) = &self.guard {
                     starter.guard.finish();
@@ -115,16 +115,16 @@ impl<'a> Init<'a> {
         self.channel.send(message, &[]).or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })
     }
 
-    fn pass_on(&self, number: i32, whom: Whom) {
+    fn pass_on(&self, number: i32, whom: SignalTarget) {
         let command = self.command.as_raw_nonzero().get();
         let target = match (whom, &self.terminal) {
-            (Whom::Command, _) => command,
-            (Whom::Everyone, _) => EVERYONE,
-            (Whom::Foreground, Some(terminal)) => {
+            (SignalTarget::Command, _) => command,
+            (SignalTarget::Everyone, _) => EVERYONE,
+            (SignalTarget::Foreground, Some(terminal)) => {
                 -rustix::termios::tcgetpgrp(terminal).map_or(command, |group| group.as_raw_nonzero().get())
             }
             // With no terminal the command stays in our process group, unless it has made its own.
-            (Whom::Foreground, None) => match process::getpgid(Some(self.command)) {
+            (SignalTarget::Foreground, None) => match process::getpgid(Some(self.command)) {
                 Ok(group) if !group.is_init() => -group.as_raw_nonzero().get(),
                 _ => 0,
             },

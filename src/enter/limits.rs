@@ -9,8 +9,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use super::channel::{Channel, Message};
-use crate::cgroup::{InnerMount, Mechanism};
 use crate::plan::Plan;
+use crate::sandbox::cgroup::{InnerMount, Mechanism};
 use crate::sys::{mount, process};
 
 /// Waits until the supervisor has made the cgroups. `mounts` show a nesting jail its part of them.

@@ -20,7 +20,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::thread::CapabilitySet;
 
-pub(crate) use channel::{Channel, During, Failure, Message, Stage, Whom};
+pub(crate) use channel::{Channel, During, Failure, Message, SignalTarget, Stage};
 pub(crate) use command::execute;
 pub(crate) use counters::IoCounters;
 pub(crate) use identity::keep_capabilities;
@@ -29,19 +29,19 @@ pub(crate) use limits::lower;
 pub(crate) use mounts::Site;
 pub(crate) use terminal::TerminalSettings;
 
-use crate::cgroup::InnerMount;
-use crate::line::Line;
 use crate::plan::{Landlock, Plan};
+use crate::sandbox::cgroup::InnerMount;
 use crate::sys::landlock::READ_FILE;
-use crate::sys::process::{self, Child, Copy};
+use crate::sys::process::{self, Child, ForkedChild};
 use crate::sys::{descriptors, mount, seccomp};
+use crate::util::seqpacket::SeqPacket;
 
 /// A plan, and the descriptors that carrying it out takes. None of them may be 0, 1 or 2.
 pub(crate) struct Entry<'a> {
     pub plan: &'a Plan,
     pub channel: &'a Channel,
     /// The guard's connection to the supervisor.
-    pub reports: Option<Line>,
+    pub reports: Option<SeqPacket>,
     pub trees: &'a [OwnedFd],
     /// Standard input, output and error. `None` is the jail's terminal.
     pub streams: [Option<BorrowedFd<'a>>; 3],
@@ -63,7 +63,7 @@ impl<'a> Entry<'a> {
         let mut kept: Vec<RawFd> = lasting.map(|fd| fd.as_raw_fd()).chain(passing.iter().copied()).collect();
         kept.sort_unstable();
         let mut stack = Box::new_uninit_slice(plan.program.stack_bytes);
-        let life = |copy: &Copy| {
+        let life = |copy: &ForkedChild| {
             let entered = descriptors::close_all_but(copy, &kept)
                 .during(Stage::Descriptors)
                 .and_then(|()| self.enter(copy, &mut stack));
@@ -78,7 +78,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn enter(&mut self, copy: &Copy, stack: &mut [MaybeUninit<u8>]) -> Result<init::Init<'a>, Failure> {
+    fn enter(&mut self, copy: &ForkedChild, stack: &mut [MaybeUninit<u8>]) -> Result<init::Init<'a>, Failure> {
         let (plan, channel) = (self.plan, self.channel);
         plan.network.iter().try_for_each(|network| network::build(network, channel)).during(Stage::Network)?;
         // So early, since the supervisor is still busy.
@@ -112,7 +112,7 @@ impl<'a> Entry<'a> {
     }
 
     /// With no guard, the init is under the jail's filter too.
-    fn guard(&mut self, copy: &Copy, proc: Option<OwnedFd>) -> Result<Option<guard::Starter>, Failure> {
+    fn guard(&mut self, copy: &ForkedChild, proc: Option<OwnedFd>) -> Result<Option<guard::Starter>, Failure> {
         let Some(plan) = &self.plan.guard else {
             return seccomp::install(&self.plan.filter).map(|()| None).during(Stage::Seccomp);
         };

@@ -9,16 +9,16 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::Doors;
 use super::process::Process;
-use crate::line::Line;
 use crate::plan::{Identity, gateway_filter};
 use crate::policy::Hosts;
-use crate::sys::process::{Child, Copy, fork, join};
+use crate::sys::process::{Child, ForkedChild, fork, join};
 use crate::sys::{descriptors, net, seccomp};
+use crate::util::seqpacket::SeqPacket;
 
 /// What it may allocate, beyond its copy of the caller.
-const MOST_MEMORY: u64 = 48 << 20;
+const MAX_MEMORY: u64 = 48 << 20;
 
-pub(super) fn start(doors: Doors, line: Line, hosts: &Hosts, identity: &Identity) -> Result<Child> {
+pub(super) fn start(doors: Doors, line: SeqPacket, hosts: &Hosts, identity: &Identity) -> Result<Child> {
     let (supervisor, files) = (process::getpid(), process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX));
     fork(|copy| {
         let serve = || {
@@ -30,14 +30,20 @@ pub(super) fn start(doors: Doors, line: Line, hosts: &Hosts, identity: &Identity
 }
 
 /// Returns a socket that sees every attempt to connect in the jail, which takes a capability to make.
-fn confine(copy: &Copy, doors: &Doors, line: &Line, identity: &Identity, supervisor: Pid) -> Result<OwnedFd> {
+fn confine(
+    copy: &ForkedChild,
+    doors: &Doors,
+    line: &SeqPacket,
+    identity: &Identity,
+    supervisor: Pid,
+) -> Result<OwnedFd> {
     let all = doors.inside.iter().chain(&doors.published).map(AsFd::as_fd).chain([line.as_fd()]);
     let mut kept: Vec<RawFd> = all.map(|fd| fd.as_raw_fd()).collect();
     kept.sort_unstable();
     descriptors::close_all_but(copy, &kept)?;
     let pages =
         std::fs::read_to_string("/proc/self/statm").ok().and_then(|sizes| sizes.split(' ').nth(5)?.parse::<u64>().ok());
-    let most = pages.ok_or(Errno::NOENT)? * rustix::param::page_size() as u64 + MOST_MEMORY;
+    let most = pages.ok_or(Errno::NOENT)? * rustix::param::page_size() as u64 + MAX_MEMORY;
     let most = Some(process::getrlimit(Resource::Data).maximum.map_or(most, |ceiling| ceiling.min(most)));
     process::setrlimit(Resource::Data, Rlimit { current: most, maximum: most })?;
     let files = process::getrlimit(Resource::Nofile).maximum;

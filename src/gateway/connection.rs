@@ -33,7 +33,7 @@ struct Pipe {
 
 impl Tools {
     pub fn new() -> Self {
-        Self { idle: Vec::new(), made: 0, peeked: vec![0; inspect::LONGEST].into() }
+        Self { idle: Vec::new(), made: 0, peeked: vec![0; inspect::MAX_LEN].into() }
     }
 
     fn pipe(&mut self) -> Result<Pipe, Errno> {

@@ -6,25 +6,25 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use super::indexes::{Reach, Scout};
+use super::indexes::{IndexProbe, ResolvedAllowlist};
 use super::protocol::{ForwardProxy, FromDialer, ToDialer};
 use super::proxy::Proxies;
 use crate::error::{quoted, reason};
-use crate::line::Line;
 use crate::policy::{AddressClass, Host, Hosts};
 use crate::supervise::{Audit, Refusal, Subject};
 use crate::sys::net::{own_addresses, resolve_without_modules};
+use crate::util::seqpacket::SeqPacket;
 
 /// Resolving and connecting block, so each takes a thread for as long as that lasts.
-const MOST_THREADS: usize = 64;
-const MOST_WAITING: usize = 8192;
+const MAX_THREADS: usize = 64;
+const MAX_WAITING: usize = 8192;
 /// How long an address gets while there are others to try, and how long the last one gets.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+const TIMEOUT: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 
 pub(super) struct Dialer {
-    line: Arc<Line>,
+    line: Arc<SeqPacket>,
     hosts: Hosts,
-    scout: Option<Arc<Scout>>,
+    scout: Option<Arc<IndexProbe>>,
     proxies: Proxies,
     audit: Arc<Audit>,
     /// The dials that have been asked for and not answered.
@@ -32,7 +32,7 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(line: Arc<Line>, reach: &Reach, proxies: Proxies, audit: Arc<Audit>) -> Arc<Self> {
+    pub fn new(line: Arc<SeqPacket>, reach: &ResolvedAllowlist, proxies: Proxies, audit: Arc<Audit>) -> Arc<Self> {
         Arc::new(Self {
             line,
             hosts: reach.hosts.clone(),
@@ -46,7 +46,7 @@ impl Dialer {
     /// Returns when the process has gone. A thread that is still connecting ends by itself.
     pub fn serve(self: Arc<Self>) {
         resolve_without_modules();
-        let (queue, jobs) = mpsc::sync_channel(MOST_WAITING);
+        let (queue, jobs) = mpsc::sync_channel(MAX_WAITING);
         let (jobs, mut threads) = (Arc::new(Mutex::new(jobs)), 0);
         // The process may put anything in a name.
         let checked = |host: &Host| Host::parse(&host.to_string()).as_ref() == Some(host);
@@ -60,7 +60,7 @@ impl Dialer {
                 ToDialer::Refused { host, port } => self.refuse_name(&host, port),
                 ToDialer::Stopped { host, port, why } => self.refuse(&host, Some(port), why, None),
                 ToDialer::Dial { id, host, port } => {
-                    if self.busy.fetch_add(1, Ordering::Relaxed) >= threads && threads < MOST_THREADS {
+                    if self.busy.fetch_add(1, Ordering::Relaxed) >= threads && threads < MAX_THREADS {
                         let (dialer, jobs) = (self.clone(), jobs.clone());
                         threads += usize::from(std::thread::Builder::new().spawn(move || dialer.work(&jobs)).is_ok());
                     }
@@ -153,8 +153,8 @@ fn resolve(host: &Host, port: u16) -> std::io::Result<Vec<SocketAddr>> {
 pub(super) fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
     let mut result = Err(std::io::ErrorKind::AddrNotAvailable.into());
     for (index, address) in addresses.iter().enumerate() {
-        result = result
-            .or_else(|_| TcpStream::connect_timeout(address, PATIENCE[usize::from(index + 1 == addresses.len())]));
+        result =
+            result.or_else(|_| TcpStream::connect_timeout(address, TIMEOUT[usize::from(index + 1 == addresses.len())]));
     }
     result
 }

@@ -21,14 +21,14 @@ use crate::sys::net::{own_addresses, resolve_without_modules};
 /// How long an answer is kept, and how long a failure.
 const KEPT: [Duration; 2] = [Duration::from_secs(7 * 24 * 3600), Duration::from_secs(300)];
 /// Less than the jail's resolver waits.
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 
 /// What a shell exits with when it finds no such program.
 const NOT_FOUND: u8 = 127;
 
 /// What a jail can reach, with its aliases expanded.
 #[derive(Clone, Default)]
-pub struct Reach {
+pub struct ResolvedAllowlist {
     pub hosts: Hosts,
     /// What points the jail's tools at the user's indexes. It holds no password.
     pub(crate) configs: Vec<ToolConfig>,
@@ -36,7 +36,7 @@ pub struct Reach {
     pub(crate) problems: Vec<String>,
     /// The indexes whose download hosts are not known yet.
     pending: Vec<Tool>,
-    pub(super) scout: Option<Arc<Scout>>,
+    pub(super) scout: Option<Arc<IndexProbe>>,
 }
 
 /// What fetching a package has shown.
@@ -45,7 +45,7 @@ pub(super) struct Learnt {
     problem: Option<String>,
 }
 
-impl Reach {
+impl ResolvedAllowlist {
     /// As far as is known without the network.
     pub(crate) fn at_start(policy: &Policy) -> Self {
         let network = policy.network();
@@ -96,14 +96,14 @@ impl Reach {
 }
 
 /// Notes the hosts that a tool visits.
-pub(super) struct Scout {
+pub(super) struct IndexProbe {
     origin: Origin,
     /// What the tool is set to use.
     configured: Hosts,
     entries: Mutex<Vec<String>>,
 }
 
-impl Scout {
+impl IndexProbe {
     /// Returns `hosts` with what has been noted. The index itself may be a mirror on the LAN, but
     /// it cannot send the tool to any other address there.
     pub fn visit(&self, host: &Host, port: u16, addresses: &[SocketAddr], own: &[IpAddr], hosts: &Hosts) -> Hosts {
@@ -187,14 +187,14 @@ impl Tool {
     }
 
     /// Runs `script` in a jail in which the tool has its own settings. Returns the exit status.
-    fn run(&self, script: &str, reach: Reach) -> Option<u8> {
+    fn run(&self, script: &str, reach: ResolvedAllowlist) -> Option<u8> {
         let empty = tempfile::tempdir().ok()?;
         let request = Request {
             workspace: Some(empty.path().to_owned()),
             profiles: vec![self.settings.add_on.into()],
             read: self.settings.files.clone(),
             env: self.settings.variables.iter().map(OsString::from).collect(),
-            limits: Limits { timeout: Some(Span(PATIENCE)), ..Limits::default() },
+            limits: Limits { timeout: Some(Span(TIMEOUT)), ..Limits::default() },
             ..Request::default()
         };
         let policy = Policy::load(&request).ok()?;
@@ -213,9 +213,12 @@ impl Tool {
         };
         let configured = Hosts { allow: self.configured(), deny: Vec::new() };
         let hosts = Hosts { allow: [self.configured(), rules(&["*".into()], &self.origin)].concat(), deny: Vec::new() };
-        let scout = Arc::new(Scout { origin: self.origin.clone(), configured, entries: Mutex::default() });
+        let scout = Arc::new(IndexProbe { origin: self.origin.clone(), configured, entries: Mutex::default() });
         let configs = self.settings.configs.clone();
-        let status = self.run(script, Reach { hosts, configs, scout: Some(scout.clone()), ..Reach::default() });
+        let status = self.run(
+            script,
+            ResolvedAllowlist { hosts, configs, scout: Some(scout.clone()), ..ResolvedAllowlist::default() },
+        );
         let entries = std::mem::take(&mut *scout.entries.lock().unwrap_or_else(PoisonError::into_inner));
         let mut known = Known { entries, status: status.unwrap_or(1), is_partial: false };
         self.add_local_addresses(&mut known);

@@ -8,7 +8,7 @@ use httparse::Status;
 use crate::policy::Host;
 
 /// The most bytes of a ClientHello, or of a request's head.
-pub(crate) const LONGEST: usize = 60 << 10;
+pub(crate) const MAX_LEN: usize = 60 << 10;
 
 /// What the next bytes must be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl Inspector {
             }
         };
         match found {
-            None if bytes.len() >= LONGEST => Err("its first message is longer than 60 KiB"),
+            None if bytes.len() >= MAX_LEN => Err("its first message is longer than 60 KiB"),
             None => Ok(None),
             Some((next, cleared)) => {
                 *self = next;

@@ -26,15 +26,15 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-pub use indexes::Reach;
+pub use indexes::ResolvedAllowlist;
 
 use crate::error::{Context, Result};
-use crate::line::Line;
 use crate::plan::Identity;
 use crate::policy::Policy;
 use crate::supervise::Audit;
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::Child;
+use crate::util::seqpacket::SeqPacket;
 use dialer::Dialer;
 use indexes::Learnt;
 use protocol::FromDialer;
@@ -55,7 +55,7 @@ struct Doors {
 
 /// The supervisor's hold on a jail's gateway.
 pub(crate) struct Gateway {
-    reach: Reach,
+    reach: ResolvedAllowlist,
     proxies: Proxies,
     identity: Identity,
     audit: Arc<Audit>,
@@ -63,12 +63,12 @@ pub(crate) struct Gateway {
     doors: Doors,
     /// Finding a package index's hosts, which comes before the start.
     scouting: Option<JoinHandle<Vec<Learnt>>>,
-    running: Option<(Child, Arc<Line>, JoinHandle<()>)>,
+    running: Option<(Child, Arc<SeqPacket>, JoinHandle<()>)>,
 }
 
 impl Gateway {
     /// Does what can fail before the command runs.
-    pub fn prepare(policy: &Policy, reach: Reach, identity: Identity, audit: &Arc<Audit>) -> Result<Self> {
+    pub fn prepare(policy: &Policy, reach: ResolvedAllowlist, identity: Identity, audit: &Arc<Audit>) -> Result<Self> {
         let publish = |port: &u16| {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *port))
                 .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
@@ -129,7 +129,7 @@ impl Gateway {
         // Only now, since they are of no concern to a jail that never uses the network.
         self.reach.problems.drain(..).for_each(|problem| self.audit.notice(problem));
         let doors = std::mem::take(&mut self.doors);
-        let (ours, theirs) = Line::pair().cannot(doing)?;
+        let (ours, theirs) = SeqPacket::pair().cannot(doing)?;
         let process = confine::start(doors, theirs, &self.reach.hosts, &self.identity).cannot(doing)?;
         let ours = Arc::new(ours);
         let dialer = Dialer::new(ours.clone(), &self.reach, std::mem::take(&mut self.proxies), self.audit.clone());

@@ -13,13 +13,13 @@ use super::Doors;
 use super::connection::{Connection, Cut, Next, Tools};
 use super::protocol::{FromDialer, ToDialer};
 use super::resolver::{self, Answer};
-use crate::line::Line;
 use crate::plan::NAMES_RANGE;
 use crate::policy::{Host, Hosts};
 use crate::sys::net::{listen, socket_for};
+use crate::util::seqpacket::SeqPacket;
 
-const MOST_NAMES: usize = 16_384;
-const MOST_CONNECTIONS: usize = 4096;
+const MAX_NAMES: usize = 16_384;
+const MAX_CONNECTIONS: usize = 4096;
 /// A connection has two sockets and at most two pipes, and as much again is left for listening.
 const FILES_A_CONNECTION: u64 = 8;
 
@@ -31,7 +31,7 @@ const LINE: u64 = 2;
 pub(super) struct Process<'a> {
     hosts: &'a Hosts,
     poller: OwnedFd,
-    line: Line,
+    line: SeqPacket,
     resolver: OwnedFd,
     syns: OwnedFd,
     /// Each allowed name that was looked up, by its address here and the other way round.
@@ -56,7 +56,7 @@ struct Listener {
 }
 
 impl<'a> Process<'a> {
-    pub fn new(doors: Doors, syns: OwnedFd, line: Line, hosts: &'a Hosts, files: u64) -> Result<Self> {
+    pub fn new(doors: Doors, syns: OwnedFd, line: SeqPacket, hosts: &'a Hosts, files: u64) -> Result<Self> {
         let mut inside = doors.inside.into_iter();
         let (poller, resolver) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, inside.next().ok_or(Errno::NOTSOCK)?);
         for (id, fd) in [(RESOLVER, resolver.as_fd()), (SYNS, syns.as_fd()), (LINE, line.as_fd())] {
@@ -72,7 +72,7 @@ impl<'a> Process<'a> {
             addresses: BTreeMap::new(),
             listeners: BTreeMap::new(),
             connections: BTreeMap::new(),
-            most_connections: MOST_CONNECTIONS.min((files / FILES_A_CONNECTION) as usize),
+            most_connections: MAX_CONNECTIONS.min((files / FILES_A_CONNECTION) as usize),
             ready: VecDeque::new(),
             waiting: BTreeSet::new(),
             tools: Tools::new(),
@@ -166,7 +166,7 @@ impl<'a> Process<'a> {
             .and_then(|(last, _)| if let IpAddr::V4(last) = last { Some(*last) } else { None });
         let is_free = |address: &Ipv4Addr| self.hosts.ports(&Host::Address((*address).into())).is_empty();
         let free = (after.unwrap_or(NAMES_RANGE.0).to_bits() + 1..).map(Ipv4Addr::from_bits).find(is_free);
-        let Some(address) = free.filter(|_| self.names.len() < MOST_NAMES) else { return Answer::Failed };
+        let Some(address) = free.filter(|_| self.names.len() < MAX_NAMES) else { return Answer::Failed };
         self.names.insert(address.into(), name.clone());
         for port in ports {
             match listen((address, port).into(), SocketType::STREAM).and_then(|socket| self.add_listener(socket, false))

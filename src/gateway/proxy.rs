@@ -11,8 +11,8 @@ use super::protocol::ForwardProxy;
 use crate::error::{Error, Result};
 use crate::policy::{Host, Policy};
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const LONGEST_ANSWER: u64 = 16 << 10;
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ANSWER_LEN: u64 = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Proxies {
@@ -90,7 +90,7 @@ impl Proxy {
     pub fn connect(&self, host: &Host, port: u16) -> io::Result<(TcpStream, Option<ForwardProxy>)> {
         let reach = || connect(&self.address.to_socket_addrs()?.collect::<Vec<_>>());
         let mut stream = reach()?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         stream.write_all(
             format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{}\r\n", self.authorization).as_bytes(),
         )?;
@@ -104,7 +104,7 @@ impl Proxy {
 
 /// Reads the answer's head, and not one byte of the tunnel.
 fn status(stream: &TcpStream) -> io::Result<u16> {
-    let (mut head, mut byte, mut limited) = (Vec::new(), [0], stream.take(LONGEST_ANSWER));
+    let (mut head, mut byte, mut limited) = (Vec::new(), [0], stream.take(MAX_ANSWER_LEN));
     while !head.ends_with(b"\r\n\r\n") {
         limited.read_exact(&mut byte)?;
         head.extend(byte);

@@ -18,9 +18,9 @@ struct State {
     jails: HashMap<ThreadId, Remote>,
 }
 
-struct Leash(Cancel);
+struct KillOnDrop(Cancel);
 
-impl Drop for Leash {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.0.cancel();
     }
@@ -41,7 +41,7 @@ impl Cancel {
     /// A value that cancels when it is dropped, for a future that awaits the conversions.
     #[must_use]
     pub fn on_drop(&self) -> impl Send + use<> {
-        Leash(self.clone())
+        KillOnDrop(self.clone())
     }
 
     pub fn is_cancelled(&self) -> bool {

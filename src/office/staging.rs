@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use crate::nameless;
+use crate::util::atomic_file;
 
 /// A whole file, on the disk. Dropping it leaves nothing.
 pub(super) struct Staged<'a> {
@@ -22,9 +22,9 @@ impl<'a> Staged<'a> {
     /// With no `mode`, it has that of any new file.
     pub fn write(dir: &'a OwnedFd, bytes: &[u8], mode: Option<Mode>) -> io::Result<Self> {
         let first = mode.unwrap_or(Mode::from_raw_mode(0o666));
-        let mut staged = match nameless::create(dir, first) {
+        let mut staged = match atomic_file::create(dir, first) {
             Err(Errno::OPNOTSUPP) => {
-                let (name, flags) = (nameless::passing_name()?, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY);
+                let (name, flags) = (atomic_file::passing_name()?, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY);
                 let file = rustix::fs::openat(dir, &name, flags | OFlags::CLOEXEC, first)?.into();
                 Self { dir, file, passing_name: Some(name) }
             }
@@ -41,7 +41,7 @@ impl<'a> Staged<'a> {
         let rename = |old| rustix::fs::renameat_with(self.dir, old, self.dir, name, RenameFlags::NOREPLACE);
         match self.passing_name.as_ref().map(rename) {
             // NFS can link, but cannot rename with care.
-            None | Some(Err(Errno::INVAL)) => Ok(nameless::add(&self.file, self.dir, name)?),
+            None | Some(Err(Errno::INVAL)) => Ok(atomic_file::add(&self.file, self.dir, name)?),
             Some(renamed) => Ok(renamed?),
         }
     }
@@ -49,7 +49,7 @@ impl<'a> Staged<'a> {
     pub fn replace(self, name: &OsStr) -> io::Result<()> {
         Ok(match &self.passing_name {
             Some(old) => rustix::fs::renameat(self.dir, old, self.dir, name),
-            None => nameless::replace(&self.file, self.dir, name),
+            None => atomic_file::replace(&self.file, self.dir, name),
         }?)
     }
 }

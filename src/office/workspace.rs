@@ -17,7 +17,7 @@ use crate::policy::{Account, Operation, Rules, Size};
 use crate::{Context, Policy};
 
 /// An input is held in memory, outside the converter's limit.
-const LARGEST_INPUT: Size = Size(512 << 20);
+const MAX_INPUT_SIZE: Size = Size(512 << 20);
 
 pub(super) struct Workspace<'a> {
     policy: &'a Policy,
@@ -81,8 +81,10 @@ impl<'a> Workspace<'a> {
         if !found.is_file() {
             return Err(Code::Unsupported.because("it is not a regular file").with_fix("name a document"));
         }
-        if found.len() > LARGEST_INPUT.0 {
-            return Err(Code::TooLarge.because(format_args!("it is larger than {LARGEST_INPUT}")).with_fix("split it"));
+        if found.len() > MAX_INPUT_SIZE.0 {
+            return Err(Code::TooLarge
+                .because(format_args!("it is larger than {MAX_INPUT_SIZE}"))
+                .with_fix("split it"));
         }
         let mut bytes = Vec::with_capacity(found.len() as usize);
         file.take(found.len()).read_to_end(&mut bytes).map_err(|error| failure(error, "read it"))?;

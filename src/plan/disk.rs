@@ -13,7 +13,7 @@ use crate::policy::{Access, Policy, Size};
 const MIN_DEFAULT: u64 = 16 << 20;
 
 #[derive(Debug, Clone)]
-pub(crate) struct DiskPlan {
+pub(crate) struct DiskLimit {
     pub limit: u64,
     /// RLIMIT_FSIZE. The default limit has none: an old or a sparse file may be of any size.
     pub max_file_size: Option<u64>,
@@ -27,7 +27,7 @@ pub(crate) struct DiskPlan {
     pub counts_reserved: bool,
 }
 
-impl DiskPlan {
+impl DiskLimit {
     pub(super) fn new(policy: &Policy, view: &View) -> Self {
         let writable = view.places.iter().filter(|place| place.access == Access::Write && !place.devices);
         let plan = Self::over(writable.map(|place| &*place.path), policy.limits().disk);

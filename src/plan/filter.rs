@@ -7,9 +7,9 @@ use rustix::io::Errno;
 
 use super::bpf::Verdict::{self, Allow, Notify, Refuse};
 use super::bpf::{self, Test};
-use super::guard::{GuardPlan, Watching};
-use crate::guard::calls::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING, SYS_FCHMODAT2};
+use super::guard::{GuardSpec, Watching};
 use crate::policy::{GuardMode, Policy, UnixSockets};
+use crate::sandbox::guard::calls::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING, SYS_FCHMODAT2};
 use crate::sys::seccomp::Instruction;
 
 /// The newest call that these rules have considered: `file_setattr`, of Linux 6.17.
@@ -206,7 +206,7 @@ impl Refusals {
 }
 
 /// The jail's filter.
-pub(super) fn compile(policy: &Policy, guard: Option<&GuardPlan>) -> Vec<Instruction> {
+pub(super) fn compile(policy: &Policy, guard: Option<&GuardSpec>) -> Vec<Instruction> {
     let verdicts = match guard {
         Some(guard) => guarded(guard),
         None => Refusals::new(policy, false).verdicts(),
@@ -215,7 +215,7 @@ pub(super) fn compile(policy: &Policy, guard: Option<&GuardPlan>) -> Vec<Instruc
 }
 
 /// Each trapped call costs time and can be interrupted by a signal, so it traps no more than it must.
-fn guarded(guard: &GuardPlan) -> BTreeMap<c_long, Verdict> {
+fn guarded(guard: &GuardSpec) -> BTreeMap<c_long, Verdict> {
     let mut verdicts = guard.refusals.verdicts();
     if guard.watching > Watching::Hosts {
         verdicts

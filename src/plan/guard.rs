@@ -25,7 +25,7 @@ pub enum Watching {
 }
 
 #[derive(Debug)]
-pub(crate) struct GuardPlan {
+pub(crate) struct GuardSpec {
     pub mode: GuardMode,
     pub rules: Arc<Rules>,
     /// It keeps `private` sockets private.
@@ -43,7 +43,7 @@ pub(crate) struct GuardPlan {
     pub directory: PathBuf,
 }
 
-impl GuardPlan {
+impl GuardSpec {
     pub(super) fn new(policy: &Policy, rules: &Arc<Rules>, host: &Host, job: &Job) -> Result<Option<Self>> {
         let switches = policy.switches();
         let by_landlock = !switches.nesting && host.landlock_abi >= Some(LANDLOCK_FOR_SOCKETS);

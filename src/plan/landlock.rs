@@ -6,7 +6,8 @@ use super::c_string;
 use super::host::Host;
 use super::view::View;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Access, Node, Switches, UnixSockets};
+use crate::policy::{Access, Switches, UnixSockets};
+use crate::rules::Node;
 use crate::sys::landlock::*;
 
 const READ: u64 = EXECUTE | READ_FILE | READ_DIR;
@@ -41,7 +42,7 @@ impl Landlock {
         )];
         for place in &view.places {
             let rights = match (&place.node, place.access) {
-                (Node::Processes, _) => WRITE_EXISTING,
+                (Node::Proc, _) => WRITE_EXISTING,
                 (Node::Dir, Access::Write | Access::Private) => WRITE_TREE,
                 (_, Access::Write) => WRITE_EXISTING,
                 _ => 0,

@@ -19,9 +19,9 @@ use std::time::Duration;
 
 use rustix::thread::UnshareFlags;
 
-pub(crate) use disk::{DiskPlan, free_bytes};
+pub(crate) use disk::{DiskLimit, free_bytes};
 pub(crate) use filter::{LAST_KNOWN, gateway_filter, guard_filter};
-pub(crate) use guard::GuardPlan;
+pub(crate) use guard::GuardSpec;
 pub use guard::Watching;
 pub(crate) use host::Host;
 pub(crate) use landlock::Landlock;
@@ -61,9 +61,9 @@ pub(crate) struct Plan {
     pub view: View,
     pub landlock: Option<Landlock>,
     pub notifies: bool,
-    pub guard: Option<Arc<GuardPlan>>,
+    pub guard: Option<Arc<GuardSpec>>,
     pub filter: Vec<Instruction>,
-    pub disk: DiskPlan,
+    pub disk: DiskLimit,
     /// The tasks of the jail that are ours: the init, and the guard's first thread.
     pub own_tasks: u64,
     /// RLIMIT_NPROC, for a jail that gets no cgroup.
@@ -86,7 +86,7 @@ impl Plan {
     pub fn new(policy: &Policy, rules: &Arc<Rules>, host: &Host, job: &Job) -> Result<Self> {
         let (account, limits) = (policy.account(), policy.limits());
         let view = View::new(policy, rules, host)?;
-        let guard = GuardPlan::new(policy, rules, host, job)?;
+        let guard = GuardSpec::new(policy, rules, host, job)?;
         let own_tasks = 1 + usize::from(guard.is_some());
         let command_pid = if guard.as_ref().is_some_and(|guard| guard.starts_first) { 3 } else { 2 };
         Ok(Self {
@@ -98,7 +98,7 @@ impl Plan {
             network: PrivateNetwork::new(policy, job.hosts),
             identity: Identity { uid: account.uid, gid: account.gid, by_root: account.chosen_by_root },
             landlock: Landlock::new(policy.switches(), &view, host)?,
-            disk: DiskPlan::new(policy, &view),
+            disk: DiskLimit::new(policy, &view),
             view,
             notifies: job.notifies,
             filter: filter::compile(policy, guard.as_ref()),

@@ -13,7 +13,8 @@ use rustix::mount::MountAttrFlags;
 use super::c_string;
 use super::host::Host;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Access, Enforcement, Links, Node, Policy, Rule, Rules, lies_in};
+use crate::policy::{Access, Links, Policy, Rule, Rules};
+use crate::rules::{Enforcement, Node, is_within};
 
 /// One change to the new root. A `path` is relative to that.
 #[derive(Debug)]
@@ -132,7 +133,7 @@ impl View {
 
 /// The root is always the jail's own, so a grant of `/` stands for each thing in it.
 fn top_level(rules: &Rules, links: &mut Vec<(PathBuf, PathBuf)>) -> Result<Vec<(PathBuf, Rule)>> {
-    let Some((root, rule)) = rules.above(Path::new("/")).find(|(_, rule)| rule.access.shows()) else {
+    let Some((root, rule)) = rules.above(Path::new("/")).find(|(_, rule)| rule.access.is_visible()) else {
         return Ok(Vec::new());
     };
     let mut top = Vec::new();
@@ -172,7 +173,7 @@ struct Open {
 
 impl Place {
     fn is_hosts(&self) -> bool {
-        self.access.shows()
+        self.access.is_visible()
     }
 }
 
@@ -187,9 +188,9 @@ impl Builder<'_> {
         let in_host = around.is_some_and(Place::is_hosts);
         let in_writable = around.is_some_and(|place| place.access == Access::Write);
         let devices = rule.node == Node::Device
-            || lies_in(path, "/dev".as_ref())
-                && matches!(rule.node, Node::Dir | Node::Terminals)
-                && rule.access.shows();
+            || is_within(path, "/dev".as_ref())
+                && matches!(rule.node, Node::Dir | Node::DevPts)
+                && rule.access.is_visible();
         let idmapped = self.is_idmapped(path, rule, devices)
             || self.open.iter().any(|open| open.place.idmapped && open.place.access == Access::Write);
         let same_mount = in_host && around.is_some_and(|place| place.idmapped == idmapped && place.devices >= devices);
@@ -216,10 +217,12 @@ impl Builder<'_> {
                 let mode = if path == self.policy.account().home { 0o700 } else { 0o1777 };
                 Step::Scratch { path: at, name: name()?, mode }
             }
-            (_, Node::Made(content)) if in_host => Step::Replace { path: at, name: name()?, content: content.clone() },
-            (_, Node::Made(content)) => return self.make_file(path, content.clone()),
-            (_, Node::Processes) => Step::Processes { path: at },
-            (_, Node::Terminals) => Step::Terminals { path: at },
+            (_, Node::Synthetic(content)) if in_host => {
+                Step::Replace { path: at, name: name()?, content: content.clone() }
+            }
+            (_, Node::Synthetic(content)) => return self.make_file(path, content.clone()),
+            (_, Node::Proc) => Step::Processes { path: at },
+            (_, Node::DevPts) => Step::Terminals { path: at },
             (access, _) if same_mount && in_writable == (access == Access::Write) => return Ok(()),
             (Access::Read | Access::Protect, _) if same_mount => Step::Narrow { path: at },
             _ => Step::Bind { path: at, source: self.source(path, rule, devices, idmapped)? },
@@ -233,7 +236,7 @@ impl Builder<'_> {
             path: path.to_owned(),
             access: rule.access,
             node: rule.node.clone(),
-            devices: devices && rule.access.shows(),
+            devices: devices && rule.access.is_visible(),
             idmapped,
         };
         self.view.steps.push(step);
@@ -245,9 +248,9 @@ impl Builder<'_> {
     /// For a root that works in its own workspace: that, the write grants, and the grants in its home.
     fn is_idmapped(&self, path: &Path, rule: &Rule, devices: bool) -> bool {
         let account = self.policy.account();
-        let in_home = lies_in(path, &account.home) && account.home != Path::new("/tmp");
-        let granted =
-            rule.access == Access::Write || rule.access.shows() && (in_home || lies_in(path, self.policy.workspace()));
+        let in_home = is_within(path, &account.home) && account.home != Path::new("/tmp");
+        let granted = rule.access == Access::Write
+            || rule.access.is_visible() && (in_home || is_within(path, self.policy.workspace()));
         account.stands_in_for_root && granted && !devices && !rule.is_jails_own()
     }
 
@@ -288,7 +291,7 @@ impl Builder<'_> {
 
     /// Finishes the places that `path` is not in.
     fn close_until(&mut self, path: &Path) -> Result<()> {
-        while let Some(Open { place, step, pins }) = self.open.pop_if(|open| !lies_in(path, &open.place.path)) {
+        while let Some(Open { place, step, pins }) = self.open.pop_if(|open| !is_within(path, &open.place.path)) {
             let dirs = pins.iter().rev().filter(|dir| dir.symlink_metadata().map_or(true, |found| found.is_dir()));
             let dirs: Vec<CString> = dirs.map(|dir| relative(dir)).collect::<Result<_>>()?;
             if !dirs.is_empty() {
@@ -317,7 +320,7 @@ impl Builder<'_> {
     fn finish(mut self, links: Vec<(PathBuf, PathBuf)>) -> Result<View> {
         self.close_until(Path::new(""))?;
         for (link, target) in links {
-            let around = self.view.places.iter().rev().find(|place| lies_in(&link, &place.path));
+            let around = self.view.places.iter().rev().find(|place| is_within(&link, &place.path));
             let ruled = self.rules.above(&link).next().is_some_and(|(at, _)| at == link);
             if !ruled && around.is_none_or(|place| !place.is_hosts()) {
                 self.make_dir(link.parent().unwrap_or(&link))?;

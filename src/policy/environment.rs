@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use super::account::Account;
 use super::caller::Caller;
 use super::format::Key;
-use super::origin::{Layer, Origin};
 use super::sources::Sources;
 use crate::error::{Error, Result};
+use crate::rules::{Layer, Origin};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

@@ -5,11 +5,11 @@ use std::fmt::Display;
 use serde::Serialize;
 
 use super::format::{Count, Key, Limits, Percent, Size, Span};
-use super::origin::{Layer, Origin};
 use super::sources::Sources;
 use crate::error::{Error, Result};
+use crate::rules::{Layer, Origin};
 
-const LEAST_MEMORY: Size = Size(1 << 20);
+const MIN_MEMORY: Size = Size(1 << 20);
 
 /// One merged limit.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -33,7 +33,7 @@ pub(super) fn merge(sources: &Sources, flags: &Limits) -> Result<MergedLimits> {
     let merger = Merger { sources, flags };
     let unset = || Error::new("the profile `command` lacks a limit");
     let mut memory = merger.one("limits.memory", "--memory", |limits| limits.memory)?.ok_or_else(unset)?;
-    if memory.value < LEAST_MEMORY {
+    if memory.value < MIN_MEMORY {
         return Err(too_little_memory(memory.value));
     }
     if !memory.required {
@@ -71,15 +71,15 @@ impl Merger<'_> {
         // A built-in profile's limit is a default: it never replaces one that the user wrote.
         let last = written
             .chain(field(self.flags).map(|value| (value, Origin::flag(flag))))
-            .max_by_key(|(_, origin)| origin.is_users());
+            .max_by_key(|(_, origin)| origin.is_user_supplied());
         let ceilings = self.sources.sites.iter().filter_map(|(document, site)| Some((field(&site.limits)?, document)));
         Ok(match (last, ceilings.min_by_key(|(value, _)| *value)) {
-            (Some((value, origin)), Some((ceiling, site))) if origin.is_users() && value > ceiling => {
+            (Some((value, origin)), Some((ceiling, site))) if origin.is_user_supplied() && value > ceiling => {
                 let cause = format!("{value} is above the ceiling of {ceiling} in {}", site.name);
                 return Err(origin.blame(Error::new(cause).with_fix(format_args!("ask for at most {ceiling}"))));
             }
             (Some((value, origin)), ceiling) if ceiling.is_none_or(|(ceiling, _)| value <= ceiling) => {
-                Some(Limit { value, required: origin.is_users() })
+                Some(Limit { value, required: origin.is_user_supplied() })
             }
             (_, ceiling) => ceiling.map(|(value, _)| Limit { value, required: true }),
         })

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::Policy;
-use super::files::{self, Access, Node, Operation, Rules};
+use super::{Policy, files};
 use crate::error::Error;
+use crate::rules::{Access, Node, Operation, Rules};
 use crate::sys::users;
 
 /// Their members can start a privileged container, which is as good as being root.
@@ -14,7 +14,7 @@ impl Policy {
     /// Warnings about this policy and the account that it runs under.
     pub fn lints(&self, rules: &Rules) -> Vec<Error> {
         let mut lints = Vec::new();
-        if let Some((_, rule)) = rules.above(Path::new("/")).find(|(_, rule)| rule.covered) {
+        if let Some((_, rule)) = rules.above(Path::new("/")).find(|(_, rule)| rule.globs_apply) {
             let lint =
                 Error::new(format_args!("a grant of / lets the jail {} every file that its user can", rule.access));
             lints.push(rule.origin.blame(

@@ -13,7 +13,6 @@ pub(crate) mod format;
 mod limits;
 mod lint;
 mod network;
-mod origin;
 mod request;
 mod revision;
 mod sources;
@@ -22,25 +21,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::error::{Error, Result};
+pub use crate::rules::{
+    Access, AddressClass, Decision, Glob, GuardMode, Host, HostDecision, HostRule, Hosts, Layer, Operation, Origin,
+    Rule, Rules, UnixSockets,
+};
 pub use account::{Account, RESERVED_ID};
+pub(crate) use caller::Caller;
 pub use engine::{EngineSwitches, Unlisted};
-pub use files::{Access, Decision, Glob, GuardMode, Operation, Rule, Rules};
-pub(crate) use files::{Enforcement, Floor, Handed, Links, Mandatory, Node, Protection, Restriction, git, lies_in};
+use environment::Environment;
+use files::FileSpecs;
+pub(crate) use files::baseline::{BASELINE, MINIMAL_ALIAS};
+pub(crate) use files::{Links, Mandatory, MandatoryRules, PolicySnapshot, expand};
+use format::Profile;
 pub use format::{
-    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, UnixSockets, profile_schema, site_schema,
+    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, profile_schema, site_schema,
 };
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
-pub use network::{AddressClass, Host, HostDecision, HostRule, Hosts, Network};
+pub use network::Network;
 pub(crate) use network::{ToolConfig, ToolSettings};
-pub use origin::{Layer, Origin};
 pub use request::Request;
-
-use crate::error::{Error, Result};
-use caller::Caller;
-use environment::Environment;
-use files::Wishes;
-use format::Profile;
 use sources::Sources;
 
 /// Everything that a jail may do, merged from the three layers.
@@ -48,7 +49,7 @@ use sources::Sources;
 pub struct Policy {
     caller: Caller,
     account: Account,
-    files: Wishes,
+    files: FileSpecs,
     network: Network,
     environment: Environment,
     limits: MergedLimits,
@@ -80,7 +81,7 @@ impl Policy {
         let account = Account::choose(&caller, request.user.as_deref(), &workspace.path)?;
         let network = Network::merge(&sources, request, &switches)?;
         let mut environment = Environment::merge(&sources, &request.env)?;
-        let mut files = Wishes::merge(&sources, request, &switches, workspace, &caller, &account)?;
+        let mut files = FileSpecs::merge(&sources, request, &switches, workspace, &caller, &account)?;
         files.prepare_for_network(&caller, switches.network_mode, network.allows_any());
         environment.shares_network = switches.network_mode == NetworkMode::Host;
         if switches.nesting {
@@ -161,7 +162,7 @@ impl Policy {
 
     /// `path` as a flag takes it: `~` is the home, and a relative one starts at the current directory.
     pub fn absolute(&self, path: &Path) -> Result<PathBuf> {
-        files::spelling::absolute(path, &self.caller.cwd, &self.caller)
+        files::expand::absolute(path, &self.caller.cwd, &self.caller)
     }
 
     /// `path` with the caller's home written as `~`.

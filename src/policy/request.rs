@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::format::{Limits, UnixSockets};
+use super::format::Limits;
+use crate::rules::UnixSockets;
 
 /// The profiles, site files and flags that a [`Policy`](super::Policy) is merged from.
 ///

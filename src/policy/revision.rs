@@ -11,9 +11,9 @@ impl Policy {
     /// revision in every workspace, unless it names paths relative to that.
     pub fn revision(&self) -> String {
         let written =
-            self.files.paths.iter().filter(|wish| wish.origin.layer > Layer::Baseline || wish.origin.is_file());
+            self.files.paths.iter().filter(|spec| spec.origin.layer > Layer::Baseline || spec.origin.is_file());
         let mut lines: BTreeSet<String> =
-            written.map(|wish| format!("{} {} {:?}", wish.origin.layer, wish.access, wish.path)).collect();
+            written.map(|spec| format!("{} {} {:?}", spec.origin.layer, spec.access, spec.path)).collect();
         lines.extend(self.files.globs.iter().map(|glob| format!("{} glob {:?}", glob.origin().layer, glob.absolute())));
         lines.extend(self.environment.pass.iter().map(|name| format!("pass {name:?}")));
         lines.extend(self.environment.set.iter().map(|(name, value)| format!("set {name:?} {value:?}")));
@@ -29,5 +29,5 @@ impl Policy {
 
 /// The first half of the SHA-256 of `lines`, in hexadecimal.
 pub(super) fn digest(lines: impl IntoIterator<Item = String>) -> String {
-    crate::digest::digest(lines.into_iter().map(|line| line + "\n").collect::<String>(), 16)
+    crate::util::digest::digest(lines.into_iter().map(|line| line + "\n").collect::<String>(), 16)
 }

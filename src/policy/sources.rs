@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::caller::Caller;
-use super::files::spelling;
+use super::files::expand;
 use super::format::{Document, Key, Limits, Profile, Site};
 use super::request::Request;
 use crate::error::{Context, Error, Result, unknown};
@@ -19,7 +19,7 @@ const BUILT_IN: &[(&str, &str)] =
     built_in!["command", "office", "hardened", "python", "node", "rust", "service", "claude", "codex"];
 
 /// How many profiles deep `extends` may go.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// The documents of one policy, in the order in which they merge.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Sources {
     pub fn read(request: &Request, caller: &Caller) -> Result<Self> {
         let mut sources = Self::usual_sites(caller)?;
         for site in &request.sites {
-            sources.add_site(&spelling::absolute(site, &caller.cwd, caller)?)?;
+            sources.add_site(&expand::absolute(site, &caller.cwd, caller)?)?;
         }
         for profile in [Path::new("command")].into_iter().chain(request.profiles.iter().map(PathBuf::as_path)) {
             let document = sources.find(profile, &caller.cwd, caller)?;
@@ -101,8 +101,8 @@ impl Sources {
                 let cause = format!("the profiles extend each other in a cycle: {} -> {name}", names.join(" -> "));
                 return Err(blame(Error::new(cause).with_fix("remove one of these `extends`")));
             }
-            if chain.len() == DEEPEST {
-                return Err(blame(Error::new(format_args!("`extends` goes more than {DEEPEST} profiles deep"))));
+            if chain.len() == MAX_DEPTH {
+                return Err(blame(Error::new(format_args!("`extends` goes more than {MAX_DEPTH} profiles deep"))));
             }
             self.add_profile(base, caller, chain)?;
         }
@@ -116,7 +116,7 @@ impl Sources {
         let name = profile.to_string_lossy();
         let lower = name.to_lowercase();
         if name.contains('/') || lower.ends_with(".toml") || lower.ends_with(".json") {
-            return Document::read(&spelling::absolute(profile, dir, caller)?, &mut self.bytes);
+            return Document::read(&expand::absolute(profile, dir, caller)?, &mut self.bytes);
         }
         if let Some((name, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
             return Ok(Document::built_in(name, text));

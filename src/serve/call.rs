@@ -21,7 +21,7 @@ use super::tenant::{Role, Tenant};
 use crate::{Event, Policy};
 
 /// The most characters of a caller's text in the log.
-const LONGEST_NOTE: usize = 512;
+const MAX_NOTE_LEN: usize = 512;
 
 /// What all calls share.
 pub(super) struct Shared {
@@ -55,7 +55,7 @@ impl Record {
 
     pub fn note(&self, key: &str, value: impl Serialize) {
         self.facts()[key] = match json!(value) {
-            Value::String(text) => text.chars().take(LONGEST_NOTE).collect::<String>().into(),
+            Value::String(text) => text.chars().take(MAX_NOTE_LEN).collect::<String>().into(),
             value => value,
         };
     }
@@ -124,7 +124,7 @@ impl Call {
     pub fn listener(&self) -> impl Fn(&Event) + Send + Sync + use<> {
         let (shared, number) = (self.shared.clone(), self.record.facts()["call"].clone());
         move |event| {
-            let message: String = event.to_string().chars().take(LONGEST_NOTE).collect();
+            let message: String = event.to_string().chars().take(MAX_NOTE_LEN).collect();
             // After a failure the server refuses calls until a line gets through.
             let _ = shared.audit.record("jail", json!({ "call": number, "message": message }));
         }

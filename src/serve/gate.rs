@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::{Answer, Code, Failure};
 use crate::error::{Error, Result};
-use crate::lexical::tidy;
 use crate::policy::{Access, Rules};
+use crate::util::lexical::normalize;
 
 /// The kernel's `PATH_MAX`.
-pub(super) const LONGEST_PATH: usize = 4096;
+pub(super) const MAX_PATH_LEN: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Right {
@@ -38,7 +38,7 @@ impl Gate {
             // What is written to the jail's own `/tmp` would be gone with the worker.
             _ if rule.is_jails_own() => Right::Nothing,
             Access::Write => Right::Write,
-            access if access.shows() => Right::Read,
+            access if access.is_visible() => Right::Read,
             _ => Right::Nothing,
         };
         // A rule on a name that is not text comes from a glob, which decides that name here too.
@@ -46,8 +46,9 @@ impl Gate {
         let patterns: Vec<String> =
             rules.anchored_globs().map(|(dir, rest)| format!("{}/{rest}", literal(dir))).collect();
         Ok(Self {
-            allow: allow
-                .map_or(vec![workspace.into()], |allow| allow.iter().map(|path| tidy(&workspace.join(path))).collect()),
+            allow: allow.map_or(vec![workspace.into()], |allow| {
+                allow.iter().map(|path| normalize(&workspace.join(path))).collect()
+            }),
             rules: named.map(|(path, rule)| (path.to_owned(), right(rule))).collect(),
             globs: patterns.try_into().map_err(Error::new)?,
         })
@@ -146,11 +147,11 @@ impl From<Globs> for Vec<String> {
 
 /// A path from a request, made absolute.
 pub(super) fn absolute(workspace: &Path, written: &str) -> Answer<PathBuf> {
-    let path = tidy(&workspace.join(written));
+    let path = normalize(&workspace.join(written));
     let fault = match written {
         "" => "the path is empty; `.` is the workspace",
         _ if written.contains('\0') => "the path holds a NUL",
-        _ if path.as_os_str().len() >= LONGEST_PATH => "the path is longer than 4,095 bytes",
+        _ if path.as_os_str().len() >= MAX_PATH_LEN => "the path is longer than 4,095 bytes",
         _ if path.iter().any(|name| name.len() > 255) => "a name in the path is longer than 255 bytes",
         _ => return Ok(path),
     };

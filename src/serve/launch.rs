@@ -63,7 +63,7 @@ impl Threads {
             match command.stdin(input).stdout(output).stderr(errors).spawn() {
                 Ok(jail) => {
                     // If the call has gone, this drops the leash.
-                    drop(started.send(Ok(Leash { remote: jail.remote(), held: true })));
+                    drop(started.send(Ok(KillOnDrop { remote: jail.remote(), held: true })));
                     drop(ended.send(jail.wait()));
                 }
                 Err(error) => drop(started.send(Err(error))),
@@ -78,12 +78,12 @@ fn lost(_: oneshot::error::RecvError) -> Failure {
 }
 
 /// Kills a jail when dropped.
-struct Leash {
+struct KillOnDrop {
     remote: Remote,
     held: bool,
 }
 
-impl Drop for Leash {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if self.held {
             self.remote.kill();
@@ -93,7 +93,7 @@ impl Drop for Leash {
 
 /// A running jail. Dropping it kills the jail.
 pub(super) struct Launched {
-    leash: Leash,
+    leash: KillOnDrop,
     end: oneshot::Receiver<crate::Result<Report>>,
 }
 

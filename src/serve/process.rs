@@ -20,7 +20,7 @@ use crate::{Outcome, Remote};
 /// How long a command has between SIGTERM and SIGKILL when the server shuts down.
 const GRACE: Duration = Duration::from_secs(2);
 /// How many of a token's ended processes can still be read.
-const MOST_ENDED: usize = 128;
+const MAX_ENDED: usize = 128;
 
 /// How a command ended.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -153,15 +153,14 @@ impl Processes {
     pub fn retire(&self, id: &str) {
         let Table { running, ended } = &mut *self.table();
         ended.extend(running.extract_if(.., |(other, _)| other == id));
-        ended.drain(..ended.len().saturating_sub(MOST_ENDED));
+        ended.drain(..ended.len().saturating_sub(MAX_ENDED));
     }
 
     pub fn find(&self, id: &str) -> Answer<Arc<Process>> {
         let table = self.table();
         let found = table.running.iter().chain(&table.ended).find(|(other, _)| other == id);
         found.map(|(_, process)| process.clone()).ok_or_else(|| {
-            Code::NotFound
-                .because(format_args!("this token has no such process; the last {MOST_ENDED} to end are kept"))
+            Code::NotFound.because(format_args!("this token has no such process; the last {MAX_ENDED} to end are kept"))
         })
     }
 

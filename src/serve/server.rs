@@ -9,8 +9,8 @@ use super::endpoint::Endpoint;
 use super::failure::{Answer, Code};
 use super::tenant::{Question, Tenant, Verdict};
 use super::worker::Worker;
-use crate::digest::digest;
 use crate::error::{Context, Error, Result, unknown};
+use crate::util::digest::digest;
 
 /// The server's policy, which is fixed once it is made.
 pub struct Server {

@@ -17,12 +17,12 @@ use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 
 /// The most different events of one kind that a jail can cause, so that it cannot flood the log.
-const MOST_EVENTS: usize = 1000;
+const MAX_EVENTS: usize = 1000;
 
 pub(super) type Listener = Box<dyn Fn(&Event) + Send + Sync>;
 
 /// The most characters of one path.
-const LONGEST: usize = 512;
+const MAX_LEN: usize = 512;
 
 /// What a jail is called, and where its events go.
 pub(crate) struct Audit {
@@ -63,7 +63,7 @@ impl Audit {
 
     /// An allowed host did not answer. That is no refusal, so only the log has it.
     pub fn unreachable(&self, target: String, why: String) {
-        if self.count(&Event::Notice(format!("{target} {why}")), 0) <= MOST_EVENTS {
+        if self.count(&Event::Notice(format!("{target} {why}")), 0) <= MAX_EVENTS {
             let _ = self.record("unreachable", || json!({ "target": target, "cause": why }));
         }
     }
@@ -71,7 +71,7 @@ impl Audit {
     /// Which event of its `kind` this is, or `usize::MAX` if it is not new or not kept.
     fn count(&self, event: &Event, kind: usize) -> usize {
         let seen = &mut self.seen.lock().unwrap_or_else(PoisonError::into_inner)[kind];
-        if seen.len() <= MOST_EVENTS && seen.insert(event.clone()) { seen.len() } else { usize::MAX }
+        if seen.len() <= MAX_EVENTS && seen.insert(event.clone()) { seen.len() } else { usize::MAX }
     }
 
     /// A log that cannot be written makes the jail's end an error.
@@ -93,13 +93,13 @@ impl Audit {
             (details["rule"], details["fix"]) = (words(rule).into(), fix.as_deref().map(words).into());
         }
         match self.count(&event, kind) {
-            ..=MOST_EVENTS => {
+            ..=MAX_EVENTS => {
                 let _ = self.record(name, || details);
                 self.listener.iter().for_each(|listener| listener(&event));
             }
             usize::MAX => {}
             _ => self.notice(format_args!(
-                "more than {MOST_EVENTS} events of the kind {}: the rest are not recorded",
+                "more than {MAX_EVENTS} events of the kind {}: the rest are not recorded",
                 details["kind"]
             )),
         }
@@ -151,8 +151,8 @@ pub(super) fn text(bytes: &OsStr) -> String {
         }
         text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
     }
-    match text.chars().nth(LONGEST) {
-        Some(_) => text.chars().take(LONGEST - 1).chain(['…']).collect(),
+    match text.chars().nth(MAX_LEN) {
+        Some(_) => text.chars().take(MAX_LEN - 1).chain(['…']).collect(),
         None => text,
     }
 }

@@ -10,7 +10,7 @@ use super::event::Event;
 use super::jail::Jail;
 use super::report::Report;
 use crate::error::{Context, Result};
-use crate::gateway::Reach;
+use crate::gateway::ResolvedAllowlist;
 use crate::plan::Watching;
 use crate::policy::Policy;
 
@@ -33,7 +33,7 @@ pub struct Command<'a> {
     pub(super) audit: Option<File>,
     pub(super) listener: Option<Listener>,
     /// In place of what the policy reaches.
-    pub(super) reach: Option<Reach>,
+    pub(super) reach: Option<ResolvedAllowlist>,
     pub(super) watching: Watching,
     pub(super) in_front: bool,
 }
@@ -47,7 +47,7 @@ pub struct Output {
 }
 
 /// The most that [`Command::output`] keeps of each stream.
-const MOST_OUTPUT: u64 = 16 << 20;
+const MAX_OUTPUT: u64 = 16 << 20;
 
 impl<'a> Command<'a> {
     /// `program` is looked for in the jail, on its `PATH`.
@@ -125,7 +125,7 @@ impl<'a> Command<'a> {
         self
     }
 
-    pub(crate) fn reaching(self, reach: Reach) -> Self {
+    pub(crate) fn reaching(self, reach: ResolvedAllowlist) -> Self {
         Self { reach: Some(reach), ..self }
     }
 
@@ -161,7 +161,7 @@ impl<'a> Command<'a> {
         let collect = |mut pipe: io::PipeReader| {
             std::thread::Builder::new().spawn(move || {
                 let mut bytes = Vec::new();
-                pipe.by_ref().take(MOST_OUTPUT).read_to_end(&mut bytes)?;
+                pipe.by_ref().take(MAX_OUTPUT).read_to_end(&mut bytes)?;
                 io::copy(&mut pipe, &mut io::sink()).map(|_| bytes)
             })
         };

@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::{Command, Report};
-use crate::cgroup::{Cgroup, Mechanism};
 use crate::error::{Context, Error, Result};
 use crate::plan::Host;
 use crate::policy::{Policy, Request};
+use crate::sandbox::cgroup::{Cgroup, Mechanism};
 
 /// The result of one check.
 #[derive(Debug, Clone, Serialize)]

@@ -7,7 +7,7 @@ use libc::{
 use super::jail::Jail;
 use super::monitor::{self, Sampler};
 use super::terminal::Terminal;
-use crate::enter::Whom;
+use crate::enter::SignalTarget;
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::{process, signal};
 
@@ -22,18 +22,18 @@ impl Jail {
             (SIGWINCH, Some(terminal)) => terminal.resize(),
             (SIGTSTP, _) => {
                 // The jail is a session of its own, where nothing could take SIGTSTP as a job does.
-                self.send(SIGSTOP, Whom::Everyone);
+                self.send(SIGSTOP, SignalTarget::Everyone);
                 self.suspend(rustix::process::getpid().as_raw_nonzero().get())?;
-                self.send(SIGCONT, Whom::Everyone);
+                self.send(SIGCONT, SignalTarget::Everyone);
             }
             (SIGCONT, terminal) => {
                 // After SIGSTOP the shell has had the terminal, and left its own modes on it.
                 terminal.iter_mut().for_each(Terminal::restore);
-                self.send(signal, Whom::Foreground);
+                self.send(signal, SignalTarget::Foreground);
             }
             // A key press reaches a whole job, and a shell script counts on that.
-            (SIGINT | SIGQUIT | SIGWINCH, _) => self.send(signal, Whom::Foreground),
-            _ => self.send(signal, Whom::Command),
+            (SIGINT | SIGQUIT | SIGWINCH, _) => self.send(signal, SignalTarget::Foreground),
+            _ => self.send(signal, SignalTarget::Command),
         }
         Ok(())
     }
@@ -43,7 +43,7 @@ impl Jail {
         if self.signals.is_some() && self.terminal.as_ref().is_some_and(Terminal::is_raw) {
             self.drain(false)?;
             self.suspend(0)?;
-            self.send(SIGCONT, Whom::Foreground);
+            self.send(SIGCONT, SignalTarget::Foreground);
         }
         Ok(())
     }

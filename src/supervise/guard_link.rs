@@ -7,20 +7,20 @@ use std::time::Duration;
 use super::audit::Audit;
 use super::event::{Refusal, Subject};
 use crate::error::quoted;
-use crate::guard::Report;
-use crate::line::Line;
 use crate::policy::Operation;
-use crate::provenance::Provenance;
+use crate::sandbox::guard::Report;
+use crate::sandbox::provenance::Provenance;
 use crate::sys::descriptors::becomes_readable;
+use crate::util::seqpacket::SeqPacket;
 
 pub(super) struct GuardLink {
     /// None once the guard has gone.
-    line: Option<Line>,
+    line: Option<SeqPacket>,
     provenance: Provenance,
 }
 
 impl GuardLink {
-    pub fn new(line: Option<Line>, provenance_dir: PathBuf) -> Self {
+    pub fn new(line: Option<SeqPacket>, provenance_dir: PathBuf) -> Self {
         Self { line, provenance: Provenance::new(provenance_dir) }
     }
 
@@ -30,7 +30,7 @@ impl GuardLink {
 
     /// Takes one message.
     pub fn receive(&mut self, audit: &Audit) {
-        match self.line.as_ref().and_then(Line::receive) {
+        match self.line.as_ref().and_then(SeqPacket::receive) {
             Some((Report::Notice(text), _)) => audit.notice(text),
             Some((Report::Call(name), _)) => audit.refused(Refusal {
                 subject: Subject::SystemCall { name: name.to_lowercase() },

@@ -19,10 +19,10 @@ use super::report::{Enforced, Report};
 use super::service::Notifier;
 use super::terminal::Terminal;
 use super::unguarded::Missing;
-use crate::cgroup::Cgroup;
-use crate::enter::{Channel, END_SIGNAL, IoCounters, Message, Whom};
+use crate::enter::{Channel, END_SIGNAL, IoCounters, Message, SignalTarget};
 use crate::error::{Context, Result};
 use crate::gateway::Gateway;
+use crate::sandbox::cgroup::Cgroup;
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::process::{Child, Usage, shed_code};
 use crate::sys::signal::Signals;
@@ -65,12 +65,12 @@ pub struct Remote {
 impl Remote {
     /// Sends a signal to the command.
     pub fn signal(&self, signal: i32) {
-        self.send(Message::Signal(signal, Whom::Command));
+        self.send(Message::Signal(signal, SignalTarget::Command));
     }
 
     /// Kills every process of the jail.
     pub fn kill(&self) {
-        self.send(Message::Signal(libc::SIGKILL, Whom::Everyone));
+        self.send(Message::Signal(libc::SIGKILL, SignalTarget::Everyone));
     }
 
     /// Resizes the jail's terminal, if it has one.
@@ -155,7 +155,7 @@ impl Jail {
             let [message, visitor, signal, notification, report] = inputs.map(|fd| fd.is_some() && !next().is_empty());
 
             if has_keys && self.terminal.as_mut().is_some_and(|terminal| terminal.advance(next())) {
-                self.send(SIGHUP, Whom::Foreground);
+                self.send(SIGHUP, SignalTarget::Foreground);
             }
             self.relays.iter_mut().for_each(|relay| relay.advance(&mut happened));
             self.gateway.advance(&mut happened);
@@ -178,14 +178,16 @@ impl Jail {
         }
     }
 
-    pub(super) fn send(&self, signal: i32, whom: Whom) {
+    pub(super) fn send(&self, signal: i32, whom: SignalTarget) {
         // It fails only if the init has gone, which the loop is about to see.
         let _ = self.channel.send(Message::Signal(signal, whom), &[]);
     }
 
     pub(super) fn obey(&self, order: &Order) {
         match order {
-            Order::Terminate => [SIGTERM, SIGCONT].into_iter().for_each(|signal| self.send(signal, Whom::Everyone)),
+            Order::Terminate => {
+                [SIGTERM, SIGCONT].into_iter().for_each(|signal| self.send(signal, SignalTarget::Everyone))
+            }
             Order::Kill => rustix::process::pidfd_send_signal(&self.init.pidfd, END_SIGNAL).unwrap_or_default(),
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::audit::Audit;
 use super::relay::Relay;
 use super::report::Outcome;
-use crate::plan::{DiskPlan, GRACE};
+use crate::plan::{DiskLimit, GRACE};
 use crate::policy::{Size, Span};
 
 pub(super) struct Keeper {
@@ -24,7 +24,7 @@ pub(super) enum Order {
 }
 
 impl Keeper {
-    pub fn new(timeout: Option<Span>, disk: &DiskPlan) -> Self {
+    pub fn new(timeout: Option<Span>, disk: &DiskLimit) -> Self {
         Self {
             deadline: timeout.map(|timeout| Instant::now() + timeout.0),
             disk_limit: Size(disk.limit),

@@ -21,10 +21,10 @@ use crate::sys::descriptors::{self, becomes_readable};
 use crate::sys::net::peer;
 
 const PREFIX: &str = "agent-jail/";
-const LONGEST_NAME: usize = 64;
-const MOST_WORDS: usize = 32;
+const MAX_NAME_LEN: usize = 64;
+const MAX_WORDS: usize = 32;
 /// How long a supervisor has to answer. One that is stopped does not.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What a supervisor says of its jail.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl Listing {
             name: name.to_owned(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             workspace: text(policy.workspace().as_os_str()),
-            command: words.iter().take(MOST_WORDS).map(|word| text(word)).collect(),
+            command: words.iter().take(MAX_WORDS).map(|word| text(word)).collect(),
             ..Self::default()
         }
     }
@@ -55,7 +55,7 @@ impl Listing {
 
 pub(super) fn check_name(name: &str) -> Result<&str> {
     let valid =
-        (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
+        (1..=MAX_NAME_LEN).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
     valid.then_some(name).ok_or_else(|| {
         Error::new(format_args!("`{name}` is not a valid name for a jail"))
             .with_fix("use up to 64 bytes of letters, digits and `._-@`")
@@ -128,7 +128,7 @@ pub fn running() -> Result<Vec<Running>> {
     let me = process::geteuid();
     let visible = names.into_iter().filter(|(_, uid)| me.is_root() || *uid == me.as_raw());
     let asked: Vec<Running> = visible.filter_map(|(name, uid)| Running::ask(name, uid)).collect();
-    let until = std::time::Instant::now() + PATIENCE;
+    let until = std::time::Instant::now() + TIMEOUT;
     Ok(asked
         .into_iter()
         .filter_map(|jail| jail.hear(until.saturating_duration_since(std::time::Instant::now())))
@@ -162,7 +162,7 @@ impl Running {
         let name = self.listing.name.clone();
         let woken = match (&self.init, process::Pid::from_raw(self.listing.pid)) {
             (None, Some(supervisor)) => {
-                process::kill_process(supervisor, Signal::CONT).ok().and_then(|()| self.hear(10 * PATIENCE))
+                process::kill_process(supervisor, Signal::CONT).ok().and_then(|()| self.hear(10 * TIMEOUT))
             }
             _ => Some(self),
         };

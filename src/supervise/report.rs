@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::cgroup::{Counters, Mechanism};
 use crate::error::Error;
 use crate::policy::GuardMode;
+use crate::sandbox::cgroup::{Counters, Mechanism};
 use crate::sys::process::Usage;
 
 /// What `--report` writes.

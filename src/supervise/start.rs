@@ -19,15 +19,15 @@ use super::service::{Activation, Notifier};
 use super::streams::Streams;
 use super::unguarded::Missing;
 use super::{diagnose, ids};
-use crate::cgroup::{Cgroup, Mechanism};
 use crate::enter::{Channel, Entry, Failure, Message};
 use crate::error::{Context, Error, Result};
-use crate::gateway::{Gateway, Reach};
-use crate::line::Line;
+use crate::gateway::{Gateway, ResolvedAllowlist};
 use crate::plan::{Host, Job, Plan};
 use crate::policy::{GuardMode, Policy, too_little_memory};
+use crate::sandbox::cgroup::{Cgroup, Mechanism};
 use crate::sys::descriptors::becomes_readable;
 use crate::sys::signal::Signals;
+use crate::util::seqpacket::SeqPacket;
 
 pub(super) fn start(mut command: Command) -> Result<Jail> {
     let audit = Arc::new(Audit::new(command.audit.take(), command.listener.take(), command.name.as_deref())?);
@@ -37,7 +37,7 @@ pub(super) fn start(mut command: Command) -> Result<Jail> {
 fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let Command { policy, words, streams, passed, in_front, reach, watching, .. } = command;
     let mut rules = policy.rules()?;
-    let reach = reach.unwrap_or_else(|| Reach::at_start(policy));
+    let reach = reach.unwrap_or_else(|| ResolvedAllowlist::at_start(policy));
     let mut variables = variables(policy, reach.configure_tools(policy, &mut rules));
     let rules = Arc::new(rules);
     let Activation { mut sockets, manager } = Activation::take(&mut variables, in_front)?;
@@ -50,7 +50,8 @@ fn launch(command: Command, audit: &Arc<Audit>) -> Result<Jail> {
     let streams = Streams::arrange(streams, &plan, &rules)?;
     let trees = ids::copy_trees(&plan.view.trees)?;
     let (channel, childs_end) = Channel::pair().cannot("make a socket pair")?;
-    let (line, guards_end) = plan.guard.is_some().then(Line::pair).transpose().cannot("make a socket pair")?.unzip();
+    let (line, guards_end) =
+        plan.guard.is_some().then(SeqPacket::pair).transpose().cannot("make a socket pair")?.unzip();
     let mut guard = GuardLink::new(line, policy.provenance_dir());
     // From here on a signal must not end us before we have cleaned up.
     let signals = in_front.then(|| Signals::catch(&FORWARDED)).transpose().cannot("catch signals")?;

@@ -13,18 +13,18 @@ use rustix::net::{
 };
 
 use super::check;
-use super::process::Copy;
+use super::process::ForkedChild;
 
 /// The most descriptors in one message.
-pub const MOST_PASSED: usize = 4;
+pub const MAX_PASSED: usize = 4;
 
 /// The descriptors that came with a message.
-pub type Passed = [Option<OwnedFd>; MOST_PASSED];
+pub type Passed = [Option<OwnedFd>; MAX_PASSED];
 
 /// Closes every descriptor that is not in the sorted list `keep`.
 ///
 /// It takes a [`Copy`] because only there are the owners of those descriptors never dropped.
-pub fn close_all_but(_: &Copy, keep: &[RawFd]) -> Result<()> {
+pub fn close_all_but(_: &ForkedChild, keep: &[RawFd]) -> Result<()> {
     let mut first = 0;
     for kept in keep.iter().map(|fd| *fd as u32).chain([u32::MAX]) {
         if first < kept {
@@ -38,7 +38,7 @@ pub fn close_all_but(_: &Copy, keep: &[RawFd]) -> Result<()> {
 
 /// Sends `bytes` and `fds` as one message.
 pub fn send(socket: impl AsFd, bytes: &[u8], fds: &[BorrowedFd], flags: SendFlags) -> Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_PASSED))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_PASSED))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
         return Err(rustix::io::Errno::TOOMANYREFS);
@@ -49,7 +49,7 @@ pub fn send(socket: impl AsFd, bytes: &[u8], fds: &[BorrowedFd], flags: SendFlag
 
 /// Receives one message: its length, which is 0 once the peer has gone, and its descriptors.
 pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> Result<(usize, Passed)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_PASSED))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_PASSED))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let buffers = &mut [IoSliceMut::new(bytes)];
     let got = retry_on_intr(|| rustix::net::recvmsg(&socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC))?;
@@ -69,7 +69,7 @@ pub fn becomes_readable(fd: impl AsFd, within: Duration) -> bool {
 }
 
 /// Closes descriptors that this copy has no more use for.
-pub fn close(_: &Copy, fds: impl IntoIterator<Item = RawFd>) {
+pub fn close(_: &ForkedChild, fds: impl IntoIterator<Item = RawFd>) {
     for fd in fds {
         // SAFETY: as in `close_all_but`.
         unsafe { libc::close(fd) };
@@ -78,7 +78,7 @@ pub fn close(_: &Copy, fds: impl IntoIterator<Item = RawFd>) {
 
 /// Makes `fds` the descriptors from 3 up, to stay open across an exec, and closes all above them.
 /// It first gives this process a table of descriptors of its own.
-pub fn keep_only(_: &Copy, fds: &[OwnedFd]) -> Result<()> {
+pub fn keep_only(_: &ForkedChild, fds: &[OwnedFd]) -> Result<()> {
     // SAFETY: no pointers, and no descriptor has that number.
     check(unsafe { libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, libc::CLOSE_RANGE_UNSHARE) })?;
     for (fd, number) in fds.iter().zip(3..) {

@@ -14,7 +14,7 @@ use super::processor::Held;
 use super::signal::Blocked;
 
 /// Proof that this process is a copy of another, and ends without returning into its code.
-pub struct Copy(());
+pub struct ForkedChild(());
 
 /// A child process. Dropping it kills it, and waits.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ pub struct Usage {
 pub fn copy_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
-    body: impl FnOnce(&Copy) -> i32,
+    body: impl FnOnce(&ForkedChild) -> i32,
 ) -> Result<Child> {
     const CLEAR_SIGHAND: u64 = 1 << 32;
     const INTO_CGROUP: u64 = 1 << 33;
@@ -59,7 +59,7 @@ pub fn copy_into(
     let Some(pid) = Pid::from_raw(pid as i32) else {
         let _on_panic = ExitOnDrop;
         held.release();
-        exit(body(&Copy(())))
+        exit(body(&ForkedChild(())))
     };
     // The child has the longer way to go.
     held.make_way();
@@ -71,7 +71,7 @@ pub fn copy_into(
 pub fn fork_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
-    body: impl FnOnce(&Copy) -> i32,
+    body: impl FnOnce(&ForkedChild) -> i32,
 ) -> Result<Child> {
     // This does nothing, and fails unless we are the only thread.
     if unshare(UnshareFlags::from_bits_retain(libc::CLONE_THREAD as u32)).is_ok() {
@@ -94,12 +94,12 @@ pub fn fork_into(
 
 /// Runs `body` in a copy of this thread that may allocate, which the C library's `fork` sees to.
 /// It must take no other lock. Its signals stay blocked.
-pub fn fork(body: impl FnOnce(&Copy) -> i32) -> Result<Child> {
+pub fn fork(body: impl FnOnce(&ForkedChild) -> i32) -> Result<Child> {
     let _blocked = Blocked::all()?;
     // SAFETY: the child never leaves this function, and `body` keeps the promise above.
     let Some(pid) = Pid::from_raw(check(unsafe { libc::fork() })? as i32) else {
         let _on_panic = ExitOnDrop;
-        exit(body(&Copy(())))
+        exit(body(&ForkedChild(())))
     };
     Child::of(pid)
 }
@@ -152,7 +152,7 @@ pub(super) fn in_throwaway_child(stack: &mut [MaybeUninit<u8>], body: &mut dyn F
 
 /// Starts a child that runs `body` on `stack`, up to an `execve`. It shares our descriptors until it
 /// calls `descriptors::keep_only`.
-pub fn spawn(_: &Copy, stack: &mut [MaybeUninit<u8>], mut body: impl FnMut() -> i32) -> Result<Pid> {
+pub fn spawn(_: &ForkedChild, stack: &mut [MaybeUninit<u8>], mut body: impl FnMut() -> i32) -> Result<Pid> {
     borrow_memory(libc::SIGCHLD | libc::CLONE_FILES, stack, &mut body).map(|(pid, _)| pid)
 }
 
@@ -202,7 +202,7 @@ pub fn written_by_reaped_children() -> u64 {
     }
 }
 
-impl Copy {
+impl ForkedChild {
     /// Starts a thread that the process does not outlive. It allocates.
     pub fn spawn_vital(&self, stack: usize, body: impl FnOnce() + Send + 'static) -> Result<()> {
         let thread = std::thread::Builder::new().stack_size(stack).spawn(|| {

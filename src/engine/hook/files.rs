@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use super::{Call, Hook, Verdict};
 use crate::engine::claude::CONFIG;
 use crate::engine::wiring::{HOME, inside};
-use crate::lexical::tidy;
-use crate::policy::{Access, Decision, Operation, Rules, Unlisted, git};
+use crate::policy::{Access, Decision, Operation, Rules, Unlisted};
+use crate::rules::git;
+use crate::util::lexical::normalize;
 use crate::{Error, Result};
 
 impl Hook {
     pub(super) fn on_file(&self, call: &Call, key: &'static str, operation: Operation) -> Result<Verdict> {
         let written = call.required(key)?;
         let path = self.absolute(call, written)?;
-        if self.jailed.is_some() && is_engines_own(&tidy(&path), operation, self.notes.as_deref()) {
-            return Ok(Verdict::Allow("it is the engine's own".into(), vec![(key, text(&tidy(&path))?)]));
+        if self.jailed.is_some() && is_engines_own(&normalize(&path), operation, self.notes.as_deref()) {
+            return Ok(Verdict::Allow("it is the engine's own".into(), vec![(key, text(&normalize(&path))?)]));
         }
         Ok(match self.judge(&self.policy.rules()?, operation, &path) {
             Err(refusal) => refusal,
@@ -44,9 +45,9 @@ impl Hook {
     /// The decision that allows `path`, or the verdict against it.
     pub(super) fn judge(&self, rules: &Rules, operation: Operation, path: &Path) -> Result<Decision, Verdict> {
         // The engine drops `dir/..` before the kernel would follow `dir`. Both readings must pass.
-        let [literal, tidied] = [path, &tidy(path)].map(|path| rules.decide(operation, path));
+        let [literal, tidied] = [path, &normalize(path)].map(|path| rules.decide(operation, path));
         // A jail stops at what it does not see. An engine that has no jail goes on through the links there.
-        let on_host = rules.decide(operation, &resolve_on_host(&tidy(path)));
+        let on_host = rules.decide(operation, &resolve_on_host(&normalize(path)));
         let is_unlisted =
             |decision: &Decision| decision.rule.as_ref().is_none_or(|(_, rule)| rule.access == Access::Private);
         // A jail has its own of these, which is not what the tool would open.
@@ -92,9 +93,9 @@ fn is_engines_own(path: &Path, operation: Operation, notes: Option<&Path>) -> bo
 
 /// Follows the links in `path`, also one whose target is missing.
 fn resolve_on_host(path: &Path) -> PathBuf {
-    const MOST_LINKS: usize = 40;
+    const MAX_LINKS: usize = 40;
     let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Some(found) = path.ancestors().find(|at| at.symlink_metadata().is_ok()) else { break };
         let rest = path.strip_prefix(found).unwrap_or(&path).iter();
         match (found.canonicalize(), found.read_link()) {

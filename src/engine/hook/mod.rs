@@ -16,8 +16,8 @@ use crate::policy::{Hosts, Operation};
 use crate::{Context, Error, Policy, Result};
 
 /// Less than Claude waits for a hook. After that it would run the tool.
-const PATIENCE: Duration = Duration::from_secs(25);
-const LONGEST_CALL: u64 = 256 << 20;
+const TIMEOUT: Duration = Duration::from_secs(25);
+const MAX_CALL_LEN: u64 = 256 << 20;
 
 /// The tools that reach no file and no host, or do so only through a command or another tool.
 const HARMLESS: [&str; 23] = [
@@ -88,7 +88,7 @@ impl Hook {
     /// Reads one call, and returns what the hook prints. After an error the tool must not run.
     pub fn answer(&self, input: impl Read) -> Result<Value> {
         let mut bytes = Vec::new();
-        input.take(LONGEST_CALL).read_to_end(&mut bytes).cannot("read the tool call")?;
+        input.take(MAX_CALL_LEN).read_to_end(&mut bytes).cannot("read the tool call")?;
         let call: Call = serde_json::from_slice(&bytes).map_err(|error| {
             Error::new(format_args!("the input is not a tool call: {error}"))
                 .with_fix("run this as a PreToolUse hook of Claude Code")
@@ -164,5 +164,5 @@ impl Verdict {
 pub fn in_time<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (done, result) = mpsc::channel();
     std::thread::Builder::new().spawn(move || done.send(work())).cannot("start a thread")?;
-    result.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(Error::new("the hook came to no decision in time")))
+    result.recv_timeout(TIMEOUT).unwrap_or_else(|_| Err(Error::new("the hook came to no decision in time")))
 }

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::policy::{Access, Operation, Rule, Rules};
 
 /// More would not fit on ripgrep's command line.
-const MOST_EXCLUSIONS: usize = 2000;
+const MAX_EXCLUSIONS: usize = 2000;
 
 impl Hook {
     /// Grep's `glob` is a list in which a later entry wins, so exclusions can be added to it.
@@ -24,7 +24,7 @@ impl Hook {
         let mut replaced = replacing("path", written, &root.path)?;
         let excluded: BTreeSet<String> =
             closed_beneath(&rules, &root.path).flat_map(|(path, rule)| exclusions(path, rule, &root.path)).collect();
-        if excluded.len() > MOST_EXCLUSIONS {
+        if excluded.len() > MAX_EXCLUSIONS {
             return Ok(Verdict::Deny(format!("too many denied files lie in {written}; search a part of it")));
         }
         if !excluded.is_empty() {

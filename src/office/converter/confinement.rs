@@ -41,7 +41,7 @@ pub(super) fn request(caller: &Policy, callers_rules: &Rules, installation: &Pat
     };
     let rules = Policy::load(&request)?.rules()?;
     let needed = |path: &Path| path.starts_with(installation) || SYSTEM.iter().any(|dir| path.starts_with(dir));
-    let needless = rules.iter().filter(|(path, rule)| rule.access.shows() && rule.exists() && !needed(path));
+    let needless = rules.iter().filter(|(path, rule)| rule.access.is_visible() && rule.exists() && !needed(path));
     let denied = callers_rules.iter().filter(|(_, rule)| rule.access == Access::Deny);
     // The workspace may lie among the system's files, as `/usr/src/app` does.
     let hidden = needless.chain(denied).map(|(path, _)| path).chain([caller.workspace()]);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::office::error::{Code, Result};
 
 /// The most pages or sheets of one document.
-const MOST_FILES: usize = 10_000;
+const MAX_FILES: usize = 10_000;
 
 /// The converter's output directory.
 pub(in crate::office) struct Files {
@@ -20,7 +20,7 @@ impl Files {
     /// Each file is its name, a NUL, its size, a line feed and its bytes.
     pub(super) fn parse(mut stream: &[u8], main: String) -> Option<Self> {
         let mut by_name = BTreeMap::new();
-        while !stream.is_empty() && by_name.len() <= MOST_FILES {
+        while !stream.is_empty() && by_name.len() <= MAX_FILES {
             let name = take_until(&mut stream, 0)?;
             let size = take_until(&mut stream, b'\n')?.trim().parse().ok()?;
             by_name.insert(name.to_owned(), stream.split_off(..size)?.to_vec());

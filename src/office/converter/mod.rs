@@ -25,7 +25,7 @@ use installation::Installation;
 /// For a whole conversion, unless the policy has a time limit.
 const TIME_LIMIT: Span = Span(Duration::from_secs(120));
 /// Results are held in memory, outside the converter's limit.
-const LARGEST_OUTPUT: Size = Size(1 << 30);
+const MAX_OUTPUT_SIZE: Size = Size(1 << 30);
 
 const SCRIPT: &str = include_str!("convert.sh");
 const SETTINGS: &str = include_str!("settings.xcu");
@@ -68,7 +68,7 @@ impl<'a> Converter<'a> {
             cancel,
             started: Instant::now(),
             time_limit: policy.limits().timeout.unwrap_or(TIME_LIMIT),
-            largest_output: policy.limits().disk.map_or(LARGEST_OUTPUT, |disk| disk.min(LARGEST_OUTPUT)),
+            largest_output: policy.limits().disk.map_or(MAX_OUTPUT_SIZE, |disk| disk.min(MAX_OUTPUT_SIZE)),
         })
     }
 

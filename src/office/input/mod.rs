@@ -61,7 +61,7 @@ const BINARY: [&str; 16] = [
 ];
 
 /// Text takes many times its size to lay out.
-const LARGEST_TEXT: Size = Size(64 << 20);
+const MAX_TEXT_SIZE: Size = Size(64 << 20);
 const FLAT_SHEETS: &str = "OpenDocument Spreadsheet Flat XML";
 
 impl Document {
@@ -79,8 +79,8 @@ impl Document {
             let family = format.family().unwrap_or(Family::Text);
             return Ok(Self { bytes, family, extension: format.extension(), filter: None, traits });
         }
-        let decode = |encoding| match bytes.len() as u64 > LARGEST_TEXT.0 {
-            true => Err(Code::TooLarge.because(format_args!("it is larger than {LARGEST_TEXT}")).with_fix("split it")),
+        let decode = |encoding| match bytes.len() as u64 > MAX_TEXT_SIZE.0 {
+            true => Err(Code::TooLarge.because(format_args!("it is larger than {MAX_TEXT_SIZE}")).with_fix("split it")),
             false => text::decode(&bytes, encoding),
         };
         let decoded = || decode(encoding);

@@ -13,10 +13,10 @@ use crate::policy::Size;
 pub(super) const SIGNATURE: &[u8] = b"PK\x03\x04";
 
 /// The most that a package may unpack to.
-const LARGEST: Size = Size(1 << 30);
+const MAX_SIZE: Size = Size(1 << 30);
 /// Longer or deeper XML is no document's, and costs memory to check.
-const LONGEST_TEXT: u64 = 128 << 20;
-const DEEPEST: usize = 10_000;
+const MAX_TEXT_LEN: u64 = 128 << 20;
+const MAX_DEPTH: usize = 10_000;
 
 type Package<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
@@ -54,7 +54,7 @@ fn beginning(package: &mut Package, name: &str) -> String {
 
 /// Unpacks each part to nowhere, since LibreOffice leaves a damaged sheet or slide out and goes on.
 fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Traits> {
-    let (mut room, mut traits) = (LARGEST.0, Traits::default());
+    let (mut room, mut traits) = (MAX_SIZE.0, Traits::default());
     for index in 0..package.len() {
         cancel.check()?;
         let part = package.by_index(index).map_err(|error| match error {
@@ -63,7 +63,7 @@ fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Traits> {
         })?;
         let (name, size) = (String::from_utf8_lossy(part.name_raw()).into_owned(), part.size());
         room = room.checked_sub(size).ok_or_else(|| {
-            Code::TooLarge.because(format_args!("it unpacks to more than {LARGEST}")).with_fix("split it")
+            Code::TooLarge.because(format_args!("it unpacks to more than {MAX_SIZE}")).with_fix("split it")
         })?;
         // One byte more, so that the reader reaches the end and compares the checksum.
         let mut content = BufReader::new(part.take(size + 1));
@@ -92,9 +92,9 @@ pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result
     let (mut depth, mut awaits_result, mut is_shared) = (0usize, false, false);
     loop {
         buffer.clear();
-        reader.get_mut().set_limit(LONGEST_TEXT);
+        reader.get_mut().set_limit(MAX_TEXT_LEN);
         match reader.read_event_into(&mut buffer).map_err(io::Error::other)? {
-            Event::Start(_) if depth == DEEPEST => return Err(io::Error::other("it nests too deep")),
+            Event::Start(_) if depth == MAX_DEPTH => return Err(io::Error::other("it nests too deep")),
             Event::Start(element) => {
                 depth += 1;
                 match element.local_name().into_inner() {

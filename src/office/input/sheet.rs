@@ -14,18 +14,18 @@ use crate::office::recipe::Grid;
 /// What every LibreOffice can hold. It drops the rest in silence.
 const GRID: Grid = Grid { rows: 1 << 20, columns: 1 << 10, of: "a spreadsheet" };
 /// Excel drops the rest of a longer cell.
-const LONGEST_FIELD: usize = 32_767;
+const MAX_FIELD_LEN: usize = 32_767;
 /// The digits that a spreadsheet's number keeps.
 const DIGITS: usize = 15;
 /// In characters. Longer text wraps.
 const WIDEST_COLUMN: usize = 60;
-const LARGEST: usize = 512 << 20;
+const MAX_SIZE: usize = 512 << 20;
 
 pub(super) fn write(table: &Table, name: &str) -> Result<String> {
     let (mut rows, mut widths, mut last) = (String::new(), Vec::new(), 0);
     table.each_row(|number, record| {
         GRID.check(number, record.len())?;
-        if rows.len() > LARGEST {
+        if rows.len() > MAX_SIZE {
             return Err(Code::TooLarge.because("it has too many cells").with_fix("split it"));
         }
         rows.extend((last + 1..number).map(|_| "<t:table-row><t:table-cell/></t:table-row>"));
@@ -50,8 +50,8 @@ fn check(field: &str, row: usize) -> Result<()> {
         return Err(corrupt(format_args!("row {row} has the control character U+{:04X}", u32::from(barred)))
             .with_fix("remove it, since no cell can hold it"));
     }
-    if field.len() > LONGEST_FIELD && field.encode_utf16().count() > LONGEST_FIELD {
-        let cause = format!("a field in row {row} is longer than the {LONGEST_FIELD} characters that a cell holds");
+    if field.len() > MAX_FIELD_LEN && field.encode_utf16().count() > MAX_FIELD_LEN {
+        let cause = format!("a field in row {row} is longer than the {MAX_FIELD_LEN} characters that a cell holds");
         return Err(Code::TooLarge.because(cause).with_fix("shorten or split it"));
     }
     Ok(())

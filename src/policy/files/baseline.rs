@@ -3,16 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::rules::{Access, Node};
-use super::table::lies_in;
-use super::wishes::{Terms, Wish};
-use crate::policy::origin::{Layer, Origin};
+use super::specs::{RuleKind, RuleSpec};
 use crate::policy::{Account, Caller, FilesMode};
+use crate::rules::{Access, Layer, Node, Origin, is_within};
 use crate::sys::users;
 
-pub(super) const BASELINE: Origin = Origin::named(Layer::Baseline, "built in");
+pub(crate) const BASELINE: Origin = Origin::named(Layer::Baseline, "built in");
 pub(super) const WORKSPACE: Origin = Origin::named(Layer::Baseline, "the workspace");
-pub(super) const MINIMAL_ALIAS: Origin = Origin::named(Layer::Baseline, ":minimal");
+pub(crate) const MINIMAL_ALIAS: Origin = Origin::named(Layer::Baseline, ":minimal");
 const BROAD: Origin = Origin::named(Layer::Baseline, "files.mode = broad");
 
 /// Programs, libraries, and the settings that they cannot work without. Each costs a mount.
@@ -64,40 +62,40 @@ pub(super) const LINKS: [(&str, &str); 6] = [
     ("/etc/mtab", "/proc/self/mounts"),
 ];
 
-pub(super) fn wishes(account: &Account, caller: &Caller, mode: FilesMode) -> Vec<Wish> {
-    let offer = |path: &Path, access, origin: &Origin| Wish::new(path, access, origin, Terms::Offered);
-    let own = |path: &str, access, node| Wish { own: Some(node), ..offer(path.as_ref(), access, &BASELINE) };
+pub(super) fn specs(account: &Account, caller: &Caller, mode: FilesMode) -> Vec<RuleSpec> {
+    let offer = |path: &Path, access, origin: &Origin| RuleSpec::new(path, access, origin, RuleKind::Offered);
+    let own = |path: &str, access, node| RuleSpec { own: Some(node), ..offer(path.as_ref(), access, &BASELINE) };
     let minimal = MINIMAL.iter().map(PathBuf::from).chain(java_settings()).chain(installed_in_opt(caller));
-    let mut wishes: Vec<Wish> = minimal.map(|path| offer(&path, Access::Read, &MINIMAL_ALIAS)).collect();
-    wishes.extend(DEVICES.map(|path| offer(path.as_ref(), Access::Write, &BASELINE)));
-    wishes.extend(PRIVATE.map(|path| offer(path.as_ref(), Access::Private, &BASELINE)));
-    wishes.push(offer(&account.home, Access::Private, &BASELINE));
-    wishes.push(own("/proc", Access::Read, Node::Processes));
-    wishes.push(own("/dev/pts", Access::Write, Node::Terminals));
+    let mut specs: Vec<RuleSpec> = minimal.map(|path| offer(&path, Access::Read, &MINIMAL_ALIAS)).collect();
+    specs.extend(DEVICES.map(|path| offer(path.as_ref(), Access::Write, &BASELINE)));
+    specs.extend(PRIVATE.map(|path| offer(path.as_ref(), Access::Private, &BASELINE)));
+    specs.push(offer(&account.home, Access::Private, &BASELINE));
+    specs.push(own("/proc", Access::Read, Node::Proc));
+    specs.push(own("/dev/pts", Access::Write, Node::DevPts));
     if mode == FilesMode::Broad {
-        wishes.push(offer(Path::new("/"), Access::Read, &BROAD));
+        specs.push(offer(Path::new("/"), Access::Read, &BROAD));
         let listed = caller.user.iter().map(|user| &*user.home).chain(account.listed_home.as_deref());
         let others = users::homes_of_logins();
         let others = others.iter().map(PathBuf::as_path).filter(|home| !home.starts_with("/home"));
         let homes = listed.chain([&*caller.home, Path::new("/home"), Path::new("/root")]).chain(others);
-        wishes.extend(homes.filter(|home| can_be_home(home)).map(|home| offer(home, Access::Private, &BROAD)));
+        specs.extend(homes.filter(|home| can_be_home(home)).map(|home| offer(home, Access::Private, &BROAD)));
     }
-    wishes
+    specs
 }
 
 /// What resolves names on the host's network.
-pub(super) fn name_service() -> impl Iterator<Item = Wish> {
+pub(super) fn name_service() -> impl Iterator<Item = RuleSpec> {
     // The directories, since their files are replaced whenever the network changes.
     let dirs = ["/run/systemd/resolve", "/run/NetworkManager", "/run/resolvconf"];
     let current = Path::new("/etc/resolv.conf").canonicalize().unwrap_or_default();
     let paths = ["/etc/resolv.conf", "/etc/hosts", "/etc/gai.conf"]
         .into_iter()
         .chain(dirs.into_iter().filter(move |dir| current.starts_with(dir)));
-    paths.map(|path| Wish::new(path, Access::Read, &MINIMAL_ALIAS, Terms::Offered))
+    paths.map(|path| RuleSpec::new(path, Access::Read, &MINIMAL_ALIAS, RuleKind::Offered))
 }
 
 /// The certificate authorities that the caller's variables name, as behind a company's proxy.
-pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static str, Wish)> {
+pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static str, RuleSpec)> {
     let variables = [
         "SSL_CERT_FILE",
         "SSL_CERT_DIR",
@@ -108,10 +106,10 @@ pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static st
         "PIP_CERT",
         "CARGO_HTTP_CAINFO",
     ];
-    let wish = |name| {
-        Wish::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), Terms::Offered).into()
+    let spec = |name| {
+        RuleSpec::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), RuleKind::Offered).into()
     };
-    variables.into_iter().filter_map(move |name| Some(name).zip(wish(name)))
+    variables.into_iter().filter_map(move |name| Some(name).zip(spec(name)))
 }
 
 /// `/opt` also holds services with their settings and data, so only these parts of it show: what
@@ -140,7 +138,7 @@ pub(super) fn overlaps_minimal(dir: &Path) -> bool {
     MINIMAL
         .iter()
         .chain(&["/etc", "/proc", "/sys", "/dev/pts"])
-        .any(|system| lies_in(dir, system.as_ref()) || lies_in(system.as_ref(), dir))
+        .any(|system| is_within(dir, system.as_ref()) || is_within(system.as_ref(), dir))
 }
 
 /// System accounts have homes such as `/` and `/usr/sbin`, which an empty directory must not cover.

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::rules::{Access, Enforcement};
-use super::wishes::{Terms, Wish};
-use crate::policy::origin::{Layer, Origin};
+use super::specs::{RuleKind, RuleSpec};
+use crate::rules::{Access, Enforcement, Layer, Origin};
 
 const RUN_BY_ENGINES: Origin = Origin::named(Layer::Baseline, "the host's engines run what it says");
 
@@ -14,7 +13,7 @@ const SETTINGS: [&str; 4] = [".claude", ".codex", ".agents", ".mcp.json"];
 const MAX_DEPTH: usize = 4;
 
 /// Protects them at the top of a workspace or a repository, with what the links in them lead to.
-pub(super) fn wishes(top: &Path) -> impl Iterator<Item = Wish> + use<> {
+pub(super) fn specs(top: &Path) -> impl Iterator<Item = RuleSpec> + use<> {
     let mut paths = Vec::new();
     for name in SETTINGS {
         add_links(&top.join(name), MAX_DEPTH, &mut paths);
@@ -22,7 +21,7 @@ pub(super) fn wishes(top: &Path) -> impl Iterator<Item = Wish> + use<> {
     }
     paths
         .into_iter()
-        .map(|path| Wish::new(path, Access::Protect, &RUN_BY_ENGINES, Terms::Guarded(Enforcement::Tracked)))
+        .map(|path| RuleSpec::new(path, Access::Protect, &RUN_BY_ENGINES, RuleKind::Guarded(Enforcement::Tracked)))
 }
 
 fn add_links(dir: &Path, depth: usize, links: &mut Vec<PathBuf>) {

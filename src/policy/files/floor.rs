@@ -3,15 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::globs::Globs;
-use super::resolve::{self, Resolver};
-use super::rules::{Access, Node, Rule, Rules};
-use super::wishes::{Terms, Wish, Wishes};
+use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use super::{baseline, scan};
 use crate::error::{Context, Result};
 use crate::policy::format::Limits;
-use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Caller, Sources};
+use crate::rules::globs::Globs;
+use crate::rules::symlinks::{self, Resolver};
+use crate::rules::{Access, Layer, Node, Origin, Rule, Rules};
 use crate::sys::mountinfo;
 
 const SITE_FILE: Origin = Origin::named(Layer::Baseline, "a policy file in use");
@@ -20,12 +19,12 @@ const OWN_WORKSPACE: Origin = Origin::named(Layer::Baseline, "the sandbox's own 
 
 /// The built-in denies, and what the site files add.
 pub(crate) struct Mandatory {
-    wishes: Wishes,
+    specs: FileSpecs,
     limits: Limits,
 }
 
 /// What that comes to on the filesystem now.
-pub(crate) struct Floor {
+pub(crate) struct MandatoryRules {
     /// Denies, protections, and at most one `write` rule: the workspace in a denied directory.
     pub rules: Rules,
     /// The links on the way to those.
@@ -36,7 +35,7 @@ impl Mandatory {
     pub fn load() -> Result<Self> {
         let caller = Caller::current()?;
         let sources = Sources::usual_sites(&caller)?;
-        Ok(Self { limits: sources.ceilings(), wishes: Wishes::mandatory(&sources, &caller)? })
+        Ok(Self { limits: sources.ceilings(), specs: FileSpecs::mandatory(&sources, &caller)? })
     }
 
     pub fn limits(&self) -> Limits {
@@ -44,35 +43,37 @@ impl Mandatory {
     }
 
     /// For a sandbox that shows these paths of the host, which hold no link.
-    pub fn under(&self, shown: &[&Path]) -> Result<Floor> {
-        let (mut floor, mut resolver) = (Floor { rules: Rules::default(), links: Vec::new() }, Resolver::default());
-        let protect = |path: &Path, origin: &Origin| Wish::new(path, Access::Protect, origin, Terms::Narrowing);
-        let mut protected: Vec<Wish> = self.wishes.policy_files.iter().map(|file| protect(file, &SITE_FILE)).collect();
+    pub fn under(&self, shown: &[&Path]) -> Result<MandatoryRules> {
+        let (mut floor, mut resolver) =
+            (MandatoryRules { rules: Rules::default(), links: Vec::new() }, Resolver::default());
+        let protect = |path: &Path, origin: &Origin| RuleSpec::new(path, Access::Protect, origin, RuleKind::Narrowing);
+        let mut protected: Vec<RuleSpec> =
+            self.specs.policy_files.iter().map(|file| protect(file, &SITE_FILE)).collect();
         let Limits { memory, cpu, tasks, .. } = self.limits;
         if memory.is_some() || cpu.is_some() || tasks.is_some() {
             protected.push(protect("/sys/fs/cgroup".as_ref(), &CGROUPS));
         }
         let (mut strict, mut roots) = (Vec::new(), Vec::new());
-        for wish in self.wishes.paths.iter().filter(|wish| wish.access == Access::Deny).chain(&protected) {
-            let at = resolver.resolve(&wish.path);
-            if wish.access == Access::Protect && floor.rules.access(&at.path).is_some() {
+        for spec in self.specs.paths.iter().filter(|spec| spec.access == Access::Deny).chain(&protected) {
+            let at = resolver.resolve(&spec.path);
+            if spec.access == Access::Protect && floor.rules.access(&at.path).is_some() {
                 continue;
             }
-            match wish.terms {
-                Terms::WorkspacesRoot => roots.push(at.path.clone()),
-                Terms::Asked => strict.push(at.path.clone()),
+            match spec.kind {
+                RuleKind::WorkspacesRoot => roots.push(at.path.clone()),
+                RuleKind::Asked => strict.push(at.path.clone()),
                 _ => {}
             }
             floor.links.extend(at.links.into_iter().map(|link| link.path).filter(|_| at.node != Node::Missing));
-            floor.rules.add(at.path, Rule::new(wish.access, wish.origin.clone(), at.node));
+            floor.rules.add(at.path, Rule::new(spec.access, spec.origin.clone(), at.node));
         }
         add_aliases(&mut floor.rules, &strict)?;
         let workspace = roots.iter().filter_map(|root| self.workspace_in(root, shown)).max();
         if let Some(workspace) = workspace.filter(|dir| !strict.iter().any(|denied| dir.starts_with(denied))) {
             floor.rules.add(workspace.to_owned(), Rule::new(Access::Write, OWN_WORKSPACE, Node::Dir));
         }
-        if !self.wishes.globs.is_empty() {
-            floor.rules.globs = Globs::compile(&self.wishes.globs, &mut resolver)?;
+        if !self.specs.globs.is_empty() {
+            floor.rules.globs = Globs::compile(&self.specs.globs, &mut resolver)?;
             self.apply_globs(&mut floor.rules, shown, &mut resolver);
         }
         Ok(floor)
@@ -80,7 +81,7 @@ impl Mandatory {
 
     /// The widest directory beneath `root` that is shown and that we stand in, else where we stand.
     fn workspace_in<'a>(&'a self, root: &Path, shown: &[&Path]) -> Option<&'a Path> {
-        let here = &*self.wishes.workspace.path;
+        let here = &*self.specs.workspace.path;
         let around = here.ancestors().take_while(|dir| dir.starts_with(root) && *dir != root);
         around.filter(|dir| *dir == here || shown.contains(dir)).last()
     }
@@ -89,7 +90,7 @@ impl Mandatory {
     /// current directory, and the directories that they name.
     fn apply_globs(&self, rules: &mut Rules, shown: &[&Path], resolver: &mut Resolver) {
         let named = rules.globs.bases().filter(|base| base.parent().is_some());
-        let plain = shown.iter().copied().chain([&*self.wishes.workspace.path]);
+        let plain = shown.iter().copied().chain([&*self.specs.workspace.path]);
         let mut covered: Vec<&Path> = plain.filter(|path| !baseline::overlaps_minimal(path)).chain(named).collect();
         covered.retain(|path| shown.iter().any(|dir| path.starts_with(dir)));
         let within_named =
@@ -112,7 +113,7 @@ impl Mandatory {
             if let Node::Link(_) = rule.node {
                 let target = resolver.resolve(&path);
                 // Not the workspace itself: a sandbox could lock its successors out with one link.
-                if !baseline::overlaps_minimal(&target.path) && !self.wishes.workspace.path.starts_with(&target.path) {
+                if !baseline::overlaps_minimal(&target.path) && !self.specs.workspace.path.starts_with(&target.path) {
                     rules.add(target.path, Rule { node: target.node, ..rule.clone() });
                 }
             }
@@ -144,7 +145,7 @@ fn add_aliases(rules: &mut Rules, strict: &[PathBuf]) -> Result<()> {
                 _ => continue,
             };
             if identity(&alias).is_some_and(|found| Some(found) == identity(&original)) {
-                aliases.push((rule.for_node(resolve::look(&alias)), alias));
+                aliases.push((rule.for_node(symlinks::lstat(&alias)), alias));
             }
         }
     }

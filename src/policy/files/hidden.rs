@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::resolve::Resolved;
-use super::rules::Node;
 use crate::error::Error;
+use crate::rules::Node;
+use crate::rules::symlinks::Resolved;
 use crate::sys::mountinfo::{self, JAIL_SOURCE, Mount};
 
 /// The error for a grant that is missing. `otherwise` is the fix if nothing around us hides it.
@@ -23,7 +23,7 @@ pub(super) fn missing(written: &Path, resolved: &Resolved, write: bool, otherwis
             ))
             .with_fix(in_unit(directive, written))
         }
-        _ if resolved.node == Node::Closed => {
+        _ if resolved.node == Node::Inaccessible => {
             Error::new(format_args!("{shown} lies in a directory that you cannot open"))
                 .with_fix("a jail has no more rights than its caller: get access to it, or drop the rule")
         }

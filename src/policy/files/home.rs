@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::resolve::Resolver;
-use super::rules::Access;
-use super::wishes::{Terms, Wish, Wishes};
+use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use crate::error::{Error, Result};
-use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Account, Caller};
+use crate::rules::symlinks::Resolver;
+use crate::rules::{Access, Layer, Origin};
 
 const CREDENTIALS: Origin = Origin::named(Layer::Baseline, "it usually holds credentials");
 const STARTUP: Origin = Origin::named(Layer::Baseline, "the host's programs run what it says");
@@ -26,13 +25,13 @@ struct Lists {
 
 /// The rules for each home that the workspace or a grant of the user's holds.
 pub(super) fn usual_files(
-    asked: &Wishes,
+    asked: &FileSpecs,
     caller: &Caller,
     account: &Account,
     resolver: &mut Resolver,
-) -> Result<Vec<Wish>> {
-    let users = asked.paths.iter().filter(|wish| wish.access.shows() && wish.origin.is_users());
-    let mut granted: Vec<PathBuf> = users.map(|wish| resolver.resolve(&wish.path).path).collect();
+) -> Result<Vec<RuleSpec>> {
+    let users = asked.paths.iter().filter(|spec| spec.access.is_visible() && spec.origin.is_user_supplied());
+    let mut granted: Vec<PathBuf> = users.map(|spec| resolver.resolve(&spec.path).path).collect();
     granted.push(asked.workspace.path.clone());
     let listed = caller.user.iter().map(|user| &user.home).chain(&account.listed_home);
     let mut homes: Vec<PathBuf> = listed.chain([&caller.home]).map(|home| resolver.resolve(home).path).collect();
@@ -50,16 +49,18 @@ pub(super) fn usual_files(
         homes.iter().map(|home| home.join(name)).chain(moved).collect::<Vec<_>>()
     };
     let denied = lists.credentials.iter().flat_map(|name| places(name)).filter(|path| *path != asked.workspace.path);
-    let denied = denied.map(|path| Wish::new(path, Access::Deny, &CREDENTIALS, Terms::Asked));
+    let denied = denied.map(|path| RuleSpec::new(path, Access::Deny, &CREDENTIALS, RuleKind::Asked));
     let protected = lists.startup.iter().flat_map(|name| places(name));
-    Ok(denied.chain(protected.map(|path| Wish::new(path, Access::Protect, &STARTUP, Terms::Narrowing))).collect())
+    Ok(denied
+        .chain(protected.map(|path| RuleSpec::new(path, Access::Protect, &STARTUP, RuleKind::Narrowing)))
+        .collect())
 }
 
 /// What later jails obey. No grant makes it writable.
-pub(super) fn own_dirs(caller: &Caller) -> Vec<Wish> {
-    let protect = |dir| Wish::new(dir, Access::Protect, &OWN.within(Layer::Mandatory), Terms::Narrowing);
+pub(super) fn own_dirs(caller: &Caller) -> Vec<RuleSpec> {
+    let protect = |dir| RuleSpec::new(dir, Access::Protect, &OWN.within(Layer::Mandatory), RuleKind::Narrowing);
     let mut private = vec![caller.dir("XDG_CACHE_HOME", ".cache").join("jail"), caller.state_dir()];
     private.extend([".cache/jail", ".local/state/jail"].map(|dir| caller.home.join(dir)));
-    let deny = |dir| Wish::new(dir, Access::Deny, &OWN, Terms::Asked);
+    let deny = |dir| RuleSpec::new(dir, Access::Deny, &OWN, RuleKind::Asked);
     caller.config_dirs().into_iter().map(protect).chain(private.into_iter().map(deny)).collect()
 }

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::rules::Access;
-use super::wishes::{Terms, Wish};
+use super::specs::{RuleKind, RuleSpec};
 use crate::policy::{Host, Hosts, Layer, Origin, Policy, UnixSockets};
+use crate::rules::Access;
 
 pub(super) const ENGINE: Origin = Origin::named(Layer::Profile, "jail engine");
 
@@ -50,8 +50,8 @@ impl Policy {
         let breaks = |path: &Path| {
             needed.starts_with(path) || ["/proc", "/sys", "/dev", "/run"].iter().any(|dir| path.starts_with(dir))
         };
-        let fits = |wish: &&Wish| match wish.access {
-            Access::Deny => wish.origin.layer != Layer::Mandatory && !breaks(&wish.path),
+        let fits = |spec: &&RuleSpec| match spec.access {
+            Access::Deny => spec.origin.layer != Layer::Mandatory && !breaks(&spec.path),
             _ => true,
         };
         self.files.paths.extend(inner.files.paths.iter().filter(fits).cloned());
@@ -61,8 +61,8 @@ impl Policy {
         self.files.has_guarded_commands = inner.is_guarded();
         // The inner jails keep their records of repositories there.
         let records = inner.provenance_dir();
-        if self.files.has_guarded_commands && crate::provenance::make_dir(&records).is_ok() {
-            self.files.paths.push(Wish::new(records, Access::Write, &ENGINE, Terms::Optional));
+        if self.files.has_guarded_commands && crate::sandbox::provenance::make_dir(&records).is_ok() {
+            self.files.paths.push(RuleSpec::new(records, Access::Write, &ENGINE, RuleKind::Optional));
             self.environment.pass.insert("XDG_STATE_HOME".into());
         }
 
@@ -88,12 +88,11 @@ impl Policy {
     pub(crate) fn open_emptied(&mut self, dir: &Path, keeps: impl Fn(&str) -> bool) {
         self.add(dir, Access::Write);
         let is_granted = |path: &Path| {
-            let users = self
-                .files
-                .paths
-                .iter()
-                .filter(|wish| (wish.origin.is_users() || wish.origin.is_file()) && wish.access.shows());
-            users.map(|wish| &*wish.path).chain([self.workspace()]).any(|granted| granted.starts_with(path))
+            let users =
+                self.files.paths.iter().filter(|spec| {
+                    (spec.origin.is_user_supplied() || spec.origin.is_file()) && spec.access.is_visible()
+                });
+            users.map(|spec| &*spec.path).chain([self.workspace()]).any(|granted| granted.starts_with(path))
         };
         let entries = dir.read_dir().into_iter().flatten().flatten();
         let others = entries.filter(|entry| !keeps(&entry.file_name().to_string_lossy()) && !is_granted(&entry.path()));
@@ -101,9 +100,9 @@ impl Policy {
         for (path, kind) in others {
             if kind.is_symlink() {
                 // What it leads to is elsewhere, and shows only if that place does. Neither may change.
-                self.files.paths.push(Wish::new(path, Access::Protect, &ENGINE, Terms::Narrowing));
+                self.files.paths.push(RuleSpec::new(path, Access::Protect, &ENGINE, RuleKind::Narrowing));
             } else {
-                self.files.paths.retain(|wish| wish.terms != Terms::Narrowing || wish.path != path);
+                self.files.paths.retain(|spec| spec.kind != RuleKind::Narrowing || spec.path != path);
                 self.add(path, if kind.is_dir() { Access::Private } else { Access::Deny });
             }
         }
@@ -111,12 +110,12 @@ impl Policy {
 
     /// Adds a rule for `path`, where that exists.
     pub(crate) fn add(&mut self, path: impl Into<PathBuf>, access: Access) {
-        self.files.paths.push(Wish::new(path, access, &ENGINE, Terms::Offered));
+        self.files.paths.push(RuleSpec::new(path, access, &ENGINE, RuleKind::Offered));
     }
 
     /// Adds a file that exists only in the jail.
     pub(crate) fn add_file(&mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) {
-        self.files.paths.push(Wish::made(path, content, &ENGINE));
+        self.files.paths.push(RuleSpec::made(path, content, &ENGINE));
     }
 
     pub(crate) fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::rules::Access;
-use super::wishes::{Terms, Wish};
-use crate::policy::origin::{Layer, Origin};
+use super::specs::{RuleKind, RuleSpec};
 use crate::policy::{Account, Caller, Login, Switches};
+use crate::rules::{Access, Layer, Origin};
 
 const BUILT_IN: Origin = Origin::named(Layer::Mandatory, "built in");
 const LOGINS: Origin = Origin::named(Layer::Profile, "logins");
@@ -71,7 +70,7 @@ const ENGINES: [Engine; 2] = [
     },
 ];
 
-pub(super) fn built_in(caller: &Caller, account: &Account, switches: &Switches) -> Vec<Wish> {
+pub(super) fn built_in(caller: &Caller, account: &Account, switches: &Switches) -> Vec<RuleSpec> {
     let listed = caller.user.iter().map(|user| &user.home).chain(&account.listed_home);
     let homes = distinct(listed.chain([&caller.home]).filter(|home| home.is_absolute()).cloned());
     let runtimes = [caller.uid, account.uid].map(|uid| PathBuf::from(format!("/run/user/{uid}")));
@@ -81,7 +80,7 @@ pub(super) fn built_in(caller: &Caller, account: &Account, switches: &Switches) 
     let mut denied: Vec<PathBuf> = SOCKETS.into_iter().chain(named.into_iter().flatten()).map(PathBuf::from).collect();
     denied.extend(homes.iter().flat_map(|home| IN_EACH_HOME.map(|name| home.join(name))));
     denied.extend(runs.iter().flat_map(|run| IN_EACH_RUN.map(|name| run.join(name))));
-    let mut wishes = vec![data(DATA_DIR.into(), &BUILT_IN, Terms::AroundWorkspaces, switches)];
+    let mut specs = vec![data(DATA_DIR.into(), &BUILT_IN, RuleKind::AroundWorkspaces, switches)];
     for engine in &ENGINES {
         let moved = caller.var(engine.variable).map(|dir| caller.cwd.join(dir));
         let in_use = moved.clone().unwrap_or_else(|| account.home.join(engine.dir));
@@ -92,31 +91,32 @@ pub(super) fn built_in(caller: &Caller, account: &Account, switches: &Switches) 
             denied.extend(engine.beside.map(|name| beside.join(name)));
         }
         if opened {
-            wishes.extend(engine.open(&in_use, moved.as_ref().unwrap_or(&account.home)));
+            specs.extend(engine.open(&in_use, moved.as_ref().unwrap_or(&account.home)));
         }
     }
     let denied = denied.into_iter().filter(|path| path.is_absolute());
-    wishes.extend(denied.map(|path| Wish::new(path, Access::Deny, &BUILT_IN, Terms::Asked)));
-    wishes
+    specs.extend(denied.map(|path| RuleSpec::new(path, Access::Deny, &BUILT_IN, RuleKind::Asked)));
+    specs
 }
 
 impl Engine {
     /// An engine saves its login by rename, so it needs the whole directory.
-    fn open(&self, dir: &Path, beside: &Path) -> Vec<Wish> {
-        let mut wishes = vec![Wish::new(dir, Access::Write, &LOGINS, Terms::Offered)];
+    fn open(&self, dir: &Path, beside: &Path) -> Vec<RuleSpec> {
+        let mut specs = vec![RuleSpec::new(dir, Access::Write, &LOGINS, RuleKind::Offered)];
         let protected = self.settings.iter().map(|name| dir.join(name));
-        wishes.extend(protected.map(|path| Wish::new(path, Access::Protect, &LOGINS, Terms::Narrowing)));
+        specs.extend(protected.map(|path| RuleSpec::new(path, Access::Protect, &LOGINS, RuleKind::Narrowing)));
         // It lists MCP servers, which the host would later run.
-        wishes.extend(self.beside.map(|name| Wish::new(beside.join(name), Access::Read, &LOGINS, Terms::Offered)));
-        wishes
+        specs
+            .extend(self.beside.map(|name| RuleSpec::new(beside.join(name), Access::Read, &LOGINS, RuleKind::Offered)));
+        specs
     }
 }
 
 /// The rule for a service's data: denied, unless this jail is the service.
-pub(super) fn data(dir: PathBuf, origin: &Origin, terms: Terms, switches: &Switches) -> Wish {
+pub(super) fn data(dir: PathBuf, origin: &Origin, kind: RuleKind, switches: &Switches) -> RuleSpec {
     match switches.owns_data {
-        true => Wish::new(dir, Access::Write, &origin.within(Layer::Profile), Terms::Offered),
-        false => Wish::new(dir, Access::Deny, origin, terms),
+        true => RuleSpec::new(dir, Access::Write, &origin.within(Layer::Profile), RuleKind::Offered),
+        false => RuleSpec::new(dir, Access::Deny, origin, kind),
     }
 }
 

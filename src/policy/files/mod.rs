@@ -3,42 +3,29 @@
 //! `wishes` merges what the layers ask for, `survey` resolves that on the filesystem into `Rules`,
 //! and `decide` answers from those. The other files each contribute one kind of rule.
 
-pub(super) mod baseline;
-mod decide;
+pub(crate) mod baseline;
 mod engines;
+pub(crate) mod expand;
 mod floor;
-pub(crate) mod git;
-mod globs;
-mod handed;
 mod hidden;
 mod home;
 mod hosting;
-mod live;
-mod made;
 mod mandatory;
-pub(super) mod nesting;
+pub(crate) mod nesting;
 mod output;
+mod repositories;
 mod resolve;
-mod rules;
 mod scan;
-pub(super) mod spelling;
-mod survey;
-mod table;
+mod snapshot;
+mod specs;
+mod synthetic;
 mod tool_configs;
 mod toolchains;
-mod wishes;
-pub(super) mod workspace;
+pub(crate) mod workspace;
 
-pub use decide::{Decision, Operation};
-pub(crate) use floor::{Floor, Mandatory};
-pub use globs::Glob;
-pub(crate) use handed::Handed;
+pub(crate) use floor::{Mandatory, MandatoryRules};
 pub(super) use hidden::read_only_here;
 pub(crate) use hosting::Links;
-pub use live::GuardMode;
-pub(crate) use live::{Protection, Restriction};
-pub use rules::{Access, Rule, Rules};
-pub(crate) use rules::{Enforcement, Node};
-pub(super) use survey::survey;
-pub(crate) use table::lies_in;
-pub(super) use wishes::Wishes;
+pub(super) use resolve::survey;
+pub(crate) use snapshot::PolicySnapshot;
+pub(super) use specs::FileSpecs;

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::rules::{Access, Node, Rule, Rules};
-use super::wishes::{Terms, Wish, Wishes};
-use crate::policy::origin::{Layer, Origin};
+use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use crate::policy::{Caller, Limits, Sources};
+use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
 
 const NESTING: Origin = Origin::named(Layer::Baseline, "nesting");
 
@@ -21,7 +20,7 @@ pub(crate) struct Inheritance {
     program: Option<PathBuf>,
 }
 
-impl Wishes {
+impl FileSpecs {
     pub(in crate::policy) fn prepare_for_nesting(&mut self, sources: &Sources, caller: &Caller, owns_data: bool) {
         let candidates = std::env::current_exe().ok().filter(|program| program.ends_with("jail"));
         let program =
@@ -30,8 +29,8 @@ impl Wishes {
             caller.config_dirs().iter().map(|dir| dir.join("profiles")).chain(program.clone()).collect();
         // A service passes these on to its jails, which it can only do if it has them.
         shown.extend(self.knowledge_roots.values().filter(|_| owns_data).cloned());
-        self.paths.extend(shown.into_iter().map(|path| Wish::new(path, Access::Read, &NESTING, Terms::Offered)));
-        self.paths.push(Wish::new("/sys/fs/cgroup", Access::Private, &NESTING, Terms::Offered));
+        self.paths.extend(shown.into_iter().map(|path| RuleSpec::new(path, Access::Read, &NESTING, RuleKind::Offered)));
+        self.paths.push(RuleSpec::new("/sys/fs/cgroup", Access::Private, &NESTING, RuleKind::Offered));
         self.variables.extend(["CLAUDE_CONFIG_DIR", "CODEX_HOME"]);
         self.inheritance = Some(Inheritance { site: self.site_file(sources), program });
     }
@@ -46,21 +45,22 @@ impl Wishes {
             .filter(|glob| glob.origin().layer == Layer::Mandatory)
             .map(|glob| glob.absolute().into())
             .collect();
-        for (terms, path) in &self.data_dirs {
-            let key = if *terms == Terms::WorkspacesRoot { "workspacesRoot" } else { "dataDir" };
+        for (kind, path) in &self.data_dirs {
+            let key = if *kind == RuleKind::WorkspacesRoot { "workspacesRoot" } else { "dataDir" };
             // A site file has one of each. A second is denied outright, which only narrows.
             deny.extend(site.insert(key.into(), text(path)).filter(|earlier| *earlier != text(path)));
         }
         let mandatory =
-            self.paths.iter().filter(|wish| wish.origin.layer == Layer::Mandatory && wish.terms == Terms::Asked);
-        deny.extend(mandatory.map(|wish| text(&wish.path)));
+            self.paths.iter().filter(|spec| spec.origin.layer == Layer::Mandatory && spec.kind == RuleKind::Asked);
+        deny.extend(mandatory.map(|spec| text(&spec.path)));
         site.insert("deny".into(), deny.into());
 
-        let baseline = self.paths.iter().filter(|wish| {
-            wish.origin.layer == Layer::Baseline && matches!(wish.terms, Terms::Asked | Terms::Optional)
+        let baseline = self.paths.iter().filter(|spec| {
+            spec.origin.layer == Layer::Baseline && matches!(spec.kind, RuleKind::Asked | RuleKind::Optional)
         });
-        let optional =
-            |wish: &Wish| toml::Table::from_iter([("path".into(), text(&wish.path)), ("optional".into(), true.into())]);
+        let optional = |spec: &RuleSpec| {
+            toml::Table::from_iter([("path".into(), text(&spec.path)), ("optional".into(), true.into())])
+        };
         site.insert("baseline".into(), baseline.map(optional).collect::<Vec<_>>().into());
         site.insert(
             "knowledgeRoots".into(),
@@ -93,10 +93,10 @@ fn ceilings(sources: &Sources) -> toml::Table {
 impl Inheritance {
     pub(super) fn add_to(&self, rules: &mut Rules) {
         let [usual, spare] = SITE_FILES.map(Path::new);
-        let fits = !rules.access(usual).is_some_and(Access::shows) || super::resolve::look(usual) == Node::File;
+        let fits = !rules.access(usual).is_some_and(Access::is_visible) || symlinks::lstat(usual) == Node::File;
         rules.table.insert(
             if fits { usual } else { spare }.into(),
-            Rule::new(Access::Read, NESTING, Node::Made(self.site.clone().into())),
+            Rule::new(Access::Read, NESTING, Node::Synthetic(self.site.clone().into())),
         );
         rules.links.extend(self.program.clone().map(|program| (Path::new(PROGRAM_DIR).join("jail"), program)));
     }

@@ -3,37 +3,36 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::sys::mount::open_directly;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::path::Arg;
 
-use super::resolve::{Resolver, Writable};
-use super::rules::Access;
-use super::wishes::{Terms, Wish};
+use super::specs::{RuleKind, RuleSpec};
 use crate::error::{Context, Error, Result};
-use crate::policy::origin::{Layer, Origin};
 use crate::policy::{Policy, Request};
+use crate::rules::symlinks::{Resolver, Writable};
+use crate::rules::{Access, Layer, Origin};
+use crate::sys::mount::open_directly;
 
 impl Policy {
     /// Creates or empties the file for a report. The jail can read it at most.
     pub fn create_report_file(&mut self, path: &Path) -> Result<File> {
         let origin = Origin::named(Layer::Baseline, "the report");
-        self.reserve(Wish::new(self.absolute(path)?, Access::Protect, &origin, Terms::Narrowing), OFlags::TRUNC)
+        self.reserve(RuleSpec::new(self.absolute(path)?, Access::Protect, &origin, RuleKind::Narrowing), OFlags::TRUNC)
     }
 
     /// Opens an audit log to append to. It is out of the jail's reach.
     pub fn open_audit_file(&mut self, path: &Path) -> Result<File> {
         let origin = Origin::named(Layer::Mandatory, "the audit log");
-        self.reserve(Wish::new(self.absolute(path)?, Access::Deny, &origin, Terms::Exact), OFlags::APPEND)
+        self.reserve(RuleSpec::new(self.absolute(path)?, Access::Deny, &origin, RuleKind::Exact), OFlags::APPEND)
     }
 
-    fn reserve(&mut self, wish: Wish, how: OFlags) -> Result<File> {
+    fn reserve(&mut self, spec: RuleSpec, how: OFlags) -> Result<File> {
         let writes =
-            self.files.paths.iter().filter(|wish| wish.access == Access::Write && !wish.path.starts_with("/dev"));
-        let file = open(&wish.path, writes.map(|wish| &*wish.path).chain([self.workspace()]), how)?;
+            self.files.paths.iter().filter(|spec| spec.access == Access::Write && !spec.path.starts_with("/dev"));
+        let file = open(&spec.path, writes.map(|spec| &*spec.path).chain([self.workspace()]), how)?;
         // A name such as /dev/stderr means something else inside.
         if file.metadata().is_ok_and(|file| file.is_file()) {
-            self.files.reserved.push(Wish { path: Resolver::default().resolve(&wish.path).path, ..wish });
+            self.files.reserved.push(RuleSpec { path: Resolver::default().resolve(&spec.path).path, ..spec });
         }
         Ok(file)
     }

@@ -6,20 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::sys::mount::open_directly;
 use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
-use super::resolve;
-use super::rules::{Access, Node, Rule, Rules};
-use crate::policy::origin::{Layer, Origin};
+use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
+use crate::sys::mount::open_directly;
 
 /// A small tree is done before a second thread would have started.
 const DIRS_ALONE: usize = 32;
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 /// A directory with a longer path could hold names that no path reaches.
-const LONGEST_DIR: usize = 4096 - 257;
+const MAX_DIR_LEN: usize = 4096 - 257;
 
 /// Returns a deny rule for each match beneath `roots`, and for each directory that cannot be read:
 /// a jail could open that one up, and find what the scan did not.
@@ -29,7 +27,7 @@ pub(super) fn scan(rules: &Rules, roots: Vec<PathBuf>) -> Vec<(PathBuf, Rule)> {
     if queue.state.lock().is_ok_and(|state| state.0.is_empty()) {
         return found;
     }
-    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(MOST_THREADS));
+    let threads = std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
     std::thread::scope(|scope| {
         let help = |_| std::thread::Builder::new().spawn_scoped(scope, || queue.work(rules, usize::MAX)).ok();
         let helpers: Vec<_> = (1..threads).filter_map(help).collect();
@@ -87,7 +85,7 @@ fn read(
     deeper: &mut Vec<PathBuf>,
     found: &mut Vec<(PathBuf, Rule)>,
 ) -> rustix::io::Result<()> {
-    if dir.as_os_str().len() > LONGEST_DIR {
+    if dir.as_os_str().len() > MAX_DIR_LEN {
         return Err(Errno::NAMETOOLONG);
     }
     let opened =
@@ -105,11 +103,11 @@ fn read(
         path.extend(name);
         let path = Path::new(OsStr::from_bytes(&path));
         let is_dir = || match entry.file_type() {
-            FileType::Unknown => resolve::look(path) == Node::Dir,
+            FileType::Unknown => symlinks::lstat(path) == Node::Dir,
             kind => kind == FileType::Directory,
         };
         if let Some(glob) = rules.globs.matching(path) {
-            found.push((path.to_owned(), glob.rule(resolve::look(path))));
+            found.push((path.to_owned(), glob.rule(symlinks::lstat(path))));
         } else if is_dir() && rules.globs.reach(path) && rules.table.get(path).is_none() {
             deeper.push(path.to_owned());
         }

@@ -9,10 +9,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
-use super::resolve::Resolver;
-use super::rules::{Access, Node, Rule, Rules};
 use crate::policy::network::ToolConfig;
 use crate::policy::{Layer, Policy};
+use crate::rules::symlinks::Resolver;
+use crate::rules::{Access, Node, Rule, Rules};
 
 /// The first that is private counts.
 const SPARE_DIRS: [&str; 3] = ["/run/jail/config", "/var/tmp/jail-config", "/dev/shm/jail-config"];
@@ -33,7 +33,7 @@ impl Policy {
                 continue;
             }
             let real = Resolver::default().resolve(&usual);
-            let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::shows);
+            let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
             let Some(dir) = SPARE_DIRS.into_iter().find(|dir| rules.is_private(dir.as_ref())) else { continue };
             let spare = format!("{dir}/{spare_name}");
             match (is_npm, is_shown) {
@@ -75,7 +75,7 @@ impl Rules {
     }
 
     fn add_synthetic(&mut self, path: PathBuf, content: &str) {
-        self.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Made(content.into())));
+        self.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Synthetic(content.into())));
     }
 
     /// Whether a deny keeps every jail with these rules from choosing what a file in a writable

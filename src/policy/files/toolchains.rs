@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::resolve::Writable;
-use super::rules::Access;
-use super::wishes::{Terms, Wish};
+use super::specs::{RuleKind, RuleSpec};
 use crate::policy::Caller;
-use crate::policy::origin::{Layer, Origin};
-use crate::small_file::read_text;
+use crate::rules::symlinks::Writable;
+use crate::rules::{Access, Layer, Origin};
+use crate::util::small_file::read_text;
 
 pub(super) type Finder = fn(&mut Toolchains);
 
@@ -34,13 +33,13 @@ pub(super) struct Toolchains<'a> {
     /// What an earlier jail may have written. Nothing found there may lead elsewhere.
     writable: Writable,
     origin: Origin,
-    pub wishes: Vec<Wish>,
+    pub specs: Vec<RuleSpec>,
 }
 
 impl<'a> Toolchains<'a> {
     pub fn new(caller: &'a Caller, writable: Writable) -> Self {
         let origin = Origin::named(Layer::Baseline, "the active Python environment");
-        Self { caller, writable, origin, wishes: Vec::new() }
+        Self { caller, writable, origin, specs: Vec::new() }
     }
 
     pub fn find(&mut self, finder: Finder, origin: Origin) {
@@ -113,12 +112,12 @@ impl<'a> Toolchains<'a> {
             return;
         }
         // An empty home for cargo is its private cache, and hides `credentials.toml`.
-        self.wishes.push(Wish::new(&cargo, Access::Private, &self.origin, Terms::Offered));
+        self.specs.push(RuleSpec::new(&cargo, Access::Private, &self.origin, RuleKind::Offered));
         let settings = ["config.toml", "config"].iter().find_map(|name| read_text(&cargo.join(name)));
         if let Some(mut settings) = settings.and_then(|text| text.parse::<toml::Table>().ok()) {
             settings.retain(|table, _| CARGO_TABLES.contains(&table));
             remove_secrets(&mut settings);
-            self.wishes.push(Wish::made(cargo.join("config.toml"), settings.to_string(), &self.origin));
+            self.specs.push(RuleSpec::made(cargo.join("config.toml"), settings.to_string(), &self.origin));
         }
     }
 
@@ -167,12 +166,12 @@ impl<'a> Toolchains<'a> {
     }
 
     fn show(&mut self, path: PathBuf) {
-        self.wishes.push(Wish::new(path, Access::Read, &self.origin, Terms::Offered));
+        self.specs.push(RuleSpec::new(path, Access::Read, &self.origin, RuleKind::Offered));
     }
 
     fn blank_tokens(&mut self, prefix: &Path) {
         let files = TOKEN_FILES.iter().map(|name| prefix.join(name)).filter(|file| file.is_file());
-        self.wishes.extend(files.map(|file| Wish::made(file, "", &self.origin)));
+        self.specs.extend(files.map(|file| RuleSpec::made(file, "", &self.origin)));
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::resolve::{Link, Resolver};
-use super::rules::Node;
-use super::{baseline, hidden, spelling};
+use super::{baseline, expand, hidden};
 use crate::error::{Error, Result, quoted};
 use crate::policy::caller::Caller;
+use crate::rules::Node;
+use crate::rules::symlinks::{Link, Resolver};
 
 /// The directory that a jail works in.
 #[derive(Debug)]
@@ -30,11 +30,11 @@ pub(crate) fn choose(named: Option<&Path>, caller: &Caller) -> Result<Workspace>
         return Ok(Workspace { path: caller.cwd.clone(), links: Vec::new() });
     };
     let blame = |error: Error| error.at("--workspace");
-    let written = spelling::absolute(named, &caller.cwd, caller).map_err(blame)?;
+    let written = expand::absolute(named, &caller.cwd, caller).map_err(blame)?;
     let resolved = resolver.resolve(&written);
     match resolved.node {
         Node::Dir => Ok(Workspace { path: resolved.path, links: resolved.links }),
-        Node::Missing | Node::Closed => {
+        Node::Missing | Node::Inaccessible => {
             Err(blame(hidden::missing(&written, &resolved, true, "create it, or correct the path")))
         }
         _ => Err(blame(Error::new(format_args!("{} is not a directory", written.display())))),

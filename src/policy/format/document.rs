@@ -14,7 +14,7 @@ use super::shapes;
 use crate::error::{Context, Error, Result, unknown};
 
 /// The most that one file, and all the files of one policy together, may hold.
-const MOST_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 4 << 20;
 
 /// The text of a profile or a site file.
 #[derive(Debug)]
@@ -50,10 +50,10 @@ impl Document {
         };
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .cannot(format_args!("read {name}"))?;
         *total += bytes.len() as u64;
-        if *total > MOST_BYTES {
+        if *total > MAX_BYTES {
             return Err(Error::new(format_args!("{name}: the policy is larger than the limit of 4 MiB"))
                 .with_fix("name directories or globs instead of single files"));
         }

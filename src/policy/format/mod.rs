@@ -8,5 +8,5 @@ mod units;
 
 pub(crate) use document::{Document, Key};
 pub(crate) use schema::{Entry, Files, Profile, Site};
-pub use schema::{FilesMode, Index, Limits, Login, NetworkMode, UnixSockets, profile_schema, site_schema};
+pub use schema::{FilesMode, Index, Limits, Login, NetworkMode, profile_schema, site_schema};
 pub use units::{Count, Percent, Size, Span};

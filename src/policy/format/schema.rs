@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::shapes::{self, table, unique};
 use super::units::{Count, Percent, Size, Span};
+use crate::rules::UnixSockets;
 
 /// What a jail may do, on top of the profiles before it.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -125,21 +126,6 @@ pub enum NetworkMode {
     Private,
     /// The host's, unfiltered.
     Host,
-}
-
-/// What the jail can do with Unix sockets.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum UnixSockets {
-    /// Make none, but for connected pairs.
-    #[default]
-    None,
-    /// Make and bind stream sockets, and connect to nothing.
-    Listen,
-    /// Use the sockets that it made itself.
-    Private,
-    /// Also connect to the host's sockets under granted paths.
-    Visible,
 }
 
 /// An engine whose login a jail may be given.

@@ -27,10 +27,10 @@ pub struct Count(pub u32);
 pub struct Span(pub Duration);
 
 const PREFIXES: [&str; 4] = ["K", "M", "G", "T"];
-const MOST_BYTES: f64 = (1u64 << 60) as f64;
+const MAX_BYTES: f64 = (1u64 << 60) as f64;
 /// The kernel's largest `pids.max`, less room for the jail's init and its threads.
-const MOST_TASKS: u32 = (1 << 22) - 16;
-const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+const MAX_TASKS: u32 = (1 << 22) - 16;
+const MAX_LEN: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
 impl FromStr for Size {
     type Err = String;
@@ -46,7 +46,7 @@ impl FromStr for Size {
         });
         let factor = if matches!(&*unit, "" | "B") { Some(1.0) } else { scaled };
         match number.parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor) {
-            Some(bytes) if (1.0..=MOST_BYTES).contains(&bytes) => Ok(Self(bytes as u64)),
+            Some(bytes) if (1.0..=MAX_BYTES).contains(&bytes) => Ok(Self(bytes as u64)),
             _ => Err(format!("`{text}` is not a size above zero; write it like 512MiB, 2GB or 8G")),
         }
     }
@@ -87,8 +87,8 @@ impl FromStr for Count {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse() {
-            Ok(count @ 1..=MOST_TASKS) => Ok(Self(count)),
-            _ => Err(format!("`{text}` is not a number of tasks; write a whole number from 1 to {MOST_TASKS}")),
+            Ok(count @ 1..=MAX_TASKS) => Ok(Self(count)),
+            _ => Err(format!("`{text}` is not a number of tasks; write a whole number from 1 to {MAX_TASKS}")),
         }
     }
 }
@@ -107,7 +107,7 @@ impl FromStr for Span {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
             Err(_) => humantime::parse_duration(text).ok(),
         };
-        span.filter(|span| !span.is_zero() && *span <= LONGEST).map(Self).ok_or_else(|| {
+        span.filter(|span| !span.is_zero() && *span <= MAX_LEN).map(Self).ok_or_else(|| {
             format!("`{text}` is not a duration above zero and within ten years; write it like 30s, 10m or 2h")
         })
     }

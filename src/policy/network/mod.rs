@@ -1,21 +1,17 @@
 //! The network half of a policy.
 
-mod addresses;
-mod hosts;
 mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use addresses::AddressClass;
-pub use hosts::{Host, HostDecision, HostRule, Hosts};
-pub(crate) use tools::{ToolConfig, ToolSettings};
-
 use super::format::{Index, Key};
 use super::{Layer, NetworkMode, Origin, Request, Sources, Switches, UnixSockets};
 use crate::error::{Error, Result, unknown};
+use crate::rules::{HostRule, Hosts};
+pub(crate) use tools::{ToolConfig, ToolSettings};
 
 /// The most addresses and published ports. Each takes a socket at the start.
-const MOST_FIXED: usize = 128;
+const MAX_FIXED: usize = 128;
 
 /// What the profiles and flags say about the network.
 #[derive(Debug, Default)]
@@ -90,12 +86,13 @@ impl Network {
             let error = Error::new("nothing is filtered on the host's network")
                 .with_fix("drop this, or set `network.mode = \"private\"`");
             // What a built-in add-on allows is there anyway.
-            let written = rules.chain(self.indexes.values()).chain(&publishing).find(|origin| origin.is_users());
+            let written =
+                rules.chain(self.indexes.values()).chain(&publishing).find(|origin| origin.is_user_supplied());
             return written.map_or(Ok(Self::default()), |origin| Err(origin.blame(error)));
         }
         let addresses = self.hosts.addresses();
-        if addresses.len() + self.publish.len() > MOST_FIXED {
-            return Err(Error::new(format_args!("more than the limit of {MOST_FIXED} addresses and published ports")));
+        if addresses.len() + self.publish.len() > MAX_FIXED {
+            return Err(Error::new(format_args!("more than the limit of {MAX_FIXED} addresses and published ports")));
         }
         match addresses.iter().find(|address| address.ip().is_loopback() && self.publish.contains(&address.port())) {
             Some(address) => {

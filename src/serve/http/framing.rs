@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// The HTTP library refuses a head that is larger.
-pub(super) const LONGEST_HEAD: usize = 256 << 10;
+pub(super) const MAX_HEAD_LEN: usize = 256 << 10;
 
 /// Whether the connection's chunked request came with a length too.
 #[derive(Clone, Default)]
@@ -44,7 +44,7 @@ impl Scanner {
             bytes = &bytes[skipped as usize..];
             let end = memchr::memchr(b'\n', bytes);
             self.line.extend(&bytes[..end.unwrap_or(bytes.len())]);
-            self.line.truncate(LONGEST_HEAD);
+            self.line.truncate(MAX_HEAD_LEN);
             let Some(end) = end else { return };
             bytes = &bytes[end + 1..];
             self.end_line();

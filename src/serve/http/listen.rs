@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::framing::{LONGEST_HEAD, Scanned};
+use super::framing::{MAX_HEAD_LEN, Scanned};
 use super::router::{self, Connection};
 use crate::error::{Context, Error, Result};
 use crate::serve::audit::Audit;
@@ -101,7 +101,7 @@ async fn converse(shared: Arc<Shared>, router: Router, stream: TcpStream, peer: 
         router.call(request)
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(LONGEST_HEAD);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD_LEN);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
     let ended = tokio::select! {
         ended = &mut connection => ended,

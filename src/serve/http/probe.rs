@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::error::{Context, Error, Result};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Succeeds if the server that listens on `address` is healthy. It needs no token.
 pub fn probe(mut address: SocketAddr) -> Result<()> {
@@ -15,8 +15,8 @@ pub fn probe(mut address: SocketAddr) -> Result<()> {
     }
     let mut answer = String::new();
     let mut ask = || {
-        let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         stream
             .write_all(format!("GET /v1/health HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").as_bytes())?;
         stream.take(4096).read_to_string(&mut answer)

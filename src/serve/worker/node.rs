@@ -13,10 +13,10 @@ use rustix::io::Errno;
 
 use super::Job;
 use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::{Gates, LONGEST_PATH, Right};
+use crate::serve::gate::{Gates, MAX_PATH_LEN, Right};
 
 /// As many links as the kernel follows in one path.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// Puts a failed system call in the API's words.
 pub(super) trait Blame<T> {
@@ -140,7 +140,7 @@ impl Job {
             let followed = last == Last::Target || !ahead.is_empty();
             if let Some(target) = followed.then(|| at.read_link().ok()).flatten() {
                 links += 1;
-                if links > MOST_LINKS {
+                if links > MAX_LINKS {
                     return Err(Code::LinkRefused.because("the path leads through more than 40 links"));
                 }
                 ahead.extend(target.iter().rev().map(OsString::from));
@@ -259,7 +259,7 @@ impl Node {
     /// What a directory holds, in the order of the names as text.
     pub fn children(&self) -> Answer<impl Iterator<Item = Answer<Self>>> {
         // It bounds the depth of every walk.
-        if self.path.as_os_str().len() >= LONGEST_PATH {
+        if self.path.as_os_str().len() >= MAX_PATH_LEN {
             return Err(Code::Conflict.because("the tree has a path that is longer than 4,095 bytes"));
         }
         let dir = Rc::new(self.open(OFlags::DIRECTORY)?);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::node::{Blame, Last, Node, unless_gone};
-use super::wire::{CHUNK, LONGEST_FRAME};
+use super::wire::{CHUNK, MAX_FRAME_LEN};
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
 
@@ -96,7 +96,7 @@ impl<T: Serialize> Page<T> {
         Self {
             items: Vec::new(),
             limit,
-            room: job.max_output.unwrap_or(u64::MAX).min(LONGEST_FRAME as u64 / 2) as usize,
+            room: job.max_output.unwrap_or(u64::MAX).min(MAX_FRAME_LEN as u64 / 2) as usize,
         }
     }
 

@@ -12,9 +12,9 @@ use super::Job;
 use super::node::{Blame, Last, Node, Place, link_refused, unless_gone};
 use super::query::Entry;
 use super::wire::{CHUNK, Input, Kind, Output};
-use crate::nameless;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
+use crate::util::atomic_file;
 
 /// Takes one stream for each path. The bytes go into files with no name, which vanish with us
 /// unless all are complete.
@@ -49,15 +49,15 @@ pub(super) fn upload(job: &Job, paths: &[PathBuf], overwrite: bool, input: &mut 
 }
 
 fn create(place: &Place) -> Answer<File> {
-    match nameless::create(&place.dir, Mode::from_raw_mode(0o666)) {
+    match atomic_file::create(&place.dir, Mode::from_raw_mode(0o666)) {
         Err(Errno::OPNOTSUPP) => Err(Code::Internal.because("uploads need a filesystem with O_TMPFILE")),
         created => created.blame(),
     }
 }
 
 fn name(file: &File, place: &Place, overwrite: bool) -> Answer<()> {
-    match nameless::add(file, &place.dir, place.name()) {
-        Err(Errno::EXIST) if overwrite => nameless::replace(file, &place.dir, place.name()).blame(),
+    match atomic_file::add(file, &place.dir, place.name()) {
+        Err(Errno::EXIST) if overwrite => atomic_file::replace(file, &place.dir, place.name()).blame(),
         added => added.blame(),
     }
 }

@@ -108,7 +108,7 @@ impl Watcher<'_> {
         };
         let (path, is_dir, gates) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.job.gates);
         let shown = gates.permit(Right::Read, &path) || is_dir && gates.open(&path);
-        if !shown || name.as_bytes().starts_with(crate::nameless::PASSING.as_bytes()) {
+        if !shown || name.as_bytes().starts_with(crate::util::atomic_file::PASSING.as_bytes()) {
             return Ok(true);
         }
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {

@@ -13,7 +13,7 @@ use crate::serve::failure::Answer;
 
 /// How much data the worker puts in one frame.
 pub(super) const CHUNK: usize = 128 << 10;
-pub(super) const LONGEST_FRAME: usize = 64 << 20;
+pub(super) const MAX_FRAME_LEN: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -33,7 +33,7 @@ pub(super) fn header(kind: Kind, length: usize) -> Header {
 
 pub(super) fn parse([kind, length @ ..]: Header) -> io::Result<(Kind, usize)> {
     let kind = [Kind::Json, Kind::Data, Kind::End, Kind::Failure].get(usize::from(kind)).copied();
-    let length = Some(u32::from_le_bytes(length) as usize).filter(|length| *length <= LONGEST_FRAME);
+    let length = Some(u32::from_le_bytes(length) as usize).filter(|length| *length <= MAX_FRAME_LEN);
     kind.zip(length).ok_or_else(|| io::Error::other("a frame is malformed or larger than 64 MiB"))
 }
 

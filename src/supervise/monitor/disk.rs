@@ -16,7 +16,7 @@ use super::share::Share;
 use super::time_to_take;
 use super::writes::Writes;
 use crate::enter::IoCounters;
-use crate::plan::DiskPlan;
+use crate::plan::DiskLimit;
 
 /// A file's times come from a clock that lags by a tick.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
@@ -65,7 +65,7 @@ struct Reading {
 
 impl Disk {
     /// `streams` are the files that the jail gets open for writing.
-    pub fn new(plan: &DiskPlan, streams: Vec<OwnedFd>) -> rustix::io::Result<Self> {
+    pub fn new(plan: &DiskLimit, streams: Vec<OwnedFd>) -> rustix::io::Result<Self> {
         let (mut places, mut filesystems) = (Vec::new(), Filesystems::default());
         for path in &plan.places {
             // What cannot be opened is no part of the jail's view either.

@@ -1,0 +1,104 @@
+//! The files that exist only in the jail: the host's would tell more than a program needs.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::baseline::BASELINE;
+use crate::policy::{Account, Caller};
+use crate::rules::git;
+use crate::rules::git::Settings;
+use crate::rules::symlinks::{Resolver, lstat};
+use crate::rules::{Access, Node, Rule, Rules};
+use crate::sys::users;
+use crate::util::small_file;
+
+/// What git needs to commit as the user. Credentials, helpers and URL rewrites stay outside.
+const GIT_KEYS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
+
+pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
+    let Account { uid, gid, name, home, .. } = account;
+    let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
+    let group = account.listed_home.as_ref().and_then(|_| users::group_name(*gid)).unwrap_or_else(|| name.clone());
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    // Whatever belongs to another user shows as 65534.
+    let passwd = format!(
+        "root:x:0:0::/root:/bin/sh\n{name}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    );
+    let group = format!("root:x:0:\n{group}:x:{gid}:\nnogroup:x:65534:\n");
+    for (path, content) in [("/etc/passwd", passwd), ("/etc/group", group)] {
+        // The host's file, where it is granted, serves unless the account is not in it.
+        place(
+            rules,
+            path.into(),
+            content,
+            account.listed_home.is_none() && rules.access(path.as_ref()) != Some(Access::Write),
+        );
+    }
+    for (path, content) in [
+        ("/etc/hosts", format!("127.0.0.1 localhost {host}\n::1 localhost\n")),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+        // The first answer may wait for a package index to be asked.
+        ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions timeout:30\n".into()),
+    ] {
+        // Where the host's is shown and is a link, as into /run, the file goes where that leads.
+        let shown = rules.access(path.as_ref()).is_some_and(Access::is_visible);
+        let path = if has_gateway && shown { Resolver::default().resolve(path.as_ref()).path } else { path.into() };
+        place(rules, path, content, has_gateway);
+    }
+}
+
+/// What git needs to work as it does outside.
+pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &Settings, workspace: &Path, caller: &Caller) {
+    let mut config = String::new();
+    for (section, key) in GIT_KEYS {
+        if let Some(value) = git.last(section, key).map(String::from_utf8_lossy) {
+            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
+        }
+    }
+    // Without the user's own list, `git add -A` would commit what they never mean to.
+    let usual = || caller.dir("XDG_CONFIG_HOME", ".config").join("git/ignore");
+    let list = git.last("core", "excludesfile").map_or_else(usual, |list| git::expand(list, workspace, &caller.home));
+    // A jail must have had no say in which file that is.
+    let is_plain = |file: &PathBuf| {
+        let at = Resolver::default().resolve(file);
+        let mut names = at.links.iter().map(|link| &link.path).chain([&at.path]);
+        !names.any(|name| matches!(rules.access(name), Some(Access::Write | Access::Protect | Access::Deny)))
+    };
+    let users = small_file::read_text(&list)
+        .filter(|_| git.files.iter().chain([&list]).filter(|file| file.is_file()).all(is_plain));
+    // And it gives up on everything if it meets a file that it cannot open.
+    let denied = rules
+        .beneath(workspace)
+        .filter(|(_, rule)| rule.access == Access::Deny)
+        .filter_map(|(path, _)| path.strip_prefix(workspace).ok()?.to_str());
+    let literal = |path: &str| {
+        path.chars().fold("/".to_owned(), |line, c| {
+            line + &match c {
+                '\n' => "?".to_owned(),
+                '*' | '?' | '[' | '\\' | ' ' => format!("\\{c}"),
+                _ => c.to_string(),
+            }
+        })
+    };
+    let globs = rules.globs().iter().filter_map(|glob| glob.within(workspace)).filter(|glob| !glob.contains('\n'));
+    let ignored: Vec<String> = users.into_iter().chain(globs).chain(denied.map(literal)).collect();
+    // Not /etc/gitconfig: where git looks for that depends on how it was built.
+    for (file, content) in [(".gitconfig", config), (".config/git/ignore", ignored.join("\n"))] {
+        if !content.is_empty() {
+            place(rules, home.join(file), content, false);
+        }
+    }
+}
+
+/// Adds the file where the host's does not show. With `cover`, also over one that does.
+fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) {
+    let free = match rules.above(&path).next() {
+        None => true,
+        Some((_, rule)) if rule.access.is_visible() => cover && lstat(&path) == Node::File,
+        Some((at, rule)) => at != path && (rule.access == Access::Private || at == Path::new("/")),
+    };
+    if free {
+        rules.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Synthetic(content.into())));
+    }
+}

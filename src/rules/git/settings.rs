@@ -1,0 +1,106 @@
+//! Reads git's config files with their includes. Running git to ask would let a workspace steer the host.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::is_out_of_reach;
+use super::syntax::{self, Entry};
+use crate::policy::Caller;
+use crate::util::small_file;
+
+/// As deep as git follows includes.
+const MAX_DEPTH: usize = 10;
+const MAX_FILES: usize = 100;
+/// No further file is read after this many bytes.
+pub(crate) const MAX_TOTAL_LEN: usize = 4 << 20;
+
+/// Settings in the order that git reads them.
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    /// Each with whether it applies. It does not in an include whose condition is not known to hold.
+    entries: Vec<(Entry, bool)>,
+    /// Every file that was read or would have been, includes too.
+    pub files: Vec<PathBuf>,
+    /// How much was read of them.
+    pub bytes: usize,
+    /// A file that may exist could not be read, perhaps because of what a jail did.
+    pub is_incomplete: bool,
+}
+
+impl Settings {
+    /// The system's and the user's settings, as they apply in `workspace`.
+    pub fn global(caller: &Caller, workspace: &Path) -> Self {
+        let user = match caller.path("GIT_CONFIG_GLOBAL") {
+            Some(file) => vec![file],
+            None => vec![caller.dir("XDG_CONFIG_HOME", ".config").join("git/config"), caller.home.join(".gitconfig")],
+        };
+        let system = caller.path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
+        Self::read([system].into_iter().chain(user), &workspace.join(".git"), &caller.home)
+    }
+
+    pub fn read(files: impl IntoIterator<Item = PathBuf>, git_dir: &Path, home: &Path) -> Self {
+        let mut settings = Self::default();
+        for file in files {
+            settings.include(file, true, 0, git_dir, home);
+        }
+        settings
+    }
+
+    /// The value that git would use for a key with no subsection.
+    pub fn last(&self, section: &str, name: &str) -> Option<&[u8]> {
+        let is_it = |entry: &Entry| entry.is(section, name) && entry.subsection.is_none();
+        self.entries.iter().rfind(|(entry, applies)| *applies && is_it(entry)).map(|(entry, _)| entry.bytes())
+    }
+
+    /// Every entry, under any condition.
+    pub fn all(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().map(|(entry, _)| entry)
+    }
+
+    fn include(&mut self, file: PathBuf, applies: bool, depth: usize, git_dir: &Path, home: &Path) {
+        if depth > MAX_DEPTH || self.files.len() >= MAX_FILES || self.bytes > MAX_TOTAL_LEN {
+            return;
+        }
+        let text = small_file::read_if_present(&file);
+        self.is_incomplete |= text.as_ref().is_err_and(|error| !is_out_of_reach(&file, error));
+        let text = text.ok().flatten().unwrap_or_default();
+        let dir = file.parent().unwrap_or(&file).to_owned();
+        self.files.push(file);
+        self.bytes += text.len();
+        for entry in syntax::parse(&text).entries {
+            let holds = match &entry.subsection {
+                None if entry.is("include", "path") => true,
+                Some(condition) if entry.is("includeif", "path") => holds(condition, &dir, git_dir, home),
+                _ => {
+                    self.entries.push((entry, applies));
+                    continue;
+                }
+            };
+            self.include(path(entry.bytes(), &dir, home), applies && holds, depth + 1, git_dir, home);
+        }
+    }
+}
+
+/// A path as git reads one.
+pub(crate) fn path(value: &[u8], base: &Path, home: &Path) -> PathBuf {
+    match value.strip_prefix(b"~/") {
+        Some(rest) => home.join(OsStr::from_bytes(rest)),
+        None => base.join(OsStr::from_bytes(value)),
+    }
+}
+
+/// Whether an `includeIf` condition is a `gitdir:` that matches.
+fn holds(condition: &[u8], dir: &Path, git_dir: &Path, home: &Path) -> bool {
+    let condition = String::from_utf8_lossy(condition);
+    let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition.split_once(':') else {
+        return false;
+    };
+    let start = match pattern.strip_prefix("./") {
+        Some(rest) => dir.join(rest),
+        None => path(pattern.as_bytes(), Path::new("**"), home),
+    };
+    let pattern = format!("{}{}", start.display(), if pattern.ends_with('/') { "**" } else { "" });
+    let glob = globset::GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(kind != "gitdir").build();
+    glob.and_then(|glob| globset::GlobSet::new([glob])).is_ok_and(|set| set.is_match(git_dir))
+}

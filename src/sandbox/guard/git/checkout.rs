@@ -1,0 +1,225 @@
+//! Lets a protected file that git tracks follow a checkout, as far as the host has had the content before.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use gix_object::tree::EntryKind;
+use rustix::fs::{self, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::drafts::{self, Draft, Purpose};
+use super::history::{self, Version};
+use super::index::Index;
+use crate::error::quoted;
+use crate::rules::git::Repository;
+use crate::rules::{Access, Operation, Protection};
+use crate::sandbox::guard::caller::Caller;
+use crate::sandbox::guard::calls::{New, Open};
+use crate::sandbox::guard::delivery::Answer;
+use crate::sandbox::guard::lookup::Found;
+use crate::sandbox::guard::{Guard, errno, lock};
+use crate::util::small_file;
+
+#[derive(Default)]
+pub(super) struct Checkouts {
+    /// What git has removed. It does that before it writes a file anew.
+    removed: HashMap<PathBuf, (Version, Mode)>,
+    /// By index, the files that do not have the content that git wrote.
+    withheld: HashMap<PathBuf, (Repository, BTreeSet<PathBuf>)>,
+}
+
+/// husky writes these anew at each `npm install`.
+fn is_generated(path: &Path) -> bool {
+    path.parent().is_some_and(|dir| dir.ends_with(".husky/_"))
+}
+
+/// A protected path in its repository.
+struct Tracked<'a> {
+    repository: Repository,
+    path: &'a Path,
+    relative: &'a Path,
+}
+
+impl<'a> Tracked<'a> {
+    fn new(guard: &Guard, path: &'a Path, protection: &Protection) -> Result<Self> {
+        let repository = protection.root.parent().and_then(Repository::around);
+        let tracked = repository.and_then(|repository| {
+            let relative = path.strip_prefix(&repository.top).ok()?;
+            let is_in_git_dir = relative.iter().any(|name| name.eq_ignore_ascii_case(".git"));
+            // Another version of a config file could name other programs, which a jail has made meanwhile.
+            (!is_in_git_dir && !guard.plan.rules.git.is_config_file(&repository, path)).then_some(Self {
+                repository,
+                path,
+                relative,
+            })
+        });
+        tracked.ok_or_else(|| guard.refuse_protected(path, protection))
+    }
+
+    /// Any other program is refused at once.
+    fn for_git(caller: &Caller, path: &'a Path, protection: &Protection) -> Result<Self> {
+        if caller.is_git() || is_generated(path) {
+            Self::new(caller.guard, path, protection)
+        } else {
+            Err(caller.guard.refuse_protected(path, protection))
+        }
+    }
+
+    fn is_the_hosts(&self, guard: &Guard, version: &Version) -> bool {
+        let record = guard.git.records.of(guard, &self.repository.common_dir).ok().flatten();
+        record.is_some_and(|record| history::holds(&self.repository, &record, self.relative, version))
+    }
+
+    fn index_path(&self) -> PathBuf {
+        self.repository.git_dir.join("index")
+    }
+
+    /// The file has followed the checkout.
+    fn accept(&self, guard: &Guard) {
+        if let Some((_, withheld)) = lock(&guard.git.checkouts).withheld.get_mut(&self.index_path()) {
+            withheld.remove(self.relative);
+        }
+    }
+
+    /// Notes what is there now, so that it may be put back, in any jail.
+    fn remember(&self, guard: &Guard) -> Result<()> {
+        let (version, mode) = on_disk(self.path)?;
+        if let Some(record) = guard.git.records.of(guard, &self.repository.common_dir)? {
+            history::remember(&record, self.relative, &version).map_err(errno)?;
+        }
+        lock(&guard.git.checkouts).removed.insert(self.path.to_owned(), (version, mode));
+        Ok(())
+    }
+
+    /// Puts back what git has removed to make room.
+    fn restore(&self, guard: &Guard, dir: BorrowedFd, name: &OsStr) {
+        let _ = match lock(&guard.git.checkouts).removed.get(self.path) {
+            Some((Version { kind: EntryKind::Link, content }, _)) => fs::symlinkat(&content[..], dir, name),
+            Some((version, mode)) => drafts::install(dir, name, &version.content, *mode, RenameFlags::NOREPLACE),
+            None => Ok(()),
+        };
+    }
+
+    /// Says how to take the new content.
+    fn withhold(&self, guard: &Guard) -> Errno {
+        let mut checkouts = lock(&guard.git.checkouts);
+        let entry = checkouts.withheld.entry(self.index_path());
+        if entry.or_insert_with(|| (self.repository.clone(), BTreeSet::new())).1.insert(self.relative.to_owned()) {
+            let top = &self.repository.top;
+            let git =
+                if *top == guard.plan.directory { "git".into() } else { format!("git -C {}", quoted(top.display())) };
+            let (shown, named) = (guard.plan.for_user(self.path).display(), quoted(self.relative.display()));
+            guard.reporter.notice(format!(
+                "{shown} is protected, and was not given content that arrived during a jail; to take it, review it and \
+                 run on the host: {git} restore -- {named} && {git} update-index --no-assume-unchanged -- {named}"
+            ));
+        }
+        Errno::ROFS
+    }
+}
+
+pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, protection: &Protection) -> Result<Answer> {
+    let tracked = Tracked::for_git(caller, &found.path, protection)?;
+    match found.kind() {
+        None => {}
+        Some(FileType::RegularFile) if is_generated(&found.path) => tracked.remember(caller.guard)?,
+        // A checkout removes the old file first.
+        Some(_) => return Err(caller.guard.refuse_protected(&found.path, protection)),
+    }
+    drafts::open(caller, request, found, Purpose::Tracked)
+}
+
+/// Installs a draft that has been closed, if the host has had its content at this path.
+pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
+    let tracked = Tracked::new(guard, path, protection)?;
+    let mode = draft.mode()?;
+    let version = Version { kind: kind_of_file(mode.bits()), content: draft.content()? };
+    if !tracked.is_the_hosts(guard, &version) {
+        tracked.restore(guard, draft.dir.as_fd(), &draft.name);
+        return Err(if is_generated(path) {
+            guard.refuse_protected(path, protection)
+        } else {
+            tracked.withhold(guard)
+        });
+    }
+    drafts::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
+    tracked.accept(guard);
+    guard.programs.forget();
+    Ok(())
+}
+
+pub(crate) fn may_make(caller: &Caller, found: &Found, what: &New, protection: &Protection) -> Result<()> {
+    let (guard, tracked) = (caller.guard, Tracked::for_git(caller, &found.path, protection)?);
+    match what {
+        New::Dir(_) => Ok(()),
+        New::Node(..) => Err(guard.refuse_protected(&found.path, protection)),
+        New::Link(target) => {
+            let leads_to = found.path.parent().unwrap_or(&found.path).join(OsStr::from_bytes(target));
+            if guard.plan.rules.decide(Operation::Write, &leads_to).allowed
+                || !tracked.is_the_hosts(guard, &Version { kind: EntryKind::Link, content: target.clone() })
+            {
+                let (dir, name) = found.entry()?;
+                tracked.restore(guard, dir, &name);
+                return Err(tracked.withhold(guard));
+            }
+            tracked.accept(guard);
+            Ok(())
+        }
+    }
+}
+
+/// git may remove it, as a checkout or a stash does. Any program may in a deeper repository, to remove all of that.
+pub(crate) fn before_removing(caller: &Caller, found: &Found, protection: &Protection) -> Result<()> {
+    let (guard, path) = (caller.guard, &found.path);
+    let is_deeper = guard.plan.rules.access(path) == Some(Access::Write)
+        && protection
+            .root
+            .parent()
+            .and_then(Repository::around)
+            .is_some_and(|found| found.top != guard.plan.rules.git.workspace);
+    let tracked =
+        if is_deeper { Tracked::new(guard, path, protection) } else { Tracked::for_git(caller, path, protection) }?;
+    if found.kind() != Some(FileType::Directory) {
+        tracked.remember(guard)?;
+        tracked.accept(guard);
+    }
+    Ok(())
+}
+
+/// Marks the withheld files as unchanged in a new index. Otherwise `git commit -a` would undo their change.
+pub(crate) fn before_index_is_replaced(caller: &Caller, source: &Found, target: &Path) {
+    let mut checkouts = lock(&caller.guard.git.checkouts);
+    let Some((repository, withheld)) = checkouts.withheld.get_mut(target).filter(|(_, files)| !files.is_empty()) else {
+        return;
+    };
+    let hash = history::hash_kind(repository);
+    let Ok(file) = source.open(caller, OFlags::RDWR | OFlags::NONBLOCK, Mode::empty()).map(File::from) else { return };
+    let Some(mut index) = Index::read(&file, hash) else { return };
+    for relative in withheld.iter() {
+        let id_on_disk = on_disk(&repository.top.join(relative)).ok().and_then(|(version, _)| version.id(hash));
+        if index.id_of(relative).is_some_and(|id| Some(id) != id_on_disk) {
+            index.assume_unchanged(relative);
+        }
+    }
+    let _ = index.into_bytes().map(|bytes| file.write_all_at(&bytes, 0));
+}
+
+fn on_disk(path: &Path) -> Result<(Version, Mode)> {
+    let found = path.symlink_metadata().map_err(errno)?;
+    let version = if found.is_symlink() {
+        Version { kind: EntryKind::Link, content: fs::readlink(path, Vec::new())?.into_bytes() }
+    } else {
+        let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::INVAL)?;
+        Version { kind: kind_of_file(found.mode()), content: drafts::read(&file)? }
+    };
+    Ok((version, Mode::from_raw_mode(found.mode() & 0o777)))
+}
+
+fn kind_of_file(mode: u32) -> EntryKind {
+    if mode & 0o111 == 0 { EntryKind::Blob } else { EntryKind::BlobExecutable }
+}

@@ -1,0 +1,85 @@
+//! Asks the rules about a resolved path, and fails as the mounts would have, had they been there.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use rustix::io::{Errno, Result};
+
+use super::caller::Caller;
+use super::{Guard, git};
+use crate::rules::git::{Control, RUN_BY_GIT};
+use crate::rules::{Layer, Protection, Restriction};
+
+/// A protected path that some changes are allowed on.
+pub(super) enum Checked {
+    Tracked(Protection),
+    Control(Control),
+}
+
+impl Caller {
+    pub fn may_read(&self, path: &Path) -> Result<()> {
+        if self.guard.plan.rules.denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
+    }
+
+    /// Whether any change to `path` is allowed. It reports nothing.
+    pub fn is_unrestricted(&self, path: &Path) -> bool {
+        self.guard.restriction(path).is_none() && git::before_change(self.guard, path).is_ok()
+    }
+
+    /// Fails if no change to `path` is allowed. Returns nothing if all are.
+    pub fn may_change(&self, path: &Path) -> Result<Option<Checked>> {
+        let checked = match self.guard.restriction(path) {
+            None => None,
+            Some(Restriction::Denied) => return Err(Errno::ACCESS),
+            Some(Restriction::Protected(protection)) => return Err(self.guard.refuse_protected(path, &protection)),
+            Some(Restriction::Tracked(protection)) => Some(Checked::Tracked(protection)),
+            Some(Restriction::Control(control)) => Some(Checked::Control(control)),
+        };
+        if checked.is_some() {
+            self.require_alone()?;
+        }
+        git::before_change(self.guard, path)?;
+        Ok(checked)
+    }
+
+    /// Fails unless all changes to `path` are allowed.
+    pub fn may_change_freely(&self, path: &Path) -> Result<()> {
+        self.may_change(path)?.map_or(Ok(()), |checked| Err(self.guard.refuse_checked(path, &checked)))
+    }
+}
+
+impl Guard {
+    pub(super) fn restriction(&self, path: &Path) -> Option<Restriction> {
+        if git::is_temporary(path) {
+            return Some(Restriction::Denied);
+        }
+        self.plan.rules.restriction(path, &self.programs)
+    }
+
+    /// Tells the user why `path` stays as it is, and that a `write` rule on `root` would allow the change.
+    pub(super) fn refuse(&self, path: &Path, why: impl Display, root: &Path) -> Errno {
+        self.reporter.refused_change(self, path, why, Some(root));
+        Errno::ROFS
+    }
+
+    pub(super) fn refuse_control(&self, path: &Path, control: &Control) -> Errno {
+        self.refuse(path, RUN_BY_GIT.source(), &control.root)
+    }
+
+    pub(super) fn refuse_protected(&self, path: &Path, Protection { root, origin }: &Protection) -> Errno {
+        match origin.layer {
+            // The user wrote that rule, and needs no reminder.
+            Layer::Profile => {}
+            Layer::Baseline => self.reporter.refused_change(self, path, origin.source(), Some(root)),
+            Layer::Mandatory => self.reporter.refused_change(self, path, origin.source(), None),
+        }
+        Errno::ROFS
+    }
+
+    pub(super) fn refuse_checked(&self, path: &Path, checked: &Checked) -> Errno {
+        match checked {
+            Checked::Tracked(protection) => self.refuse_protected(path, protection),
+            Checked::Control(control) => self.refuse_control(path, control),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Small parts that several folders share.
+
+pub mod atomic_file;
+pub mod digest;
+pub mod lexical;
+pub mod seqpacket;
+pub mod small_file;
