@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Whose problem an [`Error`] is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// The policy or the call is wrong, or the host cannot carry it out.
     Setup,
@@ -17,7 +17,7 @@ pub enum ErrorKind {
 }
 
 /// Why a jail did not start, or a question got no answer.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     cause: String,
@@ -72,7 +72,10 @@ impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A cause may quote a file name that a jail chose.
         write!(f, "{}", printable(&self.cause))?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  {}", printable(fix)))
+        match &self.fix {
+            Some(fix) => write!(f, "\n  {}", printable(fix)),
+            None => Ok(()),
+        }
     }
 }
 

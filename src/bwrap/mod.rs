@@ -1,31 +1,24 @@
 //! bubblewrap's command line, with its meaning, under the mandatory denies and the sites' limits.
 //!
-//! The words become `Options`, those and the mandatory layer become a `Sandbox`, and a child
-//! carries that out. Unlike a policy's rules, the operations apply in the order given and may put
+//! The words become `Options`, those and the mandatory layer become a `Spec`.
+//! Unlike a policy's rules, the operations apply in the order given and may put
 //! a path elsewhere, so the denies are worked out anew for each bind.
 #![forbid(unsafe_code)]
 
-mod build;
 mod capabilities;
 mod denies;
 mod diagnose;
-mod enter;
-mod filter;
 mod flags;
 mod layout;
-mod limits;
 mod options;
-mod program;
-mod sandbox;
-mod supervise;
-mod walk;
+mod run;
+mod spec;
 
 use std::ffi::OsString;
 
 use crate::error::Result;
 pub use flags::is_own_flag;
 use options::Parsed;
-use sandbox::Sandbox;
 
 /// The release of bubblewrap whose behaviour this follows.
 const FOLLOWS: &str = "0.12.0";
@@ -47,6 +40,6 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> Result<Ending> {
     match options::parse(words.into_iter().collect())? {
         Parsed::Help => Ok(Ending::Text(flags::help())),
         Parsed::Version => Ok(Ending::Text(format!("bubblewrap {FOLLOWS} (jail {})", env!("CARGO_PKG_VERSION")))),
-        Parsed::Run(options) => supervise::run(Sandbox::new(*options)?),
+        Parsed::Run(options, fds) => run::run(*options, fds).map(|(status, notice)| Ending::Ran(status, notice)),
     }
 }

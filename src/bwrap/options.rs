@@ -19,14 +19,14 @@ use crate::sys::seccomp::Instruction;
 pub(super) enum Parsed {
     Help,
     Version,
-    Run(Box<Options>),
+    Run(Box<Options>, CallerFds),
 }
 
 /// What a flag asks to have at a destination.
-pub(super) enum Wanted {
+pub(super) enum MountKind {
     Bind { source: PathBuf, flags: MountAttrFlags, optional: bool },
     BindOpen { source: OwnedFd, flags: MountAttrFlags },
-    Processes,
+    Proc,
     Devices,
     Queues,
     Tmpfs { size: Option<u64> },
@@ -38,8 +38,8 @@ pub(super) enum Wanted {
     Chmod(u32),
 }
 
-pub(super) struct Request {
-    pub wanted: Wanted,
+pub(super) struct MountOption {
+    pub kind: MountKind,
     pub path: PathBuf,
     /// From `--perms`.
     pub mode: Option<u32>,
@@ -49,13 +49,11 @@ pub(super) struct Options {
     pub namespaces: UnshareFlags,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
-    /// The caller maps the ids, and says on this when it has.
-    pub mapper: Option<File>,
-    pub hostname: Option<OsString>,
-    pub requests: Vec<Request>,
+    pub mounts: Vec<MountOption>,
     pub launch: Launch,
     pub capabilities: Changes,
-    pub conduct: Conduct,
+    pub process: ProcessOptions,
+    pub as_pid_1: bool,
 }
 
 /// The command, and what it starts with.
@@ -67,16 +65,11 @@ pub(super) struct Launch {
     pub variables: Vec<(OsString, OsString)>,
 }
 
-/// The settings that need no planning.
+/// The descriptors that flags name, and that stay in use.
 #[derive(Default)]
-pub(super) struct Conduct {
-    pub disables_userns: bool,
-    pub asserts_no_userns: bool,
-    pub new_session: bool,
-    pub dies_with_parent: bool,
-    pub as_pid_1: bool,
-    pub filters: Vec<Vec<Instruction>>,
-    pub locks: Vec<std::ffi::CString>,
+pub(super) struct CallerFds {
+    /// The caller maps the ids, and says on this when it has.
+    pub mapper: Option<File>,
     pub sync: Option<OwnedFd>,
     pub block: Option<OwnedFd>,
     pub info: Option<File>,
@@ -94,6 +87,7 @@ type Words = std::iter::Peekable<std::vec::IntoIter<OsString>>;
 
 struct Parser {
     options: Options,
+    fds: CallerFds,
     /// `--perms` and `--size`, until the flag that they are for.
     mode: Option<u32>,
     size: Option<u64>,
@@ -109,14 +103,13 @@ pub(super) fn parse(words: Vec<OsString>) -> Result<Parsed> {
         namespaces: UnshareFlags::empty(),
         uid: None,
         gid: None,
-        mapper: None,
-        hostname: None,
-        requests: Vec::new(),
+        mounts: Vec::new(),
         launch: Launch { variables: std::env::vars_os().collect(), ..Launch::default() },
         capabilities: Changes::default(),
-        conduct: Conduct::default(),
+        process: ProcessOptions::default(),
+        as_pid_1: false,
     };
-    let mut parser = Parser { options, mode: None, size: None, names_user: false, single_filter: false, answer: None };
+    let mut parser = Parser { options, fds: CallerFds::default(), mode: None, size: None, names_user: false, single_filter: false, answer: None };
     let mut words = words.into_iter().peekable();
     parser.flags(&mut words, false)?;
     parser.options.launch.words = words.collect();
@@ -154,12 +147,12 @@ impl Parser {
     }
 
     fn flag(&mut self, values: &mut Values) -> Result<()> {
-        match self.wanted(values)? {
-            Some(wanted) => {
+        match self.kind(values)? {
+            Some(kind) => {
                 let has_mode =
-                    matches!(wanted, Wanted::Tmpfs { .. } | Wanted::Dir | Wanted::File(_) | Wanted::Data { .. });
+                    matches!(kind, MountKind::Tmpfs { .. } | MountKind::Dir | MountKind::File(_) | MountKind::Data { .. });
                 let mode = self.mode.take_if(|_| has_mode);
-                self.options.requests.push(Request { wanted, path: values.word()?.into(), mode });
+                self.options.mounts.push(MountOption { kind, path: values.word()?.into(), mode });
             }
             None => self.setting(values)?,
         }
@@ -173,32 +166,33 @@ impl Parser {
     }
 
     /// For a flag about the filesystem: all of it but the destination.
-    fn wanted(&mut self, values: &mut Values) -> Result<Option<Wanted>> {
+    fn kind(&mut self, values: &mut Values) -> Result<Option<MountKind>> {
         let flag = values.flag;
         let mut flags = MountAttrFlags::MOUNT_ATTR_NOSUID;
         flags.set(MountAttrFlags::MOUNT_ATTR_NODEV, !flag.starts_with("--dev-"));
         flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, flag.starts_with("--ro-"));
         Ok(Some(match flag {
             "--bind" | "--ro-bind" | "--dev-bind" | "--bind-try" | "--ro-bind-try" | "--dev-bind-try" => {
-                Wanted::Bind { source: values.word()?.into(), flags, optional: flag.ends_with("-try") }
+                MountKind::Bind { source: values.word()?.into(), flags, optional: flag.ends_with("-try") }
             }
-            "--bind-fd" | "--ro-bind-fd" => Wanted::BindOpen { source: values.descriptor()?, flags },
-            "--bind-data" | "--ro-bind-data" => Wanted::Data { content: values.content()?, flags },
-            "--proc" => Wanted::Processes,
-            "--dev" => Wanted::Devices,
-            "--mqueue" => Wanted::Queues,
-            "--tmpfs" => Wanted::Tmpfs { size: self.size.take() },
-            "--dir" => Wanted::Dir,
-            "--symlink" => Wanted::Link(values.word()?),
-            "--file" => Wanted::File(values.content()?),
-            "--remount-ro" => Wanted::Seal,
-            "--chmod" => Wanted::Chmod(values.mode()?),
+            "--bind-fd" | "--ro-bind-fd" => MountKind::BindOpen { source: values.descriptor()?, flags },
+            "--bind-data" | "--ro-bind-data" => MountKind::Data { content: values.content()?, flags },
+            "--proc" => MountKind::Proc,
+            "--dev" => MountKind::Devices,
+            "--mqueue" => MountKind::Queues,
+            "--tmpfs" => MountKind::Tmpfs { size: self.size.take() },
+            "--dir" => MountKind::Dir,
+            "--symlink" => MountKind::Link(values.word()?),
+            "--file" => MountKind::File(values.content()?),
+            "--remount-ro" => MountKind::Seal,
+            "--chmod" => MountKind::Chmod(values.mode()?),
             _ => return Ok(None),
         }))
     }
 
     fn setting(&mut self, values: &mut Values) -> Result<()> {
-        let Options { namespaces, uid, gid, mapper, hostname, launch, capabilities, conduct, .. } = &mut self.options;
+        let Options { namespaces, uid, gid, launch, capabilities, process, as_pid_1, .. } = &mut self.options;
+        let fds = &mut self.fds;
         self.names_user |= values.flag == "--unshare-user";
         match values.flag {
             "--unshare-all" => *namespaces |= ALL,
@@ -211,33 +205,33 @@ impl Parser {
             "--share-net" => *namespaces -= UnshareFlags::NEWNET,
             "--uid" => *uid = Some(values.id()?),
             "--gid" => *gid = Some(values.id()?),
-            "--userns-block-fd" => *mapper = Some(values.descriptor()?.into()),
-            "--hostname" => *hostname = Some(values.word()?),
+            "--userns-block-fd" => fds.mapper = Some(values.descriptor()?.into()),
+            "--hostname" => process.hostname = Some(values.word()?),
             "--chdir" => launch.directory = Some(values.word()?),
             "--argv0" => launch.name = Some(values.word()?),
             "--clearenv" => launch.variables.clear(),
-            "--setenv" => launch.set(values.variable()?, values.word()?),
+            "--setenv" => set_variable(&mut launch.variables, values.variable()?, values.word()?),
             "--unsetenv" => values.variable().map(|name| launch.variables.retain(|(other, _)| *other != name))?,
             "--cap-add" => capabilities.add(&values.word()?)?,
             "--cap-drop" => capabilities.remove(&values.word()?)?,
-            "--disable-userns" => conduct.disables_userns = true,
-            "--assert-userns-disabled" => conduct.asserts_no_userns = true,
-            "--new-session" => conduct.new_session = true,
-            "--die-with-parent" => conduct.dies_with_parent = true,
-            "--as-pid-1" => conduct.as_pid_1 = true,
-            "--lock-file" => conduct.locks.push(crate::plan::c_string(values.word()?)?),
-            "--sync-fd" => conduct.sync = Some(values.descriptor()?),
-            "--block-fd" => conduct.block = Some(values.descriptor()?),
-            "--info-fd" => conduct.info = Some(values.descriptor()?.into()),
-            "--json-status-fd" => conduct.status = Some(values.descriptor()?.into()),
+            "--disable-userns" => process.disables_userns = true,
+            "--assert-userns-disabled" => process.asserts_no_userns = true,
+            "--new-session" => process.new_session = true,
+            "--die-with-parent" => process.dies_with_parent = true,
+            "--as-pid-1" => *as_pid_1 = true,
+            "--lock-file" => process.locks.push(c_string(values.word()?)?),
+            "--sync-fd" => fds.sync = Some(values.descriptor()?),
+            "--block-fd" => fds.block = Some(values.descriptor()?),
+            "--info-fd" => fds.info = Some(values.descriptor()?.into()),
+            "--json-status-fd" => fds.status = Some(values.descriptor()?.into()),
             "--seccomp" | "--add-seccomp-fd" => {
                 let is_single = values.flag == "--seccomp";
-                if std::mem::replace(&mut self.single_filter, is_single) != is_single && !conduct.filters.is_empty() {
+                if std::mem::replace(&mut self.single_filter, is_single) != is_single && !process.filters.is_empty() {
                     return Err(Error::new("--seccomp and --add-seccomp-fd do not go together")
                         .with_fix("use --add-seccomp-fd for each filter"));
                 }
-                conduct.filters.retain(|_| !is_single);
-                conduct.filters.push(values.filter()?);
+                process.filters.retain(|_| !is_single);
+                process.filters.push(values.filter()?);
             }
             other => return Err(flags::refusal(other)),
         }
@@ -250,37 +244,23 @@ impl Parser {
             UnshareFlags::NEWUSER,
             options.namespaces.contains(UnshareFlags::NEWUSER) || !rustix::process::getuid().is_root(),
         );
-        let (has, conduct) = (|namespace| options.namespaces.contains(namespace), &options.conduct);
+        let (has, process) = (|namespace| options.namespaces.contains(namespace), &options.process);
         let needs = [
             (options.uid.is_some() && !has(UnshareFlags::NEWUSER), "--uid requires --unshare-user"),
             (options.gid.is_some() && !has(UnshareFlags::NEWUSER), "--gid requires --unshare-user"),
-            (conduct.disables_userns && !self.names_user, "--disable-userns requires --unshare-user"),
-            (options.mapper.is_some() && !self.names_user, "--userns-block-fd requires --unshare-user"),
-            (options.mapper.is_some() && conduct.info.is_none(), "--userns-block-fd requires --info-fd"),
-            (options.mapper.is_some() && conduct.disables_userns, "--userns-block-fd rules out --disable-userns"),
-            (options.hostname.is_some() && !has(UnshareFlags::NEWUTS), "--hostname requires --unshare-uts"),
-            (conduct.as_pid_1 && !has(UnshareFlags::NEWPID), "--as-pid-1 requires --unshare-pid"),
-            (conduct.as_pid_1 && !conduct.locks.is_empty(), "--as-pid-1 leaves no init to hold a --lock-file"),
+            (process.disables_userns && !self.names_user, "--disable-userns requires --unshare-user"),
+            (self.fds.mapper.is_some() && !self.names_user, "--userns-block-fd requires --unshare-user"),
+            (self.fds.mapper.is_some() && self.fds.info.is_none(), "--userns-block-fd requires --info-fd"),
+            (self.fds.mapper.is_some() && process.disables_userns, "--userns-block-fd rules out --disable-userns"),
+            (process.hostname.is_some() && !has(UnshareFlags::NEWUTS), "--hostname requires --unshare-uts"),
+            (options.as_pid_1 && !has(UnshareFlags::NEWPID), "--as-pid-1 requires --unshare-pid"),
+            (options.as_pid_1 && !process.locks.is_empty(), "--as-pid-1 leaves no init to hold a --lock-file"),
         ];
         match needs.into_iter().find(|(is_unmet, _)| *is_unmet) {
             Some((_, cause)) => Err(Error::new(cause)),
             None if options.launch.words.is_empty() => Err(Error::new("there is no command").with_fix(flags::USAGE)),
-            None => Ok(Parsed::Run(Box::new(self.options))),
+            None => Ok(Parsed::Run(Box::new(self.options), self.fds)),
         }
-    }
-}
-
-impl Launch {
-    /// A variable that is there already keeps its place in the order.
-    pub fn set(&mut self, name: OsString, value: OsString) {
-        self.variables.iter_mut().filter(|(other, _)| *other == name).for_each(|(_, old)| old.clone_from(&value));
-        if self.variable(&name).is_none() {
-            self.variables.push((name, value));
-        }
-    }
-
-    pub fn variable(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
-        self.variables.iter().find(|(other, _)| other == name.as_ref()).map(|(_, value)| &**value)
     }
 }
 

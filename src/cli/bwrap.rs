@@ -23,7 +23,7 @@ pub fn words() -> Option<impl Iterator<Item = OsString>> {
 
 pub fn main(words: impl Iterator<Item = OsString>) -> u8 {
     let done = bwrap::run(words).and_then(|ending| match ending {
-        Ending::Text(text) => super::print(text).map(|()| 0),
+        Ending::Text(text) => super::console::print(text).map(|()| 0),
         Ending::Ran(status, notice) => {
             notice.iter().for_each(say);
             Ok(status)

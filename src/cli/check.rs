@@ -4,13 +4,16 @@ use jail::policy::{Access, Origin, Rules};
 use jail::{Error, Policy, Request, Result};
 use serde_json::{Value, json};
 
-use super::{print, say, table};
+use super::console::{print, say, table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Print what the jail would consist of: namespaces, mounts, limits, Landlock and seccomp
+    #[arg(long, conflicts_with = "json")]
+    spec: bool,
     #[command(flatten)]
     policy: Request,
 }
@@ -44,6 +47,10 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
             merged[name] = entries.collect();
         }
         print(merged)?;
+    } else if arguments.spec {
+        if errors.is_empty() {
+            print(jail::spec(&policy)?.to_string().trim_end())?;
+        }
     } else {
         print(describe(&policy, &rules))?;
     }

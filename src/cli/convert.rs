@@ -9,7 +9,7 @@ use jail::office::{self, Cancel, Conversion, ConvertError, Converted};
 use jail::{Context, Error, Policy, Request, Result, printable};
 use serde_json::json;
 
-use super::{print, say};
+use super::console::{print, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,7 +3,7 @@
 use jail::{Finding, Health, Result};
 use serde_json::json;
 
-use super::{print, table};
+use super::console::{print, table};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,7 +7,7 @@ use jail::engine::{self, Engine, Role, Session};
 use jail::{Command, Event, Policy, Report, Request, Result};
 
 use super::run::{announcer, name_the_limit};
-use super::say;
+use super::console::say;
 
 const MAX_KEPT: usize = 20;
 

@@ -6,7 +6,7 @@ use jail::policy::{Host, NetworkMode, Operation};
 use jail::{Error, Policy, Request, ResolvedAllowlist, Result, printable};
 use serde_json::{Value, json};
 
-use super::print;
+use super::console::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -76,7 +76,7 @@ fn on_host(policy: &Policy, target: &str) -> Result<Answer> {
     if policy.switches().network_mode == NetworkMode::Host {
         return Ok(Answer { allowed: true, subject, reason: "the jail shares the host's network".into(), rule: None });
     }
-    let reach = ResolvedAllowlist::of(policy);
+    let reach = jail::resolve_allowlist(policy);
     let decision = reach.hosts.decide(&host, port);
     let rule = decision
         .rule

@@ -3,7 +3,7 @@
 use jail::export::{Format, export};
 use jail::{Policy, Request, Result, printable};
 
-use super::{print, say};
+use super::console::{print, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {

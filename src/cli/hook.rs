@@ -3,7 +3,7 @@
 use jail::engine::hook::{self, Hook};
 use jail::{Policy, Request, Result};
 
-use super::{print, say};
+use super::console::{print, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {

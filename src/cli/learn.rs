@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use jail::{Command, Context, Event, Policy, ProfileSuggestion, Request, Result, Watching};
 
-use super::{print, say};
+use super::console::{print, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {

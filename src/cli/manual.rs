@@ -3,7 +3,7 @@
 use clap::CommandFactory;
 use jail::{Context, Result};
 
-use super::print;
+use super::console::print;
 
 #[derive(clap::Args)]
 pub struct Completions {

@@ -2,25 +2,28 @@
 
 mod bwrap;
 mod check;
+mod console;
 mod convert;
 mod doctor;
 mod engine;
+mod exec;
 mod explain;
 mod export;
 mod hook;
-mod kill;
 mod learn;
+mod log;
 mod manual;
 mod mcp;
 mod ps;
 mod run;
 mod schema;
 mod serve;
-
-use std::fmt::Display;
-use std::io::Write;
+mod start;
+mod stop;
 
 use clap::{Parser, Subcommand};
+
+use console::say;
 
 /// Runs a program that is not fully trusted in a sandbox, under one policy
 #[derive(Parser)]
@@ -36,6 +39,12 @@ struct Arguments {
 enum Action {
     /// Run a command in a jail
     Run(run::Arguments),
+    /// Start a jail that stays, for `exec`
+    Start(start::Arguments),
+    /// Run a command in a jail that `start` has made
+    Exec(exec::Arguments),
+    /// End a jail: SIGTERM to every process in it, and SIGKILL after 5 seconds
+    Stop(stop::Arguments),
     /// Validate a policy, warn of what looks wrong, and show it merged
     Check(check::Arguments),
     /// Say whether the policy allows something, and by which rule
@@ -44,8 +53,8 @@ enum Action {
     Doctor(doctor::Arguments),
     /// List the running jails
     Ps(ps::Arguments),
-    /// End a running jail, with every process in it
-    Kill(kill::Arguments),
+    /// End a jail at once, with every process in it
+    Kill(stop::Arguments),
     /// Run a command, still confined, and print the profile that it lacked
     Learn(learn::Arguments),
     /// Convert office files, each in a jail of its own
@@ -75,6 +84,7 @@ enum Action {
 
 /// Returns the exit status.
 pub fn main() -> u8 {
+    log::init();
     if let Some(words) = bwrap::words() {
         return bwrap::main(words);
     }
@@ -85,7 +95,10 @@ pub fn main() -> u8 {
         Ok(Action::Explain(arguments)) => explain::main(&arguments),
         Ok(Action::Doctor(arguments)) => doctor::main(&arguments),
         Ok(Action::Ps(arguments)) => ps::main(&arguments),
-        Ok(Action::Kill(arguments)) => kill::main(&arguments),
+        Ok(Action::Kill(arguments)) => stop::kill(&arguments),
+        Ok(Action::Start(arguments)) => start::main(arguments),
+        Ok(Action::Exec(arguments)) => exec::main(arguments),
+        Ok(Action::Stop(arguments)) => stop::stop(&arguments),
         Ok(Action::Convert(arguments)) => convert::main(&arguments),
         Ok(Action::Mcp(arguments)) => mcp::main(&arguments),
         Ok(Action::Serve(arguments)) => serve::main(&arguments),
@@ -113,35 +126,8 @@ pub fn main() -> u8 {
 fn failure_status(subcommand: Option<&str>) -> u8 {
     match subcommand {
         Some("explain" | "serve" | "hook") => 2,
-        Some("check" | "doctor" | "ps" | "kill" | "schema" | "export") => 1,
+        Some("check" | "doctor" | "ps" | "stop" | "kill" | "schema" | "export") => 1,
         _ => 125,
     }
 }
 
-/// Tells the user, on stderr.
-fn say(message: impl Display) {
-    // A raw terminal does not return the carriage by itself.
-    let raw = rustix::termios::tcgetattr(std::io::stderr())
-        .is_ok_and(|modes| !modes.output_modes.contains(rustix::termios::OutputModes::OPOST));
-    let _ = std::io::stderr().write_all(format!("jail: {message}{}\n", if raw { "\r" } else { "" }).as_bytes());
-}
-
-/// Prints a result, on stdout. A reader that has gone is no error.
-fn print(text: impl Display) -> jail::Result<()> {
-    match std::io::stdout().write_all(format!("{text}\n").as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => jail::Context::cannot(written, "write to standard output"),
-    }
-}
-
-/// Lines up the columns of `rows`.
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| jail::printable(cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60));
-    let line = |row: &[String; N]| {
-        let cells: Vec<String> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}

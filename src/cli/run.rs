@@ -6,9 +6,9 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use jail::{Command, Context, Event, Outcome, Policy, Refusal, Report, Request, Result, Subject};
+use jail::{Command, Context, Event, Policy, Refusal, Report, Request, Result, Subject};
 
-use super::say;
+use super::console::say;
 
 const MAX_HOSTS_NAMED: usize = 20;
 
@@ -84,15 +84,8 @@ pub fn announcer() -> impl Fn(&Event) + Send + Sync {
 }
 
 pub fn name_the_limit(report: &Report, policy: &Policy) {
-    let limits = policy.limits();
-    match (report.outcome, limits.timeout) {
-        (Outcome::Timeout, Some(timeout)) => {
-            say(format_args!("the time limit of {timeout} ended the command; raise it with --timeout"))
-        }
-        (Outcome::Memory, _) => {
-            say(format_args!("the memory limit of {} killed a process; raise it with --memory", limits.memory.value))
-        }
-        _ => {}
+    if let Some(notice) = report.limit_notice(policy.limits()) {
+        say(notice);
     }
 }
 

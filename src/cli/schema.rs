@@ -3,7 +3,7 @@
 use jail::Result;
 use jail::policy::{profile_schema, site_schema};
 
-use super::print;
+use super::console::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {

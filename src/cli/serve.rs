@@ -7,7 +7,7 @@ use jail::serve::{self, Config, Question, Server, Worker};
 use jail::{Context, Result};
 use rustix::process::{Resource, Rlimit};
 
-use super::{print, say, table};
+use super::console::{print, say, table};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -52,7 +52,7 @@ impl Session {
         if !commands.workspace().starts_with(&home.dir) {
             commands.add(&home.dir, Access::Deny);
         }
-        let reach = ResolvedAllowlist::of(&commands);
+        let reach = resolve_allowlist(&commands);
         let mut policy = Policy::load(&Request {
             profiles: vec![engine.name().into()],
             sites: request.sites.clone(),
@@ -113,7 +113,7 @@ impl Session {
     pub(super) fn start(&self) -> Result<Command<'_>> {
         let mut reach = ResolvedAllowlist::at_start(&self.policy);
         reach.problems.clone_from(&self.problems);
-        Ok(Command::new(&self.policy, "/bin/sh").arg(START).reaching(reach).passing(ipc::open(self.hook.clone())?))
+        Ok(Command::new(&self.policy, "/bin/sh").arg(START).allowing(reach).passing(ipc::open(self.hook.clone())?))
     }
 }
 

@@ -31,7 +31,7 @@ impl<'a> Outline<'a> {
         Ok(Self {
             policy,
             rules: policy.rules_without_guard()?,
-            hosts: ResolvedAllowlist::of(policy).hosts,
+            hosts: resolve_allowlist(policy).hosts,
             notes: Vec::new(),
         })
     }

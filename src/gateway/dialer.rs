@@ -1,4 +1,4 @@
-//! Makes the gateway's connections, in the supervisor. It takes nothing on the process's word.
+//! Makes the gateway's connections, in the supervisor. It takes nothing on the relay's word.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::AsFd;
@@ -6,51 +6,39 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
-use super::indexes::{IndexProbe, ResolvedAllowlist};
 use super::protocol::{ForwardProxy, FromDialer, ToDialer};
 use super::proxy::Proxies;
 use crate::error::{quoted, reason};
 use crate::policy::{AddressClass, Host, Hosts};
-use crate::supervise::{Audit, Refusal, Subject};
 use crate::sys::net::{own_addresses, resolve_without_modules};
 use crate::util::seqpacket::SeqPacket;
 
 /// Resolving and connecting block, so each takes a thread for as long as that lasts.
 const MAX_THREADS: usize = 64;
 const MAX_WAITING: usize = 8192;
-/// How long an address gets while there are others to try, and how long the last one gets.
-const TIMEOUT: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
-
 pub(super) struct Dialer {
-    line: Arc<SeqPacket>,
+    channel: Arc<SeqPacket>,
     hosts: Hosts,
-    scout: Option<Arc<IndexProbe>>,
+    probe: Option<Arc<IndexProbe>>,
     proxies: Proxies,
-    audit: Arc<Audit>,
+    events: Arc<dyn EventSink>,
     /// The dials that have been asked for and not answered.
     busy: AtomicUsize,
 }
 
 impl Dialer {
-    pub fn new(line: Arc<SeqPacket>, reach: &ResolvedAllowlist, proxies: Proxies, audit: Arc<Audit>) -> Arc<Self> {
-        Arc::new(Self {
-            line,
-            hosts: reach.hosts.clone(),
-            scout: reach.scout.clone(),
-            proxies,
-            audit,
-            busy: AtomicUsize::new(0),
-        })
+    pub fn new(channel: Arc<SeqPacket>, hosts: Hosts, probe: Option<Arc<IndexProbe>>, proxies: Proxies, events: Arc<dyn EventSink>) -> Arc<Self> {
+        Arc::new(Self { channel, hosts, probe, proxies, events, busy: AtomicUsize::new(0) })
     }
 
-    /// Returns when the process has gone. A thread that is still connecting ends by itself.
+    /// Returns when the relay has gone. A thread that is still connecting ends by itself.
     pub fn serve(self: Arc<Self>) {
         resolve_without_modules();
         let (queue, jobs) = mpsc::sync_channel(MAX_WAITING);
         let (jobs, mut threads) = (Arc::new(Mutex::new(jobs)), 0);
-        // The process may put anything in a name.
+        // The relay may put anything in a name.
         let checked = |host: &Host| Host::parse(&host.to_string()).as_ref() == Some(host);
-        while let Some((message, _)) = self.line.receive() {
+        while let Some((message, _)) = self.channel.receive() {
             match message {
                 ToDialer::Dial { host, .. } | ToDialer::Refused { host, .. } | ToDialer::Stopped { host, .. }
                     if !checked(&host) =>
@@ -70,7 +58,7 @@ impl Dialer {
                 }
             }
         }
-        let _ = rustix::net::shutdown(&*self.line, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&*self.channel, rustix::net::Shutdown::Both);
     }
 
     fn work(&self, jobs: &Mutex<mpsc::Receiver<(u64, Host, u16)>>) {
@@ -80,7 +68,7 @@ impl Dialer {
                 self.dial(&host, port).filter(|(stream, _)| stream.set_nonblocking(true).is_ok()).unzip();
             self.busy.fetch_sub(1, Ordering::Relaxed);
             if self
-                .line
+                .channel
                 .send(&FromDialer::Dialed { id, proxy: proxy.flatten() }, stream.as_ref().map(AsFd::as_fd))
                 .is_err()
             {
@@ -90,6 +78,7 @@ impl Dialer {
     }
 
     fn dial(&self, host: &Host, port: u16) -> Option<(TcpStream, Option<ForwardProxy>)> {
+        tracing::debug!(%host, port, "dialing");
         if !self.hosts.decide(host, port).allowed {
             self.refuse_name(host, Some(port));
             return None;
@@ -104,14 +93,14 @@ impl Dialer {
             None => direct(),
         };
         // The jail sees only a reset, which says nothing of the cause.
-        dialed.inspect_err(|error| self.audit.unreachable(format!("{host}:{port}"), reason(error))).ok()
+        dialed.inspect_err(|error| self.events.unreachable(format!("{host}:{port}"), reason(error))).ok()
     }
 
     /// Those of `addresses` that the jail may reach, or `None` if that leaves none of them.
     fn permitted(&self, host: &Host, port: u16, addresses: &[SocketAddr]) -> Option<Vec<SocketAddr>> {
         let own = own_addresses().ok()?;
-        let scouted = self.scout.as_ref().map(|scout| scout.visit(host, port, addresses, &own, &self.hosts));
-        let refuses = |address: &SocketAddr| scouted.as_ref().unwrap_or(&self.hosts).refuses(*address, &own);
+        let probed = self.probe.as_ref().map(|probe| probe.visit(host, port, addresses, &own, &self.hosts));
+        let refuses = |address: &SocketAddr| probed.as_ref().unwrap_or(&self.hosts).refuses(*address, &own);
         let permitted: Vec<SocketAddr> =
             addresses.iter().filter(|address| refuses(address).is_none()).copied().collect();
         let Some(first) = addresses.first().filter(|_| permitted.is_empty()) else { return Some(permitted) };
@@ -132,7 +121,7 @@ impl Dialer {
 
     fn refuse(&self, host: &Host, port: Option<u16>, rule: String, entry: Option<String>) {
         let fix = entry.as_ref().map(|entry| format!("--allow-host {}", quoted(entry)));
-        self.audit.refused(Refusal { subject: Subject::Host { host: host.to_string(), port, entry }, rule, fix });
+        self.events.emit(Event::Refused(Refusal { subject: Subject::Host { host: host.to_string(), port, entry }, rule, fix }));
     }
 }
 
@@ -150,11 +139,3 @@ fn resolve(host: &Host, port: u16) -> std::io::Result<Vec<SocketAddr>> {
     }
 }
 
-pub(super) fn connect(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
-    let mut result = Err(std::io::ErrorKind::AddrNotAvailable.into());
-    for (index, address) in addresses.iter().enumerate() {
-        result =
-            result.or_else(|_| TcpStream::connect_timeout(address, TIMEOUT[usize::from(index + 1 == addresses.len())]));
-    }
-    result
-}

@@ -1,4 +1,4 @@
-//! What the gateway's process and the dialer say to each other.
+//! What the gateway's relay and the dialer say to each other.
 
 use serde::{Deserialize, Serialize};
 

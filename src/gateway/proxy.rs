@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::Engine;
 
-use super::dialer::connect;
+use super::connect::connect;
 use super::protocol::ForwardProxy;
 use crate::error::{Error, Result};
 use crate::policy::{Host, Policy};

@@ -40,7 +40,7 @@ pub use format::{
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
 pub use network::Network;
-pub(crate) use network::{ToolConfig, ToolSettings};
+pub(crate) use network::ToolConfig;
 pub use request::Request;
 use sources::Sources;
 
@@ -131,6 +131,10 @@ impl Policy {
     /// Where a command starts: the current directory if it lies in the workspace, else that.
     pub fn directory(&self) -> &Path {
         if self.caller.cwd.starts_with(self.workspace()) { &self.caller.cwd } else { self.workspace() }
+    }
+
+    pub(crate) fn caller(&self) -> &Caller {
+        &self.caller
     }
 
     pub fn account(&self) -> &Account {

@@ -10,7 +10,7 @@ use super::set::{Access, Enforcement, Node, Rule, Rules};
 use super::table::is_within;
 
 /// Which calls the guard answers.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GuardMode {
     #[default]

@@ -12,21 +12,23 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 
-use super::check;
+use super::result::check;
 use super::process::ForkedChild;
 
 /// The most descriptors in one message.
-pub const MAX_PASSED: usize = 4;
+pub const MAX_PASSED: usize = 6;
 
 /// The descriptors that came with a message.
 pub type Passed = [Option<OwnedFd>; MAX_PASSED];
 
-/// Closes every descriptor that is not in the sorted list `keep`.
+/// Closes every descriptor that is not a standard stream or in `keep`.
 ///
-/// It takes a [`Copy`] because only there are the owners of those descriptors never dropped.
-pub fn close_all_but(_: &ForkedChild, keep: &[RawFd]) -> Result<()> {
-    let mut first = 0;
-    for kept in keep.iter().map(|fd| *fd as u32).chain([u32::MAX]) {
+/// It takes a [`ForkedChild`] because only there are the owners of those descriptors never dropped.
+pub fn close_all_but<'a>(_: &ForkedChild, keep: impl Iterator<Item = BorrowedFd<'a>>) -> Result<()> {
+    let mut keep: Vec<u32> = keep.map(|fd| fd.as_raw_fd() as u32).filter(|fd| *fd > 2).chain([u32::MAX]).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep {
         if first < kept {
             // SAFETY: no pointers. The values that own these descriptors belong to the original.
             check(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
@@ -64,8 +66,13 @@ pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> Result<(usize, Passed)> {
 }
 
 pub fn becomes_readable(fd: impl AsFd, within: Duration) -> bool {
+    is_ready(fd, PollFlags::IN, within)
+}
+
+/// An error or a hang-up counts too.
+pub fn is_ready(fd: impl AsFd, interest: PollFlags, within: Duration) -> bool {
     let within = Timespec::try_from(within).ok();
-    retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::IN)], within.as_ref())) == Ok(1)
+    retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&fd, interest)], within.as_ref())) == Ok(1)
 }
 
 /// Closes descriptors that this copy has no more use for.
@@ -76,34 +83,34 @@ pub fn close(_: &ForkedChild, fds: impl IntoIterator<Item = RawFd>) {
     }
 }
 
-/// Makes `fds` the descriptors from 3 up, to stay open across an exec, and closes all above them.
-/// It first gives this process a table of descriptors of its own.
-pub fn keep_only(_: &ForkedChild, fds: &[OwnedFd]) -> Result<()> {
+/// Makes `fds` the descriptors from 0 up, to stay open across an exec, and closes all above them.
+/// It first gives this process a table of descriptors of its own. It allocates nothing.
+pub fn keep_only(_: &ForkedChild, fds: &[BorrowedFd]) -> Result<()> {
     // SAFETY: no pointers, and no descriptor has that number.
     check(unsafe { libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, libc::CLOSE_RANGE_UNSHARE) })?;
-    for (fd, number) in fds.iter().zip(3..) {
+    for (fd, number) in fds.iter().zip(0..) {
         // SAFETY: as in `close_all_but`.
         check(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
     }
     // SAFETY: as in `close_all_but`.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3 + fds.len(), u32::MAX, 0) }).map(drop)
+    check(unsafe { libc::syscall(libc::SYS_close_range, fds.len(), u32::MAX, 0) }).map(drop)
 }
 
 /// Copies of the `count` descriptors from 3 up that this program was started with, at higher
-/// numbers than those. It allocates.
+/// numbers than those.
 pub fn inherited(count: u32) -> Result<Vec<OwnedFd>> {
     let end = i32::try_from(count).unwrap_or(i32::MAX).saturating_add(3);
     // SAFETY: no pointers, and the copy is new. What we opened ourselves is close-on-exec, and so refused.
     let copy = |fd| unsafe {
         match check(libc::fcntl(fd, libc::F_GETFD))? {
-            0 => super::check_fd(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, end)),
+            0 => super::result::check_fd(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, end)),
             _ => Err(rustix::io::Errno::BADF),
         }
     };
     (3..end).map(copy).collect()
 }
 
-/// A path to `fd`, for the calls that take no descriptor. It allocates.
+/// A path to `fd`, for the calls that take no descriptor.
 pub fn proc_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }

@@ -6,7 +6,7 @@ use std::os::fd::{OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
 
-use super::{check, check_fd};
+use super::result::{check, check_fd};
 
 fn is_inherited(fd: RawFd) -> bool {
     // SAFETY: no pointers, and it changes nothing.
@@ -30,7 +30,7 @@ pub fn take(fd: RawFd) -> Result<OwnedFd> {
     unsafe { check_fd(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3)) }.inspect(|_| close(fd))
 }
 
-/// Closes all that are left, but the standard streams. It allocates.
+/// Closes all that are left, but the standard streams.
 pub fn close_all() {
     let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).for_each(close);

@@ -39,9 +39,6 @@ pub fn open_directly(dir: BorrowedFd, path: &CStr, flags: OFlags, mode: Mode) ->
 
 /// Opens one name in `dir`, and does not follow it.
 pub fn open_name(dir: &OwnedFd, name: &[u8], flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-    let mut terminated = [0; 256];
-    terminated.get_mut(..name.len()).ok_or(Errno::NAMETOOLONG)?.copy_from_slice(name);
-    let name = CStr::from_bytes_until_nul(&terminated).map_err(|_| Errno::NAMETOOLONG)?;
     rustix::fs::openat(dir, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
 }
 
@@ -52,13 +49,13 @@ pub fn copy(dir: impl AsFd, path: &CStr) -> Result<OwnedFd> {
 }
 
 /// A new, detached filesystem. An option with no value is a flag.
-pub fn create(kind: &CStr, options: &[(&CStr, &CStr)], flags: MountAttrFlags) -> Result<OwnedFd> {
+pub fn create<'a>(kind: &CStr, options: impl IntoIterator<Item = (&'a CStr, &'a CStr)>, flags: MountAttrFlags) -> Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
         if value.is_empty() {
-            mount::fsconfig_set_flag(&context, *key)
+            mount::fsconfig_set_flag(&context, key)
         } else {
-            mount::fsconfig_set_string(&context, *key, *value)
+            mount::fsconfig_set_string(&context, key, value)
         }?;
     }
     mount::fsconfig_create(&context)?;
@@ -92,6 +89,6 @@ fn set(tree: BorrowedFd, at: i32, flags: MountAttrFlags, cleared: MountAttrFlags
     let attributes: [u64; 4] = [flags.bits().into(), cleared.bits().into(), libc::MS_PRIVATE, userns as u64];
     let (fd, at, size) = (tree.as_raw_fd(), at | libc::AT_EMPTY_PATH, size_of_val(&attributes));
     // SAFETY: the array has the layout of `mount_attr`, and the path is a C string.
-    super::check(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const attributes, size) })
+    super::result::check(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const attributes, size) })
         .map(drop)
 }

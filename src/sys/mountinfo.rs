@@ -1,4 +1,4 @@
-//! The mounts of this process. Reading them allocates.
+//! The mounts of this process.
 
 use std::ffi::OsString;
 use std::io::Read;

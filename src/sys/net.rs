@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::io::Result;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, ipproto};
 
-use super::{check, check_fd};
+use super::result::{check, check_fd};
 
 /// A socket that never blocks, of the family of `address`.
 pub fn socket_for(address: IpAddr, kind: SocketType) -> Result<OwnedFd> {
@@ -43,8 +43,8 @@ fn configure(
 }
 
 /// Brings up the loopback of a new network namespace, and gives it these addresses with their
-/// prefix lengths. On the loopback, every address of a prefix is local.
-pub fn raise_loopback(addresses: &[(IpAddr, u8)]) -> Result<()> {
+/// prefix lengths. On the loopback, every address of a prefix is local. Returns a socket in there.
+pub fn raise_loopback(addresses: &[(IpAddr, u8)]) -> Result<OwnedFd> {
     let socket = socket_for(Ipv4Addr::LOCALHOST.into(), SocketType::DGRAM)?;
     configure(
         &socket,
@@ -76,29 +76,16 @@ pub fn raise_loopback(addresses: &[(IpAddr, u8)]) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(socket)
 }
 
-/// The addresses of this network namespace's interfaces. It allocates.
+/// The addresses of this network namespace's interfaces.
 pub fn own_addresses() -> Result<Vec<IpAddr>> {
-    let (mut first, mut addresses) = (std::ptr::null_mut(), Vec::new());
-    // SAFETY: the list is valid until it is freed, and each address has the type of its family.
-    unsafe {
-        check(libc::getifaddrs(&raw mut first))?;
-        for entry in std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()) {
-            match entry.ifa_addr.as_ref().map(|address| i32::from(address.sa_family)) {
-                Some(libc::AF_INET) => {
-                    addresses.push((*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into())
-                }
-                Some(libc::AF_INET6) => {
-                    addresses.push((*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into())
-                }
-                _ => {}
-            }
-        }
-        libc::freeifaddrs(first);
-    }
-    Ok(addresses)
+    let addresses = nix::ifaddrs::getifaddrs().map_err(from_nix)?.filter_map(|interface| {
+        let address = interface.address?;
+        address.as_sockaddr_in().map(|v4| v4.ip().into()).or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    });
+    Ok(addresses.collect())
 }
 
 /// The network namespace that `socket` belongs to.
@@ -147,17 +134,8 @@ pub fn watch_connects() -> Result<OwnedFd> {
         .map(|_| socket)
 }
 
-/// The peer of a Unix socket. Its pid is 0 if it lies outside our pid namespace.
-pub fn peer(socket: impl AsFd) -> Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (fd, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: it writes at most `size` bytes to `peer`.
-    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut size) })?;
-    Ok(peer)
-}
-
 /// Has a static binary resolve names by `/etc/hosts` and DNS alone, since it cannot load the C
-/// library's other modules. It allocates.
+/// library's other modules.
 pub fn resolve_without_modules() {
     #[cfg(target_env = "gnu")]
     {

@@ -5,15 +5,17 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
+use nix::sched::CloneFlags;
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use super::check;
+use super::result::check;
 use super::processor::Held;
 use super::signal::Blocked;
 
 /// Proof that this process is a copy of another, and ends without returning into its code.
+#[derive(Clone, Copy)]
 pub struct ForkedChild(());
 
 /// A child process. Dropping it kills it, and waits.
@@ -21,22 +23,19 @@ pub struct ForkedChild(());
 pub struct Child {
     pub pid: Pid,
     pub pidfd: OwnedFd,
-    reaped: bool,
+    exit: Option<Exit>,
 }
 
 /// What a child and the children that it waited for used.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
 pub struct Usage {
     pub written_bytes: u64,
     pub cpu: Duration,
     pub peak_resident_bytes: u64,
 }
 
-/// Runs `body` in a copy of this thread, in new `namespaces`, and born into `cgroup`.
-///
-/// Other threads may hold locks at this moment, so `body` must not allocate. It starts with every
-/// signal blocked and no handler, and raises no SIGCHLD, so that only its owner ever waits for it.
-pub fn copy_into(
+/// Runs `body` in a copy of this thread, in new `namespaces`, and in `cgroup`. We must be the only thread.
+fn clone_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
     body: impl FnOnce(&ForkedChild) -> i32,
@@ -64,23 +63,23 @@ pub fn copy_into(
     // The child has the longer way to go.
     held.make_way();
     // SAFETY: the kernel has just made this descriptor for us.
-    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
+    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, exit: None })
 }
 
-/// As [`copy_into`], but `body` may allocate and start threads. If we have other threads, that costs a second fork.
+/// Runs `body` as [`fork`] does, in new `namespaces` and in `cgroup`. If we have other threads, that costs a
+/// second fork. The child has no signal handler, and raises no SIGCHLD, so that only its owner ever waits for it.
 pub fn fork_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
     body: impl FnOnce(&ForkedChild) -> i32,
 ) -> Result<Child> {
-    // This does nothing, and fails unless we are the only thread.
-    if unshare(UnshareFlags::from_bits_retain(libc::CLONE_THREAD as u32)).is_ok() {
-        return copy_into(namespaces, cgroup, body);
+    if is_single_threaded() {
+        return clone_into(namespaces, cgroup, body);
     }
     let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
     let _between = fork(move |_| {
         let as_sibling = namespaces | UnshareFlags::from_bits_retain(libc::CLONE_PARENT as u32);
-        let made = copy_into(as_sibling, cgroup, body).map(std::mem::ManuallyDrop::new);
+        let made = clone_into(as_sibling, cgroup, body).map(std::mem::ManuallyDrop::new);
         let word = made.map_or_else(|errno| -errno.raw_os_error(), |child| child.pid.as_raw_nonzero().get());
         rustix::io::write(writer, &word.to_ne_bytes()).is_err().into()
     })?;
@@ -92,8 +91,13 @@ pub fn fork_into(
     }
 }
 
+pub fn is_single_threaded() -> bool {
+    // This does nothing, and fails unless we are the only thread.
+    nix::sched::unshare(CloneFlags::CLONE_THREAD).is_ok()
+}
+
 /// Runs `body` in a copy of this thread that may allocate, which the C library's `fork` sees to.
-/// It must take no other lock. Its signals stay blocked.
+/// It must take no other lock that existed before, and so neither log nor use `std::thread`. Its signals stay blocked.
 pub fn fork(body: impl FnOnce(&ForkedChild) -> i32) -> Result<Child> {
     let _blocked = Blocked::all()?;
     // SAFETY: the child never leaves this function, and `body` keeps the promise above.
@@ -112,14 +116,14 @@ impl Drop for ExitOnDrop {
     }
 }
 
-fn exit(status: i32) -> ! {
+pub fn exit(status: i32) -> ! {
     // SAFETY: it ends the process and runs nothing of it.
     unsafe { libc::_exit(status) }
 }
 
 /// Runs `body` in a new process that borrows our memory, and returns when that has exited or
 /// executed a program. It saves copying the page tables. No signal handler may run meanwhile.
-pub(super) fn borrow_memory(
+fn borrow_memory(
     flags: c_int,
     stack: &mut [MaybeUninit<u8>],
     body: &mut dyn FnMut() -> i32,
@@ -140,18 +144,19 @@ pub(super) fn borrow_memory(
     Ok((Pid::from_raw(pid as i32).ok_or(Errno::SRCH)?, pidfd))
 }
 
-/// Runs `body` in a child that shares only our memory, for what cannot be undone in a process.
-pub(super) fn in_throwaway_child(stack: &mut [MaybeUninit<u8>], body: &mut dyn FnMut()) -> Result<()> {
+/// Runs `body` in a child that shares only our memory and descriptors, for what cannot be undone in a process.
+pub fn in_helper(body: &mut dyn FnMut()) -> Result<()> {
     let _blocked = Blocked::all()?;
-    let (pid, _) = borrow_memory(0, stack, &mut || {
+    let (pid, _) = borrow_memory(libc::CLONE_FILES, &mut Box::new_uninit_slice(64 << 10), &mut || {
         body();
         0
     })?;
-    Child::of(pid)?.wait().map(drop)
+    wait(Some(pid), 0).map(drop)
 }
 
 /// Starts a child that runs `body` on `stack`, up to an `execve`. It shares our descriptors until it
-/// calls `descriptors::keep_only`.
+/// calls `descriptors::keep_only`. A `body` that spawns in turn can be killed meanwhile: its child must be
+/// gone before anything that it borrows is.
 pub fn spawn(_: &ForkedChild, stack: &mut [MaybeUninit<u8>], mut body: impl FnMut() -> i32) -> Result<Pid> {
     borrow_memory(libc::SIGCHLD | libc::CLONE_FILES, stack, &mut body).map(|(pid, _)| pid)
 }
@@ -162,19 +167,18 @@ pub fn bare_user_namespace() -> Result<Child> {
     let flags = libc::CLONE_NEWUSER | libc::CLONE_PIDFD | libc::CLONE_FILES;
     let (pid, pidfd) = borrow_memory(flags, &mut [MaybeUninit::uninit(); 4096], &mut || 0)?;
     // SAFETY: the kernel has just made this descriptor for us.
-    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, reaped: false })
+    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, exit: None })
 }
 
 /// Gives this thread new namespaces, or a directory and umask of its own.
 pub fn unshare(what: UnshareFlags) -> Result<()> {
-    // SAFETY: only unsharing descriptors is a hazard, and that is left out.
-    unsafe { rustix::thread::unshare_unsafe(what - UnshareFlags::FILES) }
+    nix::sched::unshare(CloneFlags::from_bits_retain((what - UnshareFlags::FILES).bits() as i32)).map_err(from_nix)
 }
 
 /// Moves this process into `namespace`, and into the user namespace that owns it.
 pub fn join(namespace: &OwnedFd, kind: LinkNameSpaceType) -> Result<()> {
     // SAFETY: the request takes no argument, and returns a new descriptor.
-    let owner = unsafe { super::check_fd(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS)) }?;
+    let owner = unsafe { super::result::check_fd(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS)) }?;
     move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
     move_into_link_name_space(namespace.as_fd(), Some(kind))
 }
@@ -192,42 +196,78 @@ pub fn leave_real_time() -> Result<()> {
     }
 }
 
-/// What the children that this process has waited for wrote to disks, in bytes.
-pub fn written_by_reaped_children() -> u64 {
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: it is plain integers, zeroed in case the call fails.
+pub fn lower_limit(resource: Resource, most: u64) -> Result<()> {
+    let (old, lower) = (getrlimit(resource), |old: Option<u64>| Some(old.map_or(most, |old| old.min(most))));
+    setrlimit(resource, Rlimit { current: lower(old.current), maximum: lower(old.maximum) })
+}
+
+/// Raises the soft limit on descriptors as far as it goes, and returns it.
+pub fn raise_descriptor_limit() -> Result<u64> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).map(|()| maximum.unwrap_or(u64::MAX))
+}
+
+/// Starts a detached thread in a forked child. `std::thread` takes a global lock, which a thread of the
+/// parent may have held at the fork.
+pub fn spawn_thread<F: FnOnce() + Send + 'static>(stack: usize, body: F) -> Result<()> {
+    extern "C" fn start<F: FnOnce()>(body: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the box below, which nothing else uses once we have started.
+        unsafe { Box::from_raw(body.cast::<F>())() };
+        std::ptr::null_mut()
+    }
+    let (body, mut attributes, mut thread) = (Box::into_raw(Box::new(body)), MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: the attributes are initialised first. The box goes to the thread, or back to us if there is none.
     unsafe {
-        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
-        usage.assume_init().ru_oublock as u64 * 512
-    }
-}
-
-impl ForkedChild {
-    /// Starts a thread that the process does not outlive. It allocates.
-    pub fn spawn_vital(&self, stack: usize, body: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = std::thread::Builder::new().stack_size(stack).spawn(|| {
-            let _at_its_end = ExitOnDrop;
-            body();
-        });
-        thread.map(drop).map_err(|_| Errno::AGAIN)
-    }
-}
-
-/// Empties the capability bounding set, up to the last capability that this kernel has.
-pub fn clear_bounding_set() -> Result<()> {
-    for capability in 0..64 {
-        // SAFETY: no pointers.
-        match check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability as libc::c_ulong, 0, 0, 0) }) {
-            Err(Errno::INVAL) if capability > 0 => break,
-            result => result?,
-        };
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack);
+        libc::pthread_attr_setdetachstate(attributes.as_mut_ptr(), libc::PTHREAD_CREATE_DETACHED);
+        let error = libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), start::<F>, body.cast());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        if error != 0 {
+            drop(Box::from_raw(body));
+            return Err(Errno::from_raw_os_error(error));
+        }
     }
     Ok(())
 }
 
+impl ForkedChild {
+    /// Starts a thread that the process does not outlive.
+    pub fn spawn_vital(&self, stack: usize, body: impl FnOnce() + Send + 'static) -> Result<()> {
+        spawn_thread(stack, || {
+            let _at_its_end = ExitOnDrop;
+            body();
+        })
+    }
+}
+
+/// A child that has ended or stopped.
+#[derive(Debug, Clone, Copy)]
+pub struct Exit {
+    pub pid: Pid,
+    pub status: i32,
+    pub usage: Usage,
+}
+
+/// `wait4`, for one child or for any. It allocates nothing.
+pub fn wait(pid: Option<Pid>, options: c_int) -> Result<Option<Exit>> {
+    let (pid, mut status, mut usage) = (pid.map_or(-1, Pid::as_raw_pid), 0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: both pointers are to locals of the right type.
+    let pid = retry_on_intr(|| check(unsafe { libc::wait4(pid, &raw mut status, options | libc::__WALL, usage.as_mut_ptr()) }))?;
+    // SAFETY: it is plain integers, and was zeroed.
+    let usage = unsafe { usage.assume_init() };
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let usage = Usage {
+        written_bytes: usage.ru_oublock as u64 * 512,
+        cpu: time(usage.ru_utime) + time(usage.ru_stime),
+        peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
+    };
+    Ok(Pid::from_raw(pid as i32).map(|pid| Exit { pid, status, usage }))
+}
+
 impl Child {
-    fn of(pid: Pid) -> Result<Self> {
-        Ok(Self { pid, pidfd: rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?, reaped: false })
+    pub fn of(pid: Pid) -> Result<Self> {
+        Ok(Self { pid, pidfd: rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?, exit: None })
     }
 
     pub fn kill(&self) {
@@ -235,30 +275,21 @@ impl Child {
         let _ = rustix::process::pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL);
     }
 
-    pub fn wait(&mut self) -> Result<Usage> {
-        let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
-        let pid = self.pid.as_raw_nonzero().get();
-        self.reaped = true;
-        // SAFETY: both pointers are to locals of the right type.
-        match retry_on_intr(|| check(unsafe { libc::wait4(pid, &raw mut status, libc::__WALL, usage.as_mut_ptr()) })) {
-            // A caller that ignores SIGCHLD has let the kernel reap it.
-            Ok(_) | Err(Errno::CHILD) => {}
-            Err(errno) => return Err(errno),
+    pub fn wait(&mut self) -> Result<Exit> {
+        if self.exit.is_none() {
+            self.exit = match wait(Some(self.pid), 0) {
+                // A caller that ignores SIGCHLD has let the kernel reap it.
+                Err(Errno::CHILD) => Some(Exit { pid: self.pid, status: libc::SIGKILL, usage: Usage::default() }),
+                exit => exit?,
+            };
         }
-        // SAFETY: it is plain integers, and was zeroed.
-        let usage = unsafe { usage.assume_init() };
-        let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-        Ok(Usage {
-            written_bytes: usage.ru_oublock as u64 * 512,
-            cpu: time(usage.ru_utime) + time(usage.ru_stime),
-            peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
-        })
+        self.exit.ok_or(Errno::CHILD)
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if !self.reaped {
+        if self.exit.is_none() {
             self.kill();
             let _ = self.wait();
         }

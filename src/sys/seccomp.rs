@@ -1,13 +1,14 @@
 //! Installing a seccomp filter, and answering the calls that it hands to us.
 
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result, retry_on_intr};
 
-use super::{check, check_fd, process};
+use super::process;
+use super::result::{check, check_fd};
 
 /// One instruction of classic BPF.
 pub type Instruction = libc::sock_filter;
@@ -30,7 +31,7 @@ pub fn install_on_all_threads(filter: &[Instruction]) -> Result<()> {
     check(load(filter, libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH)).map(drop)
 }
 
-/// Whether a process of ours could get a listener, and read the memory of its callers. It allocates.
+/// Whether a process of ours could get a listener, and read the memory of its callers.
 pub fn can_listen() -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
     *ANSWER.get_or_init(|| {
@@ -44,10 +45,9 @@ pub fn can_listen() -> bool {
 /// A chain of filters can have only one, and only trying tells whether ours has.
 fn has_listener() -> bool {
     let allow = Instruction { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
-    let mut tried = Ok(0);
-    let _ = process::in_throwaway_child(&mut [MaybeUninit::uninit(); 16 << 10], &mut || {
-        tried = rustix::thread::set_no_new_privs(true)
-            .and_then(|()| check(load(&[allow], libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)));
+    let mut tried = Ok(());
+    let _ = process::in_helper(&mut || {
+        tried = rustix::thread::set_no_new_privs(true).and_then(|()| Listener::install(&[allow]).map(drop));
     });
     tried == Err(Errno::BUSY)
 }
@@ -185,10 +185,7 @@ impl AsFd for Listener {
 impl Call {
     /// Copies the caller's memory at `address`. It may fill only the start of `into`.
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result<usize> {
-        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-        // SAFETY: it writes only to `into`. The other address is not ours, and the kernel checks it.
-        check(unsafe { libc::process_vm_readv(self.thread, &raw const local, 1, &raw const remote, 1, 0) } as i64)
-            .map(|read| read as usize)
+        let remote = [RemoteIoVec { base: address as usize, len: into.len() }];
+        process_vm_readv(nix::unistd::Pid::from_raw(self.thread), &mut [IoSliceMut::new(into)], &remote).map_err(from_nix)
     }
 }

@@ -1,47 +1,40 @@
-//! Signal masks, and signals read from a descriptor. Signals are plain numbers here.
+//! Signal masks and dispositions. Signals are plain numbers here, since `nix` has no real-time ones.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Result;
 
-use super::{check, check_fd};
+use super::result::{check, from_nix};
 
-/// The kernel's signal set: bit N-1 stands for signal N.
-fn set_of(signals: &[i32]) -> u64 {
-    signals.iter().fold(0, |set, signal| set | 1 << (signal - 1))
-}
-
-/// Changes this thread's mask, and returns the old one.
-fn mask(how: i32, set: u64) -> Result<u64> {
-    let mut old = 0u64;
-    // SAFETY: both pointers are to sets of the size given.
-    check(unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const set, &raw mut old, size_of::<u64>()) })?;
-    Ok(old)
+fn set_of(signals: &[i32]) -> SigSet {
+    signals.iter().filter_map(|number| Signal::try_from(*number).ok()).collect()
 }
 
 /// Keeps signals blocked on this thread until it is dropped.
 #[derive(Debug)]
-pub struct Blocked(u64);
+pub struct Blocked(SigSet);
 
 impl Blocked {
     pub fn all() -> Result<Self> {
-        mask(libc::SIG_BLOCK, u64::MAX).map(Self)
+        SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).map(Self).map_err(from_nix)
     }
 }
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        let _ = mask(libc::SIG_SETMASK, self.0);
+        let _ = self.0.thread_set_mask();
     }
 }
 
 pub fn unblock_all() -> Result<()> {
-    mask(libc::SIG_SETMASK, 0).map(drop)
+    SigSet::empty().thread_set_mask().map_err(from_nix)
 }
 
 /// Lets a blocked and pending `signal` take its effect now.
 pub fn let_through(signal: i32) -> Result<()> {
-    mask(libc::SIG_UNBLOCK, set_of(&[signal])).map(Blocked).map(drop)
+    set_of(&[signal]).thread_swap_mask(SigmaskHow::SIG_UNBLOCK).map(Blocked).map(drop).map_err(from_nix)
 }
 
 /// Gives `signal` its default effect again.
@@ -58,23 +51,18 @@ pub fn send(pid: i32, signal: i32) -> Result<()> {
 
 /// A descriptor that receives some signals, which stay blocked on this thread from then on.
 #[derive(Debug)]
-pub struct Signals(OwnedFd);
+pub struct Signals(SignalFd);
 
 impl Signals {
     pub fn catch(signals: &[i32]) -> Result<Self> {
-        let (set, flags) = (set_of(signals), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
-        mask(libc::SIG_BLOCK, set)?;
-        // SAFETY: the pointer is to a set of the size given, and the descriptor is new.
-        unsafe { check_fd(libc::syscall(libc::SYS_signalfd4, -1, &raw const set, size_of::<u64>(), flags)) }.map(Self)
+        let set = set_of(signals);
+        set.thread_block().map_err(from_nix)?;
+        SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).map(Self).map_err(from_nix)
     }
 
     /// The next pending signal, without waiting.
     pub fn take(&self) -> Option<i32> {
-        // A `signalfd_siginfo` is 128 bytes, with the number in its first word.
-        let mut words = [0u32; 32];
-        // SAFETY: it writes at most the size of `words`.
-        let read = unsafe { libc::read(self.0.as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(&words)) };
-        (read > 0).then_some(words[0] as i32)
+        Some(self.0.read_signal().ok()??.ssi_signo as i32)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The user and group databases. Everything here allocates.
+//! The user and group databases.
 //!
 //! A static binary cannot load the C library's modules for LDAP and the like, so what the files in
 //! `/etc` lack is asked of the system's `getent`.
@@ -7,6 +7,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
+
+use rustix::process::{Gid, Uid};
 
 #[derive(Debug, Clone)]
 pub struct User {
@@ -92,4 +94,17 @@ pub fn id_ranges(map: &str) -> Vec<[u32; 3]> {
     let text = std::fs::read_to_string(format!("/proc/self/{map}")).unwrap_or_default();
     let numbers: Vec<u32> = text.split_whitespace().filter_map(|number| number.parse().ok()).collect();
     numbers.as_chunks().0.to_vec()
+}
+
+/// For this thread alone. It also drops the supplementary groups.
+pub fn switch_to(uid: u32, gid: u32) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    rustix::thread::set_thread_groups(&[])?;
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    rustix::thread::set_thread_res_uid(uid, uid, uid)
+}
+
+/// Our effective uid and gid.
+pub fn own_ids() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
 }

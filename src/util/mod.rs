@@ -3,5 +3,7 @@
 pub mod atomic_file;
 pub mod digest;
 pub mod lexical;
+pub mod poller;
 pub mod seqpacket;
 pub mod small_file;
+pub mod text;

@@ -15,7 +15,7 @@ impl Hook {
         };
         // The engine fetches an `http` address over HTTPS.
         let port = url.port().unwrap_or(443);
-        let hosts = self.jailed.clone().unwrap_or_else(|| ResolvedAllowlist::of(&self.policy).hosts);
+        let hosts = self.jailed.clone().unwrap_or_else(|| resolve_allowlist(&self.policy).hosts);
         let decision = hosts.decide(&host, port);
         if !decision.allowed && self.policy.switches().network_mode != NetworkMode::Host {
             return Ok(Verdict::Deny(format!("cannot reach {host}:{port}: {decision}")));

@@ -19,7 +19,6 @@ mod scan;
 mod snapshot;
 mod specs;
 mod synthetic;
-mod tool_configs;
 mod toolchains;
 pub(crate) mod workspace;
 

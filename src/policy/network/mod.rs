@@ -1,6 +1,5 @@
 //! The network half of a policy.
 
-mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +7,6 @@ use super::format::{Index, Key};
 use super::{Layer, NetworkMode, Origin, Request, Sources, Switches, UnixSockets};
 use crate::error::{Error, Result, unknown};
 use crate::rules::{HostRule, Hosts};
-pub(crate) use tools::{ToolConfig, ToolSettings};
 
 /// The most addresses and published ports. Each takes a socket at the start.
 const MAX_FIXED: usize = 128;
@@ -103,3 +101,12 @@ impl Network {
         }
     }
 }
+
+/// The content of a config file for the jail.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) enum ToolConfig {
+    Pip(String),
+    Uv(String),
+    Npm(String),
+}
+

@@ -57,13 +57,13 @@ fn await_return(answers: &mut impl Read) -> io::Result<()> {
 
 /// `StartTransientUnit(scope, "fail", [("PIDs", [pid]), ("CollectMode", "inactive-or-failed")], [])`
 fn start_scope(scope: &str, pid: u32) -> Vec<u8> {
-    let mut body = Message::default();
+    let mut body = DbusMessage::default();
     body.text(scope).text("fail").array(8, |properties| {
         properties.align(8).text("PIDs").signature("au").array(4, |pids| pids.word(pid));
         properties.align(8).text("CollectMode").signature("s").text("inactive-or-failed")
     });
     body.array(8, |others| others);
-    let mut message = Message(vec![b'l', CALL, 0, 1]);
+    let mut message = DbusMessage(vec![b'l', CALL, 0, 1]);
     message.word(body.0.len() as u32).word(1).array(8, |fields| {
         for (code, kind, value) in [
             (1, "o", "/org/freedesktop/systemd1"),
@@ -80,9 +80,9 @@ fn start_scope(scope: &str, pid: u32) -> Vec<u8> {
 
 /// D-Bus's wire format, little-endian.
 #[derive(Default)]
-struct Message(Vec<u8>);
+struct DbusMessage(Vec<u8>);
 
-impl Message {
+impl DbusMessage {
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend(bytes);
         self

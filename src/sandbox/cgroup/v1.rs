@@ -9,11 +9,11 @@ use rustix::io::Errno;
 
 use super::directory::Directory;
 use super::own::Membership;
-use super::{Counters, INNER, InnerMount, Values};
+use super::{Counters, INNER, InnerMount, CgroupLimits};
 use crate::error::{Context, Result};
 use crate::sys::mountinfo;
 
-pub(crate) struct Group {
+pub(crate) struct V1Group {
     /// The memory controller's comes first.
     dirs: Vec<Directory>,
     /// Where in those the processes are.
@@ -22,14 +22,14 @@ pub(crate) struct Group {
     pub(super) holds_cpu: bool,
 }
 
-type Setter = fn(&Directory, Values) -> rustix::io::Result<()>;
+type Setter = fn(&Directory, CgroupLimits) -> rustix::io::Result<()>;
 
-impl Group {
-    pub(super) fn create(own: &Membership, id: &str, values: Values) -> Result<Self> {
+impl V1Group {
+    pub(super) fn create(own: &Membership, id: &str, limits: CgroupLimits) -> Result<Self> {
         let mounts = mountinfo::read().cannot("list the mounts")?;
         let mut group = Self {
             dirs: Vec::new(),
-            occupied: values.nesting.map_or(".", |_| INNER),
+            occupied: limits.nesting.map_or(".", |_| INNER),
             task_lists: Vec::new(),
             holds_cpu: true,
         };
@@ -41,7 +41,7 @@ impl Group {
                 let dir = dir.map_err(|error| {
                     error.with_fix("start jail as root, or have root give you your memory, pids and cpu cgroups")
                 })?;
-                values
+                limits
                     .nesting
                     .iter()
                     .try_for_each(|owner| dir.delegate(INNER, *owner))
@@ -52,8 +52,8 @@ impl Group {
                 group.dirs.push(dir);
             }
             for dir in group.dirs.iter().filter(|dir| dir.path.parent() == Some(&parent)) {
-                match set(dir, values) {
-                    Err(Errno::NOENT) if controller == "cpu" && !values.cpu_required => group.holds_cpu = false,
+                match set(dir, limits) {
+                    Err(Errno::NOENT) if controller == "cpu" && !limits.cpu_required => group.holds_cpu = false,
                     done => done.cannot(format_args!("set the {controller} limit"))?,
                 }
             }
@@ -65,14 +65,18 @@ impl Group {
         self.task_lists.iter().map(AsFd::as_fd).collect()
     }
 
+    /// From a file of the memory controller.
+    pub(super) fn number(&self, file: &str, key: &str) -> Option<u64> {
+        self.dirs.first()?.number(file, key)
+    }
+
+    /// It counts the victims in this very cgroup, and so not those of inner jails.
+    pub(super) fn oom_kills(&self) -> u64 {
+        self.number(&format!("{}/memory.oom_control", self.occupied), "oom_kill ").unwrap_or(0)
+    }
+
     pub(super) fn counters(&self) -> Counters {
-        let number = |file: &str, key| self.dirs.first()?.number(file, key);
-        Counters {
-            // It counts the victims in this very cgroup, and so not those of inner jails.
-            oom_kills: number(&format!("{}/memory.oom_control", self.occupied), "oom_kill ").unwrap_or(0),
-            peak_memory: number("memory.max_usage_in_bytes", ""),
-            cpu: None,
-        }
+        Counters { oom_kills: self.oom_kills(), peak_memory: self.number("memory.max_usage_in_bytes", ""), cpu: None }
     }
 
     pub(super) fn sweep(&self) {
@@ -99,21 +103,21 @@ pub(super) fn inner_mounts(own: &Membership) -> Vec<InnerMount> {
     hierarchies.into_iter().filter_map(mount).collect()
 }
 
-fn limit_memory(dir: &Directory, values: Values) -> rustix::io::Result<()> {
-    dir.write("memory.limit_in_bytes", values.memory)?;
-    match dir.write("memory.memsw.limit_in_bytes", values.memory) {
+fn limit_memory(dir: &Directory, limits: CgroupLimits) -> rustix::io::Result<()> {
+    dir.write("memory.limit_in_bytes", limits.memory)?;
+    match dir.write("memory.memsw.limit_in_bytes", limits.memory) {
         // Swap is not accounted on this host, so keep the jail out of it.
         Err(Errno::NOENT) => dir.write("memory.swappiness", 0),
         written => written,
     }
 }
 
-fn limit_tasks(dir: &Directory, values: Values) -> rustix::io::Result<()> {
-    dir.write("pids.max", values.tasks)
+fn limit_tasks(dir: &Directory, limits: CgroupLimits) -> rustix::io::Result<()> {
+    dir.write("pids.max", limits.tasks)
 }
 
-fn limit_cpu(dir: &Directory, values: Values) -> rustix::io::Result<()> {
-    match dir.write("cpu.cfs_quota_us", values.quota) {
+fn limit_cpu(dir: &Directory, limits: CgroupLimits) -> rustix::io::Result<()> {
+    match dir.write("cpu.cfs_quota_us", limits.quota) {
         // The kernel refuses a quota above an ancestor's, and that one holds the jail anyway.
         Err(Errno::INVAL) => Ok(()),
         written => written,

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::directory::Directory;
 use super::own::{Location, Membership};
-use super::{Counters, INNER, PERIOD, Values, manager};
+use super::{Counters, INNER, PERIOD, CgroupLimits, manager};
 use crate::error::{Context, Error, Result};
 use crate::sys::mountinfo;
 
@@ -27,11 +27,11 @@ const TRIES: usize = 100;
 
 const REMEDY: &str = "run it in a unit with `Delegate=yes`, as in `systemd-run --user --scope -p Delegate=yes jail …`";
 
-pub(crate) struct Group {
+pub(crate) struct V2Group {
     /// For a nesting jail: its inner cgroup, and the list of processes of the leaf in that.
     inner: Option<(OwnedFd, OwnedFd)>,
     pub(super) holds_cpu: bool,
-    dir: Directory,
+    pub(super) dir: Directory,
     /// After `dir`, so that it is dropped after it.
     _shared: Option<Shared>,
 }
@@ -45,14 +45,14 @@ impl Drop for Shared {
     }
 }
 
-impl Group {
-    pub(super) fn create(membership: &Membership, id: &str, mut values: Values) -> Result<Self> {
+impl V2Group {
+    pub(super) fn create(membership: &Membership, id: &str, mut limits: CgroupLimits) -> Result<Self> {
         let mounts = mountinfo::read().cannot("list the mounts")?;
         let Location { top, mut own } = membership.locate("", &mounts)?;
         // A unit's own processes must stay in it, or they would outlive its stop.
         let is_login = own.iter().any(|name| name.as_encoded_bytes().starts_with(b"session-"));
         if let Some(moved) = (is_login && !is_writable(&own)).then(|| manager::join_scope(id).ok()).flatten() {
-            values.lower_to(&own);
+            limits.lower_to(&own);
             own = moved.locate("", &mounts)?.own;
         }
         let mut group = if let Some(parent) = delegated(&top, &own)? {
@@ -64,14 +64,14 @@ impl Group {
                 || Error::new(format_args!("the cgroup {} is not ours to write", own.display())).with_fix(REMEDY);
             let highest = highest.ok_or_else(closed)?;
             // The jail leaves these cgroups, so their limits must come along.
-            own.ancestors().take_while(|dir| *dir != highest).for_each(|dir| values.lower_to(dir));
+            own.ancestors().take_while(|dir| *dir != highest).for_each(|dir| limits.lower_to(dir));
             Self::in_shared(highest, id)
                 .cannot(format_args!("make a cgroup in {}", highest.display()))
                 .map_err(|error| error.with_fix(REMEDY))?
         };
-        group.limit(values)?;
+        group.limit(limits)?;
         group.inner =
-            values.nesting.map(|owner| group.make_inner(owner)).transpose().cannot("make the inner cgroup")?;
+            limits.nesting.map(|owner| group.make_inner(owner)).transpose().cannot("make the inner cgroup")?;
         Ok(group)
     }
 
@@ -103,12 +103,12 @@ impl Group {
         Ok(Self { inner: None, holds_cpu: true, dir: lasting.unwrap_or(Err(Errno::NOENT))?, _shared: Some(shared) })
     }
 
-    fn limit(&mut self, values: Values) -> Result<()> {
+    fn limit(&mut self, limits: CgroupLimits) -> Result<()> {
         for (file, value, required) in [
-            ("memory.max", values.memory.to_string(), true),
+            ("memory.max", limits.memory.to_string(), true),
             ("memory.swap.max", "0".to_owned(), false),
-            ("pids.max", values.tasks.to_string(), true),
-            ("cpu.max", format!("{} {PERIOD}", values.quota), values.cpu_required),
+            ("pids.max", limits.tasks.to_string(), true),
+            ("cpu.max", format!("{} {PERIOD}", limits.quota), limits.cpu_required),
         ] {
             match self.dir.write(file, value) {
                 Err(Errno::NOENT) if required => return Err(not_delegated(file)),
@@ -120,15 +120,19 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn birthplace(&self) -> BorrowedFd<'_> {
+    pub(super) fn initial(&self) -> BorrowedFd<'_> {
         self.inner.as_ref().map_or(self.dir.as_fd(), |(inner, _)| inner.as_fd())
     }
 
-    pub(super) fn counters(&self) -> Counters {
+    pub(super) fn oom_kills(&self) -> u64 {
         // An inner jail that reaches its own limit is none of this one's business.
         let is_ours = self.inner.is_none() || self.dir.number("memory.events.local", "oom ") > Some(0);
+        self.dir.number("memory.events", "oom_kill ").filter(|_| is_ours).unwrap_or(0)
+    }
+
+    pub(super) fn counters(&self) -> Counters {
         Counters {
-            oom_kills: self.dir.number("memory.events", "oom_kill ").filter(|_| is_ours).unwrap_or(0),
+            oom_kills: self.oom_kills(),
             peak_memory: self.dir.number("memory.peak", ""),
             cpu: self.dir.number("cpu.stat", "usage_usec ").map(Duration::from_micros),
         }
@@ -202,7 +206,7 @@ fn read(dir: &Path, file: &str) -> String {
     std::fs::read_to_string(dir.join(file)).unwrap_or_default()
 }
 
-impl Values {
+impl CgroupLimits {
     fn lower_to(&mut self, dir: &Path) {
         let numbers =
             |file| read(dir, file).split_whitespace().map_while(|word| word.parse().ok()).collect::<Vec<u64>>();

@@ -1,0 +1,277 @@
+//! The gateway's relay: one thread that answers look-ups, accepts connections and relays them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+use super::connection::{Connection, Cut, Next, Tools};
+use super::protocol::{FromDialer, ToDialer};
+use super::resolver::{self, Answer};
+use crate::policy::{Host, Hosts};
+use crate::sys::net::{listen, socket_for};
+use crate::util::seqpacket::SeqPacket;
+
+/// The loopback's address in the range whose others stand for allowed names, and its prefix length.
+pub(crate) const NAMES_RANGE: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 18, 0, 1), 15);
+const MAX_NAMES: usize = 16_384;
+const MAX_CONNECTIONS: usize = 4096;
+/// A connection has two sockets and at most two pipes, and as much again is left for listening.
+const FILES_A_CONNECTION: u64 = 8;
+
+/// What an event is about. The numbers after these are listeners and connections.
+const RESOLVER: u64 = 0;
+const SYNS: u64 = 1;
+const CHANNEL: u64 = 2;
+
+/// The sockets on which the gateway is called.
+#[derive(Default)]
+pub(super) struct Listeners {
+    /// In the jail: the resolver's, then those for the addresses that entries give outright.
+    pub inside: Vec<OwnedFd>,
+    /// On the host: the published ports.
+    pub published: Vec<OwnedFd>,
+}
+
+pub(super) struct RelayLoop<'a> {
+    hosts: &'a Hosts,
+    poller: OwnedFd,
+    channel: SeqPacket,
+    resolver: OwnedFd,
+    syns: OwnedFd,
+    /// Each allowed name that was looked up, by its address here and the other way round.
+    names: BTreeMap<IpAddr, String>,
+    addresses: BTreeMap<String, Ipv4Addr>,
+    listeners: BTreeMap<u64, PortListener>,
+    /// With whether the jail is the side that connected.
+    connections: BTreeMap<u64, (Connection, bool)>,
+    most_connections: usize,
+    /// Listeners and connections that have more to do, with no event to say so.
+    ready: VecDeque<u64>,
+    /// Listeners that wait for a connection to end.
+    waiting: BTreeSet<u64>,
+    tools: Tools,
+    last_id: u64,
+}
+
+struct PortListener {
+    socket: OwnedFd,
+    address: SocketAddr,
+    published: bool,
+}
+
+impl<'a> RelayLoop<'a> {
+    pub fn new(listeners: Listeners, syns: OwnedFd, channel: SeqPacket, hosts: &'a Hosts, files: u64) -> Result<Self> {
+        let mut inside = listeners.inside.into_iter();
+        let (poller, resolver) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, inside.next().ok_or(Errno::NOTSOCK)?);
+        for (id, fd) in [(RESOLVER, resolver.as_fd()), (SYNS, syns.as_fd()), (CHANNEL, channel.as_fd())] {
+            epoll::add(&poller, fd, EventData::new_u64(id), EventFlags::IN)?;
+        }
+        let mut relay = Self {
+            hosts,
+            poller,
+            channel,
+            resolver,
+            syns,
+            names: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            listeners: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            most_connections: MAX_CONNECTIONS.min((files / FILES_A_CONNECTION) as usize),
+            ready: VecDeque::new(),
+            waiting: BTreeSet::new(),
+            tools: Tools::new(),
+            last_id: CHANNEL,
+        };
+        inside.try_for_each(|socket| relay.add_listener(socket, false))?;
+        listeners.published.into_iter().try_for_each(|socket| relay.add_listener(socket, true))?;
+        Ok(relay)
+    }
+
+    /// Returns once the jail has ended and all that it sent has left, or the supervisor has gone.
+    pub fn serve(mut self) -> Result<()> {
+        let (mut events, mut finishing) = (Vec::with_capacity(256), false);
+        loop {
+            let done =
+                finishing && self.connections.values().all(|(connection, from_jail)| connection.is_sent(*from_jail));
+            let wait = (done || !self.ready.is_empty()).then(Timespec::default);
+            events.clear();
+            rustix::io::retry_on_intr(|| {
+                epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), wait.as_ref())
+            })?;
+            let served = |id: u64| {
+                id != CHANNEL
+                    && !self.connections.contains_key(&(id / 2 * 2))
+                    && self.listeners.get(&id).is_none_or(|at| !at.published)
+            };
+            if done && self.ready.is_empty() && !events.iter().any(|event| served(event.data.u64())) {
+                return Ok(());
+            }
+            for event in &events {
+                match event.data.u64() {
+                    RESOLVER => self.answer_look_up()?,
+                    SYNS => self.notice_attempt()?,
+                    CHANNEL => match self.channel.receive().ok_or(Errno::PIPE)? {
+                        (FromDialer::Finish, _) => finishing = true,
+                        (FromDialer::Dialed { id, proxy }, far) => self.connect(id, far, proxy),
+                    },
+                    id => {
+                        let flags = event.flags;
+                        if let Some((connection, _)) = self.connections.get_mut(&id) {
+                            connection.near_closed |= flags.contains(EventFlags::RDHUP);
+                        }
+                        self.ready.push_back(id / 2 * 2);
+                    }
+                }
+            }
+            for id in std::mem::take(&mut self.ready).into_iter().collect::<BTreeSet<u64>>() {
+                self.accept(id);
+                self.advance(id)?;
+            }
+        }
+    }
+
+    /// Ids are even. The next odd one stands for a connection's far side.
+    fn watch(&mut self, socket: &OwnedFd, id: Option<u64>) -> Result<u64> {
+        self.last_id += 2;
+        let (id, flags) =
+            (id.unwrap_or(self.last_id), EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET);
+        epoll::add(&self.poller, socket, EventData::new_u64(id), flags).map(|()| id)
+    }
+
+    fn add_listener(&mut self, socket: OwnedFd, published: bool) -> Result<()> {
+        let (id, address) = (self.watch(&socket, None)?, net::getsockname(&socket)?.try_into()?);
+        self.listeners.insert(id, PortListener { socket, address, published });
+        Ok(())
+    }
+
+    fn answer_look_up(&mut self) -> Result<()> {
+        let mut query = [0; 1500];
+        let Ok((length, _, Some(client))) = net::recvfrom(&self.resolver, &mut query[..], RecvFlags::empty()) else {
+            return Ok(());
+        };
+        if let Some(reply) = resolver::reply(query.get(..length).unwrap_or_default(), |host| self.look_up(host)) {
+            let _ = net::sendto(&self.resolver, &reply, SendFlags::empty(), &client);
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, host: Host) -> Answer {
+        let (ports, name) = (self.hosts.ports(&host), host.to_string());
+        if ports.is_empty() {
+            let _ = self.channel.send(&ToDialer::Refused { host, port: None }, None);
+            return Answer::Refused;
+        }
+        if let Some(address) = self.addresses.get(&name) {
+            return Answer::At(*address);
+        }
+        let after = self
+            .names
+            .last_key_value()
+            .and_then(|(last, _)| if let IpAddr::V4(last) = last { Some(*last) } else { None });
+        let is_free = |address: &Ipv4Addr| self.hosts.ports(&Host::Address((*address).into())).is_empty();
+        let free = (after.unwrap_or(NAMES_RANGE.0).to_bits() + 1..).map(Ipv4Addr::from_bits).find(is_free);
+        let Some(address) = free.filter(|_| self.names.len() < MAX_NAMES) else { return Answer::Failed };
+        self.names.insert(address.into(), name.clone());
+        for port in ports {
+            match listen((address, port).into(), SocketType::STREAM).and_then(|socket| self.add_listener(socket, false))
+            {
+                // A server in the jail has this port on all addresses.
+                Ok(()) | Err(Errno::ADDRINUSE) => {}
+                Err(_) => return Answer::Failed,
+            }
+        }
+        self.addresses.insert(name, address);
+        Answer::At(address)
+    }
+
+    /// Nothing listens on a port that is not allowed, so only the packet tells of the attempt.
+    fn notice_attempt(&mut self) -> Result<()> {
+        let mut packet = [0; 64];
+        if net::recv(&self.syns, &mut packet[..], RecvFlags::empty()).is_err() {
+            return Ok(());
+        }
+        let (address, tcp) =
+            (IpAddr::from([packet[16], packet[17], packet[18], packet[19]]), usize::from(packet[0] & 0xf) * 4);
+        let (host, port) = (self.host_at(address), u16::from_be_bytes([packet[tcp + 2], packet[tcp + 3]]));
+        match host {
+            Host::Name(_) if !self.hosts.decide(&host, port).allowed => {
+                self.channel.send(&ToDialer::Refused { host, port: Some(port) }, None)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn host_at(&self, address: IpAddr) -> Host {
+        self.names.get(&address).map_or(Host::Address(address), |name| Host::Name(name.clone()))
+    }
+
+    fn accept(&mut self, id: u64) {
+        let Some(PortListener { socket, address, published }) = self.listeners.get(&id) else { return };
+        let (address, published) = (*address, *published);
+        let accepted = match self.connections.len() < self.most_connections {
+            true => net::accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK),
+            false => Err(Errno::MFILE),
+        };
+        match accepted.and_then(|near| Ok((self.watch(&near, None)?, near))) {
+            Err(Errno::AGAIN) => {}
+            Err(Errno::CONNABORTED) => self.ready.push_back(id),
+            Err(_) => drop(self.waiting.insert(id)),
+            Ok((new, near)) => {
+                self.connections
+                    .insert(new, (Connection::new(near, self.host_at(address.ip()), address.port()), !published));
+                self.ready.extend([id, new]);
+                if published {
+                    self.connect(new, connect_inside(address.port()), None);
+                }
+            }
+        }
+    }
+
+    fn connect(&mut self, id: u64, far: Option<OwnedFd>, proxy: Option<super::protocol::ForwardProxy>) {
+        match (far.filter(|far| self.watch(far, Some(id + 1)).is_ok()), self.connections.get_mut(&id)) {
+            (Some(far), Some((connection, _))) => {
+                connection.connect(far, proxy);
+                self.ready.push_back(id);
+            }
+            _ => self.close(id, true),
+        }
+    }
+
+    fn advance(&mut self, id: u64) -> Result<()> {
+        let Some((connection, _)) = self.connections.get_mut(&id) else { return Ok(()) };
+        match connection.advance(self.hosts, &mut self.tools) {
+            Ok(Next::Wait) => {}
+            Ok(Next::Again) => self.ready.push_back(id),
+            Ok(Next::Dial(host, port)) => self.channel.send(&ToDialer::Dial { id, host, port }, None)?,
+            Ok(Next::Close) => self.close(id, false),
+            Err(Cut(refusal)) => {
+                if let Some(refusal) = refusal {
+ self.channel.send(&refusal, None)?;
+}
+                self.close(id, true);
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, id: u64, abruptly: bool) {
+        if let Some((connection, _)) = self.connections.remove(&id) && abruptly {
+ connection.reset();
+}
+        self.ready.extend(std::mem::take(&mut self.waiting));
+    }
+}
+
+/// A server that listens on `localhost` may have either family. On the loopback, a refusal is known at once.
+fn connect_inside(port: u16) -> Option<OwnedFd> {
+    [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].into_iter().find_map(|address| {
+        let socket = socket_for(address, SocketType::STREAM).ok()?;
+        let begun = matches!(net::connect(&socket, &SocketAddr::new(address, port)), Ok(()) | Err(Errno::INPROGRESS));
+        (begun && net::sockopt::socket_error(&socket) == Ok(Ok(()))).then_some(socket)
+    })
+}

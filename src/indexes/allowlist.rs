@@ -1,0 +1,216 @@
+//! What `:pip`, `:npm` and `:cargo` stand for, learnt from the user's own tools.
+//!
+//! Their settings name the indexes. At the jail's first use of the network each tool fetches one
+//! small package, and the hosts that it visits are the download hosts. That happens in a jail with
+//! an empty workspace, and the answer is cached.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{
+    AddressClass, Host, HostRule, Hosts, Index, Limits, Origin, Policy, Request, Rules, Span, ToolConfig, ToolSettings,
+};
+use crate::sys::net::{own_addresses, resolve_without_modules};
+
+/// How long an answer is kept, and how long a failure.
+const KEPT: [Duration; 2] = [Duration::from_secs(7 * 24 * 3600), Duration::from_secs(300)];
+/// Less than the jail's resolver waits.
+const TIMEOUT: Duration = Duration::from_secs(25);
+
+/// What a shell exits with when it finds no such program.
+const NOT_FOUND: u8 = 127;
+
+/// What a jail can reach, with its aliases expanded.
+#[derive(Clone, Default)]
+pub struct ResolvedAllowlist {
+    pub hosts: Hosts,
+    /// What points the jail's tools at the user's indexes. It holds no password.
+    pub(crate) configs: Vec<ToolConfig>,
+    /// Why an index may not work, in words.
+    pub(crate) problems: Vec<String>,
+    /// The indexes whose download hosts are not known yet.
+    pending: Vec<IndexTool>,
+    probe: Option<Arc<IndexProbe>>,
+}
+
+/// Runs a script in a jail with this policy and these hosts. Returns the exit status.
+pub(crate) type RunProbe = fn(&Policy, &str, ResolvedAllowlist) -> Option<u8>;
+
+/// What fetching a package has shown.
+struct ProbeResult {
+    rules: Vec<HostRule>,
+    problem: Option<String>,
+}
+
+impl ResolvedAllowlist {
+    /// As far as is known without the network.
+    pub(crate) fn at_start(policy: &Policy) -> Self {
+        let network = policy.network();
+        let mut allowlist = Self { hosts: network.hosts.clone(), configs: network.tool_configs.clone(), ..Self::default() };
+        for (index, origin) in &network.indexes {
+            let tool = IndexTool::new(*index, origin, policy);
+            allowlist.configs.extend(tool.settings.configs.clone());
+            allowlist.problems.extend(tool.settings.problems.clone());
+            if let Some(rules) = network.site_indexes.get(index) {
+                allowlist.hosts.allow.extend(rules.iter().cloned());
+                continue;
+            }
+            allowlist.hosts.allow.extend(tool.configured());
+            match tool.cached() {
+                Some(known) => allowlist.add(tool.result(&known)),
+                None => allowlist.pending.push(tool),
+            }
+        }
+        allowlist
+    }
+
+    /// Asks the package indexes whose answers are not cached.
+    pub(crate) fn complete(&mut self, run: RunProbe) {
+        for tool in std::mem::take(&mut self.pending) {
+            self.add(tool.fetch(run));
+        }
+    }
+
+    pub(crate) fn for_gateway(self, run: RunProbe) -> GatewayHosts {
+        let rest = (!self.pending.is_empty()).then(|| self.clone());
+        let mut allowed = GatewayHosts { hosts: self.hosts, problems: self.problems, probe: self.probe, complete: None };
+        if let Some(mut rest) = rest {
+            allowed.complete = Some(Box::new(move || {
+                rest.complete(run);
+                rest.for_gateway(run)
+            }));
+        }
+        allowed
+    }
+
+    fn add(&mut self, ProbeResult { rules, problem }: ProbeResult) {
+        self.hosts.allow.extend(rules);
+        self.problems.extend(problem);
+    }
+}
+
+/// What is cached of one alias.
+#[derive(Serialize, Deserialize)]
+struct CachedProbe {
+    entries: Vec<String>,
+    /// The exit status of fetching a package.
+    status: u8,
+    /// The name of an index had no address, as when a VPN is down.
+    is_partial: bool,
+}
+
+#[derive(Clone)]
+struct IndexTool {
+    index: Index,
+    origin: Origin,
+    settings: ToolSettings,
+    has_proxy: bool,
+}
+
+impl IndexTool {
+    fn new(index: Index, origin: &Origin, policy: &Policy) -> Self {
+        let has_proxy = ["HTTPS_PROXY", "https_proxy"].iter().any(|name| policy.callers_variable(name).is_some());
+        Self { index, origin: origin.clone(), settings: tool_settings(policy, index), has_proxy }
+    }
+
+    /// The indexes that its settings name.
+    fn configured(&self) -> Vec<HostRule> {
+        let entries: Vec<String> = self.settings.servers.iter().map(|(host, port)| format!("{host}:{port}")).collect();
+        allowing(&entries, &self.origin)
+    }
+
+    fn result(&self, known: &CachedProbe) -> ProbeResult {
+        let (alias, programs) = (self.index.alias(), self.programs());
+        // What the tool printed may hold a token.
+        let cause = match known.status {
+            0 => None,
+            NOT_FOUND => Some(format!("{programs} is not installed")),
+            _ => Some(format!("{programs} could not fetch a package from the index")),
+        };
+        let fix = "name them with `--allow-host`, or under `[indexes]` in a site file";
+        let problem = cause.map(|cause| format!("`{alias}` may lack some hosts, since {cause}; {fix}"));
+        ProbeResult { rules: allowing(&known.entries, &self.origin), problem }
+    }
+
+    fn programs(&self) -> &'static str {
+        match self.index {
+            Index::Pip => "pip or uv",
+            Index::Npm => "npm",
+            Index::Cargo => "cargo",
+        }
+    }
+
+    fn cached(&self) -> Option<CachedProbe> {
+        let cache = &self.settings.cache;
+        let age = cache.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+        let known: CachedProbe = serde_json::from_slice(&std::fs::read(cache).ok()?).ok()?;
+        (age < KEPT[usize::from(known.status != 0 || known.is_partial)]).then_some(known)
+    }
+
+    /// Without a cache it only takes longer.
+    fn save(&self, known: &CachedProbe) -> Option<()> {
+        let dir = self.settings.cache.parent().filter(|dir| std::fs::create_dir_all(dir).is_ok())?;
+        let file = tempfile::NamedTempFile::new_in(dir).ok()?;
+        serde_json::to_writer(&file, known).ok()?;
+        file.persist(&self.settings.cache).ok().map(drop)
+    }
+
+    /// Runs `script` in a jail in which the tool has its own settings. Returns the exit status.
+    fn run(&self, run: RunProbe, script: &str, allowlist: ResolvedAllowlist) -> Option<u8> {
+        let empty = tempfile::tempdir().ok()?;
+        let request = Request {
+            workspace: Some(empty.path().to_owned()),
+            profiles: vec![self.settings.add_on.into()],
+            read: self.settings.files.clone(),
+            env: self.settings.variables.iter().map(OsString::from).collect(),
+            limits: Limits { timeout: Some(Span(TIMEOUT)), ..Limits::default() },
+            ..Request::default()
+        };
+        run(&Policy::load(&request).ok()?, script, allowlist)
+    }
+
+    /// No code of the package runs.
+    fn fetch(&self, run: RunProbe) -> ProbeResult {
+        let script = match self.index {
+            Index::Pip => include_str!("fetch-wheel.sh"),
+            Index::Npm => "npm pack --ignore-scripts --no-update-notifier --fetch-retries 0 ms",
+            Index::Cargo => {
+                "cargo init --lib --vcs none --name probe && echo 'cfg-if = \"1\"' >> Cargo.toml && cargo --config net.retry=0 fetch"
+            }
+        };
+        let configured = Hosts { allow: self.configured(), deny: Vec::new() };
+        let hosts = Hosts { allow: [self.configured(), allowing(&["*".into()], &self.origin)].concat(), deny: Vec::new() };
+        let probe = Arc::new(IndexProbe::new(self.origin.clone(), configured));
+        let configs = self.settings.configs.clone();
+        let status = self.run(
+            script,
+            ResolvedAllowlist { hosts, configs, probe: Some(probe.clone()), ..ResolvedAllowlist::default() },
+        );
+        let entries = probe.take_entries();
+        let mut known = CachedProbe { entries, status: status.unwrap_or(1), is_partial: false };
+        self.add_local_addresses(&mut known);
+        known.entries.sort();
+        known.entries.dedup();
+        self.save(&known);
+        self.result(&known)
+    }
+
+    /// One package comes from one index. The others, such as a scope's, may be on the LAN too.
+    fn add_local_addresses(&self, known: &mut CachedProbe) {
+        resolve_without_modules();
+        let own = own_addresses().unwrap_or_default();
+        for (host, port) in &self.settings.servers {
+            match format!("{host}:{port}").to_socket_addrs() {
+                Ok(addresses) => known.entries.extend(local_entries(addresses, &own)),
+                // Behind a proxy, only the proxy may resolve names.
+                Err(_) => known.is_partial |= !self.has_proxy,
+            }
+        }
+    }
+}
+

@@ -1,0 +1,90 @@
+//! Puts the config files of pip, uv and npm where those find them in the jail.
+//!
+//! Each goes beneath the user's own file in the tool's order, so a file that the user granted still
+//! counts. No rule is loosened: where the usual place is the host's or is denied, the file goes to a
+//! private directory, and a variable names it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::policy::{Layer, Policy};
+use crate::rules::symlinks::Resolver;
+use crate::rules::{Access, Node, Rule, Rules};
+
+/// The first that is private counts.
+const SPARE_DIRS: [&str; 3] = ["/run/jail/config", "/var/tmp/jail-config", "/dev/shm/jail-config"];
+
+    /// Returns the variables that the tools need in order to find the files.
+    pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &mut Rules) -> BTreeMap<String, String> {
+        let mut variables = BTreeMap::new();
+        for config in configs {
+            let (usual, content, spare_name) = match config {
+                ToolConfig::Pip(content) => ("/etc/pip.conf".into(), content, "pip/pip.conf"),
+                ToolConfig::Uv(content) => ("/etc/uv/uv.toml".into(), content, "uv/uv.toml"),
+                ToolConfig::Npm(content) => (npmrc(policy), content, "npmrc"),
+            };
+            let is_npm = matches!(config, ToolConfig::Npm(_));
+            if rules.is_private(&usual) || !is_npm && rules.shows_unnamed_file(&usual) {
+                rules.add_synthetic(usual, content);
+                continue;
+            }
+            let real = Resolver::default().resolve(&usual);
+            let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
+            let Some(dir) = SPARE_DIRS.into_iter().find(|dir| rules.is_private(dir.as_ref())) else { continue };
+            let spare = format!("{dir}/{spare_name}");
+            match (is_npm, is_shown) {
+                (true, true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
+                (true, false) => variables.insert("NPM_CONFIG_USERCONFIG".into(), spare.clone()),
+                // uv reads only the first system-wide file that it finds.
+                (false, true) => continue,
+                (false, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
+            };
+            rules.add_synthetic(spare.into(), content);
+        }
+        variables
+    }
+
+    /// The user's own, as npm finds it in the jail. Its system-wide one lies in its installation.
+    fn npmrc(policy: &Policy) -> PathBuf {
+        let variables = policy.environment();
+        let get = |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = get("HOME").unwrap_or_else(|| policy.account().home.clone());
+        let in_home = || Resolver::default().resolve(&home).path.join(".npmrc");
+        get("npm_config_userconfig").or_else(|| get("NPM_CONFIG_USERCONFIG")).unwrap_or_else(in_home)
+    }
+
+
+impl Rules {
+    /// Whether nothing of the host's, and no rule, is in the way of a file at `path`.
+    fn is_private(&self, path: &Path) -> bool {
+        let is_empty = |(at, rule): (&Path, &Rule)| {
+            at != path && (rule.access == Access::Private || rule.access == Access::Deny && at.parent().is_none())
+        };
+        self.above(path).next().is_none_or(is_empty) && !path.ancestors().any(|name| self.links.contains_key(name))
+    }
+
+    /// Whether the host's file shows read-only, and only because a directory above it does.
+    fn shows_unnamed_file(&self, path: &Path) -> bool {
+        let is_unnamed = |(at, rule): (&Path, &Rule)| at != path && rule.access == Access::Read;
+        let real = Resolver::default().resolve(path);
+        self.above(path).next().is_some_and(is_unnamed) && real.node == Node::File && real.links.is_empty()
+    }
+
+    fn add_synthetic(&mut self, path: PathBuf, content: &str) {
+        self.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Synthetic(content.into())));
+    }
+
+    /// Whether a deny keeps every jail with these rules from choosing what a file in a writable
+    /// place holds. In the workspace, where jails with other rules have been, only a built-in one does.
+    pub(crate) fn keep_out_of_reach(&self, file: &Path, workspace: &Path) -> bool {
+        let resolved = Resolver::default().resolve(file);
+        let is_safe = |name: &PathBuf| match self.above(name).next() {
+            Some((_, rule)) if rule.access == Access::Deny => {
+                rule.origin.layer == Layer::Baseline || !name.starts_with(workspace)
+            }
+            _ => self.above(name).all(|(_, rule)| rule.access != Access::Write),
+        };
+        resolved.links.iter().map(|link| &link.path).chain([&resolved.path]).all(is_safe)
+    }
+}

@@ -1,0 +1,104 @@
+//! Reads the settings of the caller's tools, and notes what it has read.
+
+use std::cell::OnceCell;
+
+use crate::error::reason;
+
+/// The settings of the tools behind one alias, as the caller has them.
+#[derive(Clone, Default)]
+pub(crate) struct ToolSettings {
+    /// The profile that shows the tools.
+    pub add_on: &'static str,
+    /// Those of their files, and the names of those of their variables, that exist.
+    pub files: Vec<PathBuf>,
+    pub variables: Vec<String>,
+    /// The host and port of each index that those name.
+    pub servers: BTreeSet<(String, u16)>,
+    pub configs: Vec<ToolConfig>,
+    /// What could not be read, in words.
+    pub problems: Vec<String>,
+    /// Where to keep what is learnt from the tools. Other settings have another file.
+    pub cache: PathBuf,
+}
+
+/// Keeps a record of all that is read through it.
+pub(super) struct Reader<'a> {
+    pub policy: &'a Policy,
+    pub caller: &'a Caller,
+    pub rules: OnceCell<crate::policy::Rules>,
+    pub settings: ToolSettings,
+    /// Each file and variable, with its content.
+    pub inputs: Vec<String>,
+}
+
+impl Reader<'_> {
+    pub fn file(&mut self, path: &Path) -> Option<String> {
+        // What a jail could have written must not choose the hosts of the next.
+        if !path.is_file() || self.policy.could_plant(path) && !self.is_denied(path) {
+            return None;
+        }
+        let bytes = std::fs::read(path).inspect_err(|error| self.ignore(path, &reason(error))).ok()?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        self.inputs.push(format!("{path:?} {text:?}"));
+        self.settings.files.push(path.to_owned());
+        Some(text)
+    }
+
+    /// As in a writable home. Few starts get here, so the others do not pay for the rules twice.
+    pub fn is_denied(&self, path: &Path) -> bool {
+        self.rules.get_or_init(|| self.policy.survey().0).keep_out_of_reach(path, self.policy.workspace())
+    }
+
+    pub fn toml(&mut self, path: &Path) -> Option<toml::Table> {
+        // The parser's message would quote the line, which may hold a token.
+        self.file(path)?.parse().inspect_err(|_| self.ignore(path, "it is not valid TOML")).ok()
+    }
+
+    pub fn ignore(&mut self, path: &Path, cause: &str) {
+        self.settings.problems.push(format!("the index settings in {} are ignored: {cause}", path.display()));
+    }
+
+    /// The caller's variables whose names fit, with their values.
+    pub fn variables(&mut self, fits: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        let all = self.caller.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        let found = all.filter(|(name, value)| fits(name) && !value.is_empty());
+        let found: Vec<(String, String)> = found.map(|(name, value)| (name.into(), value.into())).collect();
+        for (name, value) in &found {
+            self.inputs.push(format!("{name} {value:?}"));
+            self.settings.variables.push(name.clone());
+        }
+        found
+    }
+
+    /// The directories of system-wide settings, the most important first.
+    pub fn system_dirs(&self) -> Vec<PathBuf> {
+        let dirs = self.caller.var("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg".as_ref());
+        std::env::split_paths(dirs).filter(|dir| dir.is_absolute()).collect()
+    }
+
+    /// The address of an index with no user, password or query. Its server is noted.
+    pub fn index(&mut self, address: &str) -> Option<String> {
+        let Ok(mut url) = url::Url::parse(address) else {
+            // A directory. To leave it out would send the tool to its default index.
+            return (address.starts_with('/') && !address.contains(char::is_control)).then(|| address.to_owned());
+        };
+        if url.scheme() != "file" {
+            url.set_username("").and(url.set_password(None)).ok()?;
+        }
+        url.set_query(None);
+        url.set_fragment(None);
+        if let Some((host, port)) = url.host_str().zip(url.port_or_known_default())
+            && url.scheme().starts_with("http")
+        {
+            self.settings.servers.insert((host.to_owned(), port));
+        }
+        Some(url.into())
+    }
+}
+
+/// The hosts in a list of those whose certificates are not checked. They may be written as addresses.
+pub(super) fn trusted_hosts<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let host =
+        |word: &'a str| word.rsplit_once("://").map_or(word, |(_, rest)| rest).split('/').next()?.rsplit('@').next();
+    words.filter_map(host).map(str::to_owned).collect()
+}

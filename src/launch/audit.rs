@@ -1,0 +1,151 @@
+//! Where a jail's events go: to the caller, and to the audit log as one JSON object a line.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+use crate::error::{Context, Error, Result};
+
+
+/// The most different events of one kind that a jail can cause, so that it cannot flood the log.
+const MAX_EVENTS: usize = 1000;
+
+pub(super) type EventListener = Box<dyn Fn(&Event) + Send + Sync>;
+
+/// What a jail is called, and where its events go.
+pub(crate) struct Audit {
+    /// Random, and so unique on the host.
+    pub id: String,
+    pub name: String,
+    log: Option<File>,
+    listener: Option<EventListener>,
+    /// The events so far: about hosts, paths and calls, and the notices.
+    seen: Mutex<[HashSet<Event>; 4]>,
+    /// Those of the commands that run in a jail that stays.
+    clients: Mutex<Vec<Weak<SeqPacket>>>,
+}
+
+impl Audit {
+    pub(super) fn new(log: Option<File>, listener: Option<EventListener>, name: Option<&str>) -> Result<Self> {
+        let id = new_id()?;
+        Ok(Self {
+            name: name.map_or(Ok(&*id), check_name)?.to_owned(),
+            id,
+            log,
+            listener,
+            seen: Mutex::default(),
+            clients: Mutex::default(),
+        })
+    }
+
+    pub fn notice(&self, text: impl Display) {
+        self.emit(Event::Notice(text.to_string()));
+    }
+
+    /// Which event of its `kind` this is, or `usize::MAX` if it is not new or not kept.
+    fn count(&self, event: &Event, kind: usize) -> usize {
+        let seen = &mut self.seen.lock().unwrap_or_else(PoisonError::into_inner)[kind];
+        if seen.len() <= MAX_EVENTS && seen.insert(event.clone()) { seen.len() } else { usize::MAX }
+    }
+
+    /// Only the program is named: an argument may hold a secret.
+    pub fn started(&self, policy: &Policy, words: Option<&[OsString]>) -> Result<()> {
+        self.record("start", || {
+            json!({
+                "program": words.and_then(<[_]>::first).map(|program| escaped(program)),
+                "workspace": escaped(policy.workspace().as_os_str()),
+                "uid": policy.account().uid,
+                "revision": policy.revision(),
+            })
+        })
+    }
+
+    pub fn failed(&self, error: &Error) {
+        let details = || json!({ "outcome": "setupFailed", "exitCode": error.exit_status(), "cause": escaped(error.cause().as_ref()) });
+        // The caller gets the first error, which matters more.
+        let _ = self.record("exit", details);
+    }
+
+    pub fn ended(&self, report: &Report) -> Result<()> {
+        self.record("exit", || json!(report))
+    }
+
+    /// Each command hears anew of what is refused, through its `client`.
+    pub fn exec_started(&self, id: CommandId, program: &OsStr, client: &Arc<SeqPacket>) -> Result<()> {
+        *self.seen.lock().unwrap_or_else(PoisonError::into_inner) = Default::default();
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        clients.retain(|client| client.strong_count() > 0);
+        clients.push(Arc::downgrade(client));
+        self.record("exec", || json!({ "command": id, "program": escaped(program) }))
+    }
+
+    /// A log that cannot be written stops the next command.
+    pub fn exec_ended(&self, id: CommandId, report: &Report) {
+        let _ = self.record("execExit", || json!({ "command": id, "outcome": report.outcome, "exitCode": report.exit_code, "signal": report.signal }));
+    }
+
+    fn pass_on(&self, event: Event) {
+        if let Some(listener) = &self.listener {
+            listener(&event);
+        }
+        if matches!(event, Event::Notice(_) | Event::Refused(Refusal { subject: Subject::Host { .. }, .. })) {
+            let (reply, clients) = (Reply::Event(event), self.clients.lock().unwrap_or_else(PoisonError::into_inner));
+            clients.iter().filter_map(Weak::upgrade).for_each(|client| send_if_room(&client, &reply));
+        }
+    }
+
+    fn record(&self, event: &str, details: impl FnOnce() -> Value) -> Result<()> {
+        let Some(mut log) = self.log.as_ref() else { return Ok(()) };
+        let mut line = details();
+        line["time"] = humantime::format_rfc3339_millis(SystemTime::now()).to_string().into();
+        line["event"] = event.into();
+        line["jail"] = self.name.as_str().into();
+        log.write_all(format!("{line}\n").as_bytes()).cannot("write the audit log")
+    }
+}
+
+impl EventSink for Audit {
+    /// A log that cannot be written makes the jail's end an error.
+    fn emit(&self, event: Event) {
+        let words = |words: &str| escaped(words.as_ref());
+        let (kind, name, mut details) = match &event {
+            Event::Notice(notice) => (3, "notice", json!({ "text": words(notice) })),
+            Event::Refused(refusal) => match &refusal.subject {
+                Subject::Host { host, port, .. } => {
+                    (0, "refused", json!({ "kind": "host", "host": host, "port": port }))
+                }
+                Subject::Path { path, operation } => {
+                    (1, "refused", json!({ "kind": "path", "path": escaped(path.as_os_str()), "operation": operation }))
+                }
+                Subject::SystemCall { name } => (2, "refused", json!({ "kind": "syscall", "syscall": name })),
+            },
+        };
+        if let Event::Refused(Refusal { rule, fix, .. }) = &event {
+            (details["rule"], details["fix"]) = (words(rule).into(), fix.as_deref().map(words).into());
+        }
+        match self.count(&event, kind) {
+            ..=MAX_EVENTS => {
+                let _ = self.record(name, || details);
+                self.pass_on(event);
+            }
+            usize::MAX => {}
+            _ => self.notice(format_args!(
+                "more than {MAX_EVENTS} events of the kind {}: the rest are not recorded",
+                details["kind"]
+            )),
+        }
+    }
+
+    /// Only the log has it.
+    fn unreachable(&self, target: String, why: String) {
+        if self.count(&Event::Notice(format!("{target} {why}")), 0) <= MAX_EVENTS {
+            let _ = self.record("unreachable", || json!({ "target": target, "cause": why }));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The commands of a jail that stays, as its supervisor keeps them.
+
+use libc::SIGKILL;
+
+use super::diagnose;
+
+/// Each takes a descriptor here and two in the init, and the list is searched in every round.
+const MAX_COMMANDS: usize = 400;
+/// While this many wait for the init, no other request is read.
+const MAX_STARTING: usize = 16;
+
+pub(super) struct Execs {
+    policy: Policy,
+    audit: Arc<Audit>,
+    revision: String,
+    enforced: Enforced,
+    running: BTreeMap<CommandId, RunningExec>,
+    last_id: CommandId,
+    idle: Option<Duration>,
+    idle_since: Instant,
+    /// The jail is being stopped.
+    pub is_closed: bool,
+}
+
+struct RunningExec {
+    /// None once it has gone.
+    client: Option<Arc<SeqPacket>>,
+    /// Until it has started: what it takes to explain a failure.
+    starting: Option<CommandSpec>,
+    words: Vec<String>,
+    is_detached: bool,
+    timeout: Option<Duration>,
+    deadline: Deadline,
+    asked: Instant,
+    oom_kills_before: u64,
+}
+
+impl Execs {
+    pub fn new(policy: &Policy, audit: Arc<Audit>, revision: String, enforced: Enforced, idle: Option<Duration>) -> Self {
+        let (policy, running, idle_since) = (policy.clone(), BTreeMap::new(), Instant::now());
+        Self { policy, audit, revision, enforced, running, last_id: MAIN, idle, idle_since, is_closed: false }
+    }
+
+    pub fn commands(&self) -> Vec<Vec<String>> {
+        self.running.values().map(|exec| exec.words.clone()).collect()
+    }
+
+    /// A start that takes long does not count, or a jail could keep `ps` and `stop` waiting.
+    pub fn is_busy(&self) -> bool {
+        self.recently_asked().nth(MAX_STARTING).is_some()
+    }
+
+    fn recently_asked(&self) -> impl Iterator<Item = &RunningExec> {
+        self.running.values().filter(|exec| exec.starting.is_some() && exec.asked.elapsed() < GRACE)
+    }
+
+    fn idle_deadline(&self) -> Option<Instant> {
+        self.idle_since.checked_add(self.idle?).filter(|_| self.running.is_empty() && !self.is_closed)
+    }
+
+    pub fn watch<'a, T>(&'a self, poller: &mut Poller<'a, T>, token: impl Fn(CommandId) -> T) {
+        for (id, exec) in &self.running {
+            poller.wake_at(exec.deadline.due());
+            if let Some(client) = &exec.client {
+                poller.add(token(*id), client, PollFlags::IN);
+            }
+        }
+        poller.wake_at(self.idle_deadline());
+        poller.wake_at(self.recently_asked().next().map(|exec| exec.asked + GRACE));
+    }
+
+    /// Keeps the time limits. Returns whether the jail has been idle for too long.
+    pub fn tick(&mut self, supervisor: &Supervisor) -> bool {
+        for (id, exec) in &mut self.running {
+            match exec.deadline.take_due() {
+                Some(Escalation::Terminate) => supervisor.terminate(*id),
+                Some(_) => send_signal(&supervisor.channel, *id, SIGKILL, SignalTarget::Everyone),
+                None => {}
+            }
+        }
+        self.idle_deadline().is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    pub fn start(&mut self, request: ExecRequest, streams: &[OwnedFd], client: SeqPacket, supervisor: &mut Supervisor) {
+        let client = Arc::new(client);
+        if let Err(error) = self.try_start(request, streams, &client, supervisor) {
+            let _ = client.try_send(&Reply::Failed(error), &[]);
+        }
+    }
+
+    fn try_start(&mut self, request: ExecRequest, streams: &[OwnedFd], client: &Arc<SeqPacket>, supervisor: &mut Supervisor) -> Result<()> {
+        let ExecRequest { mut command, callers_directory, terminal, timeout, is_detached } = request;
+        if self.is_closed {
+            return Err(Error::new(format_args!("the jail `{}` is stopping", self.audit.name)));
+        }
+        if self.running.len() == MAX_COMMANDS {
+            return Err(Error::new(format_args!("the jail runs {MAX_COMMANDS} commands already")).with_fix("wait for one to end"));
+        }
+        let here = callers_directory.map(PathBuf::from).filter(|dir| dir.starts_with(self.policy.workspace()));
+        let here = here.as_deref().unwrap_or(self.policy.directory());
+        command.directories = vec![command.directories.first().map_or(here.into(), |named| here.join(named).into())];
+        self.last_id += 1;
+        self.audit.exec_started(self.last_id, &command.program, client)?;
+        let oom_kills_before = supervisor.oom_kills();
+        supervisor.exec(self.last_id, command.clone(), terminal, streams).cannot("hand the command to the jail")?;
+        let exec = RunningExec {
+            client: Some(client.clone()),
+            words: listed_words(&command.arguments),
+            starting: Some(command),
+            is_detached,
+            timeout,
+            deadline: Deadline::new(timeout, GRACE),
+            asked: Instant::now(),
+            oom_kills_before,
+        };
+        self.running.insert(self.last_id, exec);
+        Ok(())
+    }
+
+    pub fn receive_from_client(&mut self, id: CommandId, supervisor: &Supervisor) {
+        let Some(exec) = self.running.get_mut(&id) else { return };
+        if let Some((ClientRequest::Signal(signal, target), _)) = exec.client.as_ref().and_then(|client| client.receive()) {
+            return send_signal(&supervisor.channel, id, signal, target);
+        }
+        exec.client = None;
+        if !exec.is_detached {
+            exec.deadline.kill_within(Duration::ZERO);
+        }
+    }
+
+    pub fn receive_from_init(&mut self, message: FromInit, fds: &[OwnedFd], supervisor: &mut Supervisor) {
+        match message {
+            FromInit::Started(id) => {
+                let Some(exec) = self.running.get_mut(&id) else { return };
+                exec.starting = None;
+                exec.reply(&Reply::Started, fds);
+                // The signal may have come before there was a process.
+                if exec.client.is_none() && !exec.is_detached {
+                    send_signal(&supervisor.channel, id, SIGKILL, SignalTarget::Everyone);
+                }
+            }
+            FromInit::Stopped(id) => {
+                if let Some(client) = self.running.get(&id).and_then(|exec| exec.client.as_ref()) {
+                    send_if_room(client, &Reply::Stopped);
+                }
+            }
+            FromInit::Failed(id, failure) => {
+                let Some(exec) = self.remove(id, supervisor) else { return };
+                let error = diagnose::explain(failure, &supervisor.spec, exec.starting.as_ref(), &self.policy);
+                self.audit.exec_ended(id, &Report::of_failure(&error, Some(self.revision.clone())));
+                exec.reply(&Reply::Failed(error), &[]);
+            }
+            FromInit::Ended(id, status, usage) => {
+                let Some(exec) = self.remove(id, supervisor) else { return };
+                let counters = Counters { oom_kills: supervisor.oom_kills().saturating_sub(exec.oom_kills_before), ..Counters::default() };
+                let is_too_large = self.policy.limits().disk.is_some() && status & 0x7f == libc::SIGXFSZ;
+                if let Some(limit) = self.policy.limits().disk.filter(|_| is_too_large) {
+                    exec.reply(&Reply::Event(Event::Notice(disk_notice(limit))), &[]);
+                }
+                self.report(id, &exec, (status, is_too_large.then_some(Outcome::Disk)), usage, counters);
+            }
+            FromInit::NotifySocket | FromInit::Counters(_) => {}
+        }
+    }
+
+    fn remove(&mut self, id: CommandId, supervisor: &mut Supervisor) -> Option<RunningExec> {
+        // What the command was refused comes before its end.
+        supervisor.guard.receive_waiting(&*self.audit);
+        self.idle_since = Instant::now();
+        self.running.remove(&id)
+    }
+
+    /// `limit` is one of the whole jail that has ended the command.
+    fn report(&self, id: CommandId, exec: &RunningExec, (status, limit): (i32, Option<Outcome>), usage: Usage, counters: Counters) {
+        let mut limits = *self.policy.limits();
+        let mut outcome = limit;
+        if exec.deadline.has_expired {
+            (outcome, limits.timeout) = (Some(Outcome::Timeout), exec.timeout.map(Span));
+        }
+        let report = Report::new(status, outcome, exec.asked.elapsed(), usage, counters, self.revision.clone(), self.enforced.clone());
+        if let Some(notice) = report.limit_notice(&limits) {
+            exec.reply(&Reply::Event(Event::Notice(notice)), &[]);
+        }
+        self.audit.exec_ended(id, &report);
+        exec.reply(&Reply::Ended(Box::new(report)), &[]);
+    }
+
+    /// With the jail gone, and so all that still ran.
+    pub fn finish(&self, limit: Option<Outcome>) {
+        for (id, exec) in &self.running {
+            self.report(*id, exec, (SIGKILL, limit), Usage::default(), Counters::default());
+        }
+    }
+}
+
+impl RunningExec {
+    fn reply(&self, reply: &Reply, fds: &[OwnedFd]) {
+        if let Some(client) = &self.client {
+            // If it has gone, the loop is about to see that.
+            let _ = client.try_send(reply, fds);
+        }
+    }
+}

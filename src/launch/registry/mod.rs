@@ -1,0 +1,13 @@
+//! Finds running jails by name, and carries requests to their supervisors.
+//!
+//! Each supervisor listens on an abstract socket, which leaves no file behind and keeps its name unique.
+//! A jail on the host's network can reach such a socket or take a name, and may have the same uid. So each
+//! side makes sure that the other is in its own user and pid namespaces.
+
+mod address;
+mod client;
+mod protocol;
+mod server;
+
+pub use client::{Running, kill, running, stop};
+pub use protocol::Listing;

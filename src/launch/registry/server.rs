@@ -1,0 +1,130 @@
+//! The supervisor's side: accepts clients, and lets only those through that may make requests.
+
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use rustix::io::Errno;
+use rustix::net;
+
+use crate::error::{Context, Error, Result};
+
+/// How many clients may have connected without a request, and for how long.
+const MAX_PENDING: usize = 128;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(crate) struct Registry {
+    /// There is none inside a jail that may make no Unix socket.
+    listener: Option<OwnedFd>,
+    /// From the `Sandbox` that owns the jail. It sends connections, and closes when it is dropped.
+    owner: Option<SeqPacket>,
+    pub listing: Listing,
+    pub greeting: Greeting,
+    /// Our own, once a client has come.
+    namespaces: Option<Vec<OwnedFd>>,
+    pending: BTreeMap<u64, (SeqPacket, Instant)>,
+    last_id: u64,
+    /// The clients that wait for the jail to end.
+    waiting: Vec<SeqPacket>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum RegistryToken {
+    Listener,
+    Owner,
+    Pending(u64),
+}
+
+pub(crate) struct Accepted {
+    pub request: ClientRequest,
+    pub fds: Vec<OwnedFd>,
+    pub client: SeqPacket,
+}
+
+impl Registry {
+    pub fn new(listing: Listing, greeting: Greeting, owner: Option<SeqPacket>) -> Result<Self> {
+        let listen = || {
+            let socket = socket()?;
+            net::bind(&socket, &address(rustix::process::geteuid().as_raw(), &listing.name)?)?;
+            net::listen(&socket, libc::SOMAXCONN).map(|()| socket)
+        };
+        let listener = match listen() {
+            Err(Errno::ADDRINUSE) => {
+                return Err(Error::new(format_args!("a jail named `{}` is running already", listing.name))
+                    .with_fix(format_args!("choose another --name, or end it with `jail stop {}`", listing.name)));
+            }
+            Err(Errno::PERM) => None,
+            socket => Some(socket.cannot("register the jail")?),
+        };
+        Ok(Self { listener, owner, listing, greeting, namespaces: None, pending: BTreeMap::new(), last_id: 0, waiting: Vec::new() })
+    }
+
+    pub fn is_reachable_by_name(&self) -> bool {
+        self.listener.is_some()
+    }
+
+    pub fn watch<'a, T>(&'a self, poller: &mut Poller<'a, T>, token: impl Fn(RegistryToken) -> T, takes_requests: bool) {
+        if !takes_requests {
+            return;
+        }
+        for (id, (client, deadline)) in &self.pending {
+            poller.add(token(RegistryToken::Pending(*id)), client, PollFlags::IN);
+            poller.wake_at(Some(*deadline));
+        }
+        if let Some(listener) = self.listener.as_ref().filter(|_| self.pending.len() < MAX_PENDING) {
+            poller.add(token(RegistryToken::Listener), listener, PollFlags::IN);
+        }
+        if let Some(owner) = &self.owner {
+            poller.add(token(RegistryToken::Owner), owner, PollFlags::IN);
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.pending.retain(|_, (client, deadline)| *deadline > Instant::now() || becomes_readable(client, Duration::ZERO));
+    }
+
+    pub fn handle(&mut self, token: RegistryToken) -> Option<Accepted> {
+        match token {
+            RegistryToken::Listener => {
+                let client = net::accept_with(self.listener.as_ref()?, SocketFlags::CLOEXEC).ok()?;
+                let peer = getsockopt(&client, PeerCredentials).ok()?;
+                // One with no pid here is in a pid namespace above or beside ours.
+                if peer.pid() != 0 && [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()) {
+                    self.greet(client.into());
+                }
+            }
+            RegistryToken::Owner => match self.owner.as_ref()?.receive() {
+                Some(((), Some(client))) => self.greet(client.into()),
+                _ => {
+                    let request = ClientRequest::Stop { at_once: true };
+                    return Some(Accepted { request, fds: Vec::new(), client: self.owner.take()? });
+                }
+            },
+            RegistryToken::Pending(id) => {
+                let (client, _) = self.pending.remove(&id)?;
+                let (request, mut fds) = client.receive_all()?;
+                if take_same_namespaces(&mut fds, self.namespaces.as_ref()?) {
+                    return Some(Accepted { request, fds, client });
+                }
+                tracing::debug!("refused a client from another namespace");
+            }
+        }
+        None
+    }
+
+    fn greet(&mut self, client: SeqPacket) {
+        if client.try_send(&self.greeting, &[]).is_ok() {
+            self.last_id += 1;
+            self.pending.insert(self.last_id, (client, Instant::now() + REQUEST_TIMEOUT));
+        }
+        if self.namespaces.is_none() {
+            self.namespaces = open_namespaces("self").ok();
+        }
+    }
+
+    pub fn keep_until_closed(&mut self, client: SeqPacket) {
+        self.waiting.push(client);
+    }
+
+    /// Frees the name. Returns the connections of those who wait for the end.
+    pub fn close(self) -> Vec<SeqPacket> {
+        self.waiting
+    }
+}

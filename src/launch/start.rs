@@ -1,0 +1,134 @@
+//! Starts a jail for a policy.
+
+use super::{diagnose, spec};
+use crate::error::{Context, Error, Result};
+use crate::indexes;
+
+/// What a caller can choose beyond the policy.
+#[derive(Default)]
+pub(super) struct StartOptions {
+    /// The main command. With none, the jail stays and takes commands.
+    pub words: Option<Vec<OsString>>,
+    pub name: Option<String>,
+    /// `None` is the caller's own.
+    pub streams: [Option<OwnedFd>; 3],
+    /// The descriptors from 3 up.
+    pub passed: Vec<OwnedFd>,
+    pub audit: Option<File>,
+    pub listener: Option<EventListener>,
+    /// In place of the policy's.
+    pub allowlist: Option<ResolvedAllowlist>,
+    pub watching: Watching,
+    /// This process passes its signals on to the main command, or stops a jail that has none.
+    pub in_front: bool,
+    pub idle: Option<Duration>,
+    /// From the `Sandbox` that owns the jail.
+    pub owner: Option<SeqPacket>,
+}
+
+/// What a jail with this policy would consist of if it started now.
+pub fn spec(policy: &Policy) -> Result<Spec> {
+    let mut options = StartOptions { words: Some(vec!["true".into()]), ..StartOptions::default() };
+    prepare(policy, &mut options).map(|prepared| prepared.spec)
+}
+
+/// The hosts that a policy allows, in full. It asks a package index if no answer is cached.
+pub fn resolve_allowlist(policy: &Policy) -> ResolvedAllowlist {
+    let mut allowlist = ResolvedAllowlist::at_start(policy);
+    allowlist.complete(run_probe);
+    allowlist
+}
+
+/// Runs the script with which a tool shows its hosts. Returns the exit status.
+fn run_probe(policy: &Policy, script: &str, allowlist: ResolvedAllowlist) -> Option<u8> {
+    let options = StartOptions {
+        words: Some(["/bin/sh", "-c", script].map(OsString::from).into()),
+        streams: null_streams().ok()?,
+        allowlist: Some(allowlist),
+        ..StartOptions::default()
+    };
+    Some(start(policy, options).ok()?.wait().ok()?.exit_status())
+}
+
+pub(super) fn start(policy: &Policy, mut options: StartOptions) -> Result<Jail> {
+    let audit = Arc::new(Audit::new(options.audit.take(), options.listener.take(), options.name.as_deref())?);
+    launch(policy, options, &audit).inspect_err(|error| audit.failed(error))
+}
+
+struct Prepared {
+    spec: Spec,
+    rules: Arc<Rules>,
+    allowlist: ResolvedAllowlist,
+    activation: Activation,
+}
+
+fn prepare(policy: &Policy, options: &mut StartOptions) -> Result<Prepared> {
+    let mut rules = policy.rules()?;
+    let allowlist = options.allowlist.take().unwrap_or_else(|| ResolvedAllowlist::at_start(policy));
+    // What the policy sets goes before what the package indexes suggest.
+    let suggested = indexes::add_tool_configs(policy, &allowlist.configs, &mut rules).into_iter();
+    let mut variables = suggested.map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect();
+    let activation = Activation::take(&mut variables, options.in_front && options.words.is_some())?;
+    let command = options.words.clone().map(|words| CommandSpec::new(words, vec![policy.directory().into()])).transpose()?;
+    let (rules, notifies) = (Arc::new(rules), activation.manager.is_some());
+    let work = Workload { command, variables, hosts: &allowlist.hosts, watching: options.watching, notifies };
+    Ok(Prepared { spec: spec::compile(policy, &rules, work)?, rules, allowlist, activation })
+}
+
+fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Result<Jail> {
+    let Prepared { spec, rules, allowlist, activation } = prepare(policy, &mut options)?;
+    tracing::debug!(name = audit.name, "starting a jail:\n{spec}");
+    let mut gateway = Gateway::prepare(policy, allowlist.for_gateway(run_probe), spec.ids, audit.clone())?;
+    let greeting = Greeting {
+        user: (policy.account().uid, policy.account().gid),
+        disk_limit: spec.limits.disk.as_ref().map_or(u64::MAX, |disk| disk.limit),
+    };
+    let mut streams = Streams::default();
+    if options.words.is_some() {
+        let files = spec.landlock.as_ref().map(|landlock| (landlock, &*rules));
+        streams = Streams::arrange(options.streams, &StreamRules { user: greeting.user, disk_limit: greeting.disk_limit, files })?;
+    }
+    let passed: Vec<OwnedFd> = activation.sockets.into_iter().chain(options.passed).collect();
+    // From here on a signal must not end us before we have cleaned up.
+    let signals = options.in_front.then(|| Signals::catch(&FORWARDED)).transpose().cannot("catch signals")?;
+
+    let fds = InitFds { streams: Some(&streams), passed: &passed, ..InitFds::default() };
+    let mut supervisor = Supervisor::create(spec, &audit.id, fds)?;
+    let explain = |supervisor: &Supervisor, error| match error {
+        StartError::Step(failure) => diagnose::explain(failure, &supervisor.spec, supervisor.spec.command.as_ref(), policy),
+        StartError::Other(error) => error,
+    };
+    let listing = Listing::new(&audit.name, policy, options.words.as_deref());
+    let registry = Registry::new(listing, greeting, options.owner)?;
+    audit.started(policy, options.words.as_deref())?;
+    let files = streams.writable_files().cannot("open the writable paths for the disk limit")?;
+    gateway.add_listeners(supervisor.start(files).map_err(|error| explain(&supervisor, error))?);
+
+    let (started, revision, enforced) = (Instant::now(), policy.revision(), Enforced::of(&supervisor));
+    let is_unguarded = supervisor.spec.guard.as_ref().is_none_or(|guard| guard.mode == GuardMode::Off);
+    let missing = if is_unguarded && !policy.switches().nesting { Missing::new(&rules) } else { Missing::default() };
+    let (terminal, notify_socket) = wait_until_started(&supervisor).map_err(|error| {
+        supervisor.guard.finish(&**audit);
+        if supervisor.oom_kills() > 0 { too_little_memory(policy.limits().memory.value) } else { explain(&supervisor, error) }
+    })?;
+    tracing::debug!("started");
+    let role = match options.words {
+        Some(_) => JailRole::Runs(streams.connect(terminal, signals)?),
+        None => JailRole::Stays(Box::new(Execs::new(policy, audit.clone(), revision.clone(), enforced.clone(), options.idle)), signals),
+    };
+    let notifier = notify_socket.zip(activation.manager).map(|(inside, manager)| Notifier { inside, manager });
+    Ok(Jail { supervisor, role, registry, gateway, notifier, missing, audit: audit.clone(), started, revision, enforced })
+}
+
+/// Returns the sides of the command's terminal, and the socket on which it notifies.
+fn wait_until_started(supervisor: &Supervisor) -> Result<(Vec<OwnedFd>, Option<OwnedFd>), StartError> {
+    let mut notify_socket = None;
+    loop {
+        match supervisor.receive() {
+            Some((FromInit::NotifySocket, mut fds)) => notify_socket = fds.pop(),
+            Some((FromInit::Started(_), terminal)) => return Ok((terminal, notify_socket)),
+            Some((FromInit::Failed(_, failure), _)) => return Err(StartError::Step(failure)),
+            _ => return Err(Error::new("the jail's init was killed while it built the jail").into()),
+        }
+    }
+}

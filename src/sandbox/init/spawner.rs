@@ -1,0 +1,145 @@
+//! Starts the commands of a jail that stays.
+//!
+//! It is a thread of the init, for two reasons. All commands must inherit the one filter that the guard
+//! answers. And the jail can stop a process before its exec, which holds up the thread that started it.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use rustix::process;
+
+const STACK: usize = 256 << 10;
+
+struct Spawner {
+    forked: ForkedChild,
+    commands: Arc<Commands>,
+    environment: Vec<(OsString, OsString)>,
+}
+
+/// Returns once the thread is as confined as a command. `filter` is the guard's.
+pub(super) fn start(
+    forked: &ForkedChild,
+    spec: &Spec,
+    commands: Arc<Commands>,
+    requests: SeqPacket,
+    filter: Vec<Instruction>,
+) -> Result<(), StepError> {
+    let spawner = Arc::new(Spawner { forked: *forked, commands, environment: spec.environment.clone() });
+    let (sender, confined) = mpsc::channel();
+    let serve = move || {
+        let result = spawner.confine(&filter);
+        let _ = sender.send(result);
+        while let (Ok(()), Some((request, streams))) = (result, requests.receive_all()) {
+            spawner.serve(request, streams);
+        }
+    };
+    spawn_thread(STACK, serve).during(Stage::Spawn)?;
+    confined.recv().unwrap_or(Err(Errno::PIPE).during(Stage::Spawn))
+}
+
+impl Spawner {
+    fn confine(&self, filter: &[Instruction]) -> Result<(), StepError> {
+        capabilities::keep_only(CapabilitySet::empty()).during(Stage::Capabilities)?;
+        match self.commands.guard {
+            Some(guard) => guard.attach(filter).during(Stage::Seccomp),
+            None => Ok(()),
+        }
+    }
+
+    fn serve(self: &Arc<Self>, request: SpawnRequest, streams: Vec<OwnedFd>) {
+        if let Some(guard) = self.commands.guard {
+            guard.forget_reports();
+        }
+        let (id, spawner) = (request.id, self.clone());
+        let result = if request.terminal.is_some() {
+            let run = move || spawner.report(id, spawner.run_on_terminal(&request, &streams));
+            spawn_thread(STACK, run).during(Stage::Spawn)
+        } else {
+            self.start(&request, &streams)
+        };
+        self.report(id, result);
+    }
+
+    /// For a command that got no process.
+    fn report(&self, id: CommandId, result: Result<(), StepError>) {
+        if let Err(failure) = result {
+            let _ = self.commands.channel.send(&FromInit::Failed(id, failure), None);
+        }
+    }
+
+    fn start(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> Result<(), StepError> {
+        let program = Program::new(&request.command, &self.environment)?;
+        let descriptors = Some(standard_streams(streams, None).during(Stage::Descriptors)?);
+        let setup = ProcessSetup { new_session: true, descriptors, ..ProcessSetup::default() };
+        let command = self.commands.add(RunningCommand::new(request.id, None));
+        match self.commands.spawn(&self.forked, &command, (&program, &setup), &mut program.new_stack()) {
+            Ok(_) if command.pid().is_some() => drop(self.commands.channel.send(&FromInit::Started(request.id), None)),
+            result => self.finish_unstarted(&command, result.map(drop)),
+        }
+        Ok(())
+    }
+
+    /// With no error, it was killed before its first step.
+    fn finish_unstarted(&self, command: &RunningCommand, result: Result<(), StepError>) {
+        if let Err(failure) = result {
+            let _ = command.failure.set(failure);
+        }
+        self.commands.finish(command, libc::SIGKILL, Usage::default());
+    }
+
+    /// Ctrl-Z stops only a job whose parent is in its session. So this thread lends its memory to a session
+    /// leader, which starts the command and waits for it.
+    fn run_on_terminal(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> Result<(), StepError> {
+        let program = Program::new(&request.command, &self.environment)?;
+        let spec = request.terminal.as_ref().ok_or(Errno::NOTTY).during(Stage::Terminal)?;
+        let (master, slave) = spec.open().during(Stage::Terminal)?;
+        let descriptors = Some(standard_streams(streams, Some((spec, &slave))).during(Stage::Descriptors)?);
+        let setup = ProcessSetup { terminal: Some(&slave), descriptors, ..ProcessSetup::default() };
+        let terminal = rustix::io::fcntl_dupfd_cloexec(&slave, 3).during(Stage::Terminal)?;
+        let command = self.commands.add(RunningCommand::new(request.id, Some(terminal)));
+        let [started, stopped] = [FromInit::Started(request.id), FromInit::Stopped(request.id)].map(|message| encode(&message));
+        let (mut stack, channel, mut master) = (program.new_stack(), &self.commands.channel, Some(master));
+
+        let mut lead = || {
+            command.leader.store(process::getpid().as_raw_pid(), SeqCst);
+            process::setsid().during(Stage::Session)?;
+            process::ioctl_tiocsctty(&slave).during(Stage::Terminal)?;
+            let pid = self.commands.spawn(&self.forked, &command, (&program, &setup), &mut stack)?;
+            // Only the client may hold the master side, or the terminal would not hang up with it.
+            if let Some(master) = master.take() {
+                let _ = channel.send_bytes(&started, &[master.as_fd(), slave.as_fd()], SendFlags::empty());
+            }
+            loop {
+                match wait(Some(pid), libc::WUNTRACED).during(Stage::Spawn)? {
+                    Some(exit) if !libc::WIFSTOPPED(exit.status) => {
+                        // Otherwise our own end would send SIGHUP to what the command left in the background.
+                        let _ = rustix::termios::tcsetpgrp(&slave, process::getpid());
+                        let _ = command.exit.set(exit);
+                        return Ok(());
+                    }
+                    _ => drop(channel.send_bytes(&stopped, &[], SendFlags::DONTWAIT)),
+                }
+            }
+        };
+        let mut ended = None;
+        let leader = spawn(&self.forked, &mut Box::new_uninit_slice(STACK), || {
+            ended = Some(lead());
+            0
+        });
+        match ended {
+            // The init's loop reports it, when it reaps the leader.
+            Some(Ok(())) => {}
+            Some(Err(failure)) => self.finish_unstarted(&command, Err(failure)),
+            None => {
+                // The jail has killed the leader. The command's process may still run on this thread's memory.
+                while !self.commands.signal_all(&command, libc::SIGKILL) {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                self.finish_unstarted(&command, leader.map(drop).during(Stage::Spawn));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! What the guard enforces, and for which calls.
+
+/// How much the caller wants to hear of what is refused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Watching {
+    /// Hosts, which cost nothing to see.
+    #[default]
+    Hosts,
+    /// Also system calls, and paths where the policy needs the guard anyway.
+    Refusals,
+    /// Also every path that the command looks for in vain, which slows it down.
+    Everything,
+}
+
+#[derive(Debug)]
+pub(crate) struct GuardSpec {
+    pub mode: GuardMode,
+    pub rules: Arc<Rules>,
+    /// It keeps `private` sockets private.
+    pub holds_sockets: bool,
+    pub shares_network: bool,
+    pub watching: Watching,
+    /// What seccomp would refuse by itself. The guard sees those calls first.
+    pub refusals: Arc<SyscallRules>,
+    /// Its thread starts before the command, and not when it is first needed.
+    pub starts_first: bool,
+    pub stands_in_for_root: bool,
+    /// Those that the jail may reach. With none, it reaches all.
+    pub hosts: Option<Hosts>,
+    /// Where the command starts.
+    pub directory: PathBuf,
+    /// Where the records lie of which commits arrived during a jail.
+    pub provenance_dir: PathBuf,
+}
+
+impl GuardSpec {
+    /// `path` as the user would type it.
+    pub fn for_user<'a>(&self, path: &'a Path) -> &'a Path {
+        let is_plain = |rest: &&Path| {
+            !matches!(rest.as_os_str().as_encoded_bytes().first(), None | Some(b'-' | b'~' | b':' | b'$'))
+        };
+        path.strip_prefix(&self.directory).ok().filter(is_plain).unwrap_or(path)
+    }
+}

@@ -1,0 +1,78 @@
+//! The supervisor's end of its connection to the guard.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::event::{Refusal, Subject};
+use crate::error::quoted;
+use crate::policy::Operation;
+use crate::sandbox::guard::Report;
+use crate::sandbox::provenance::Provenance;
+use crate::sys::descriptors::becomes_readable;
+use crate::util::seqpacket::SeqPacket;
+
+/// More than a socket holds.
+const MAX_WAITING: usize = 10_000;
+
+pub(crate) struct GuardLink {
+    /// None once the guard has gone.
+    pub channel: Option<SeqPacket>,
+    provenance: Provenance,
+}
+
+impl GuardLink {
+    pub fn new(channel: Option<SeqPacket>, spec: Option<&GuardSpec>) -> Self {
+        let provenance_dir = spec.map(|spec| spec.provenance_dir.clone()).unwrap_or_default();
+        Self { channel, provenance: Provenance::new(provenance_dir) }
+    }
+
+
+    /// Takes one message.
+    pub fn receive(&mut self, events: &dyn EventSink) {
+        match self.channel.as_ref().and_then(SeqPacket::receive) {
+            Some((Report::Notice(text), _)) => events.emit(Event::Notice(text)),
+            Some((Report::Call(name), _)) => events.emit(Event::Refused(Refusal {
+                subject: Subject::SystemCall { name: name.to_lowercase() },
+                rule: "the seccomp filter".into(),
+                fix: None,
+            })),
+            Some((Report::Path { path, operation, rule, grantable, only_looked }, _)) => {
+                let path = PathBuf::from(path);
+                // It would have failed outside too, or it only passed a directory on its way.
+                let is_there = path.metadata().is_ok_and(|found| !(only_looked && found.is_dir()));
+                if is_there || operation == Operation::Write && path.parent().is_some_and(Path::is_dir) {
+                    let nearest = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
+                    let fix = grantable.then(|| format!("--{operation} {}", quoted(nearest.display())));
+                    events.emit(Event::Refused(Refusal { subject: Subject::Path { path, operation }, rule, fix }));
+                }
+            }
+            Some((Report::Repository, git_dir)) => self.open_record(git_dir),
+            None => self.channel = None,
+        }
+    }
+
+    fn open_record(&mut self, git_dir: Option<OwnedFd>) {
+        let git_dir = git_dir.filter(|_| !self.provenance.is_full());
+        let may_change = git_dir.is_some();
+        let record = git_dir.and_then(|git_dir| self.provenance.open(git_dir));
+        // If the answer is lost, the guard must not wait for it.
+        self.channel.take_if(|channel| channel.send(&may_change, record).is_err());
+    }
+
+    /// Takes the messages that wait, but not all of an endless flood.
+    pub fn receive_waiting(&mut self, events: &dyn EventSink) {
+        for _ in 0..MAX_WAITING {
+            if !self.channel.as_ref().is_some_and(|channel| becomes_readable(channel, Duration::ZERO)) {
+                break;
+            }
+            self.receive(events);
+        }
+    }
+
+    /// With the jail gone.
+    pub fn finish(&mut self, events: &dyn EventSink) {
+        self.receive_waiting(events);
+        self.provenance.close();
+    }
+}

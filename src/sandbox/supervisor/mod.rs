@@ -1,0 +1,9 @@
+//! The caller's side of a jail: creating it, and holding the limits that the kernel does not.
+
+mod deadline;
+pub(crate) mod diagnose;
+mod guard_link;
+mod ids;
+mod lifecycle;
+mod monitor;
+mod network;

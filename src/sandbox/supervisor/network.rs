@@ -1,0 +1,30 @@
+//! Makes the child's network namespace for it. That takes about as long as all of its mounts.
+
+use rustix::io::{Errno, Result};
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
+
+use crate::sys::{net, process};
+
+/// Returns the namespace, which the user namespace of `child` owns, and the spec's listeners in it.
+///
+/// A helper enters that user namespace in our place. It has gone when this returns, so that nothing
+/// in there can reach our mounts through it.
+pub(super) fn make_for(child: &Child, spec: &NetworkSpec) -> Result<(OwnedFd, Vec<OwnedFd>)> {
+    let mut listeners = Vec::with_capacity(spec.listeners.len());
+    let mut make = || {
+        move_into_thread_name_spaces(child.pidfd.as_fd(), ThreadNameSpaceType::USER)?;
+        process::unshare(UnshareFlags::NEWNET)?;
+        let socket = net::raise_loopback(&spec.addresses)?;
+        for (address, kind) in &spec.listeners {
+            match net::listen(*address, *kind) {
+                // `localhost` stands for both families, and this kernel has only one.
+                Err(Errno::AFNOSUPPORT) if address.ip().is_loopback() => {}
+                listener => listeners.push(listener?),
+            }
+        }
+        net::namespace_of(&socket)
+    };
+    let mut namespace = Err(Errno::CHILD);
+    process::in_helper(&mut || namespace = make())?;
+    Ok((namespace?, listeners))
+}

@@ -1,0 +1,24 @@
+//! A jail's bytes as text for a log or a listing.
+
+/// In characters.
+const MAX_LEN: usize = 512;
+
+/// Any bytes as printable text, cut at the limit. A byte that is not UTF-8 becomes `\xNN`.
+pub(crate) fn escaped(bytes: &OsStr) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_encoded_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            // JSON leaves these as they are, and some readers end a line at them.
+            if matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}') {
+                text.extend(c.escape_unicode())
+            } else {
+                text.push(c)
+            }
+        }
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    match text.chars().nth(MAX_LEN) {
+        Some(_) => text.chars().take(MAX_LEN - 1).chain(['…']).collect(),
+        None => text,
+    }
+}
