@@ -9,7 +9,7 @@ use super::bpf::Verdict::{self, Allow, Notify, Refuse};
 use super::bpf::{self, Test};
 use super::guard::{GuardSpec, Watching};
 use crate::policy::{GuardMode, Policy, UnixSockets};
-use crate::sandbox::guard::calls::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING, SYS_FCHMODAT2};
+use crate::sandbox::guard::trapped::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING, SYS_FCHMODAT2};
 use crate::sys::seccomp::Instruction;
 
 /// The newest call that these rules have considered: `file_setattr`, of Linux 6.17.

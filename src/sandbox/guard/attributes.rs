@@ -5,12 +5,13 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::{Errno, Result};
 
+use super::answer::Answer;
 use super::caller::Caller;
 use super::calls::{Change, Subject};
-use super::delivery::Answer;
 use super::git::control;
-use super::lookup::{Found, own_path};
+use super::lookup::Found;
 use super::permission::Checked;
+use super::util::{errno, own_path};
 
 pub(super) fn change(caller: &Caller, subject: &Subject, how: &Change) -> Result<Answer> {
     let file = match subject {
@@ -50,7 +51,7 @@ fn descriptor(caller: &Caller, number: i32, how: &Change) -> Result<OwnedFd> {
     }
     // It was checked when it was opened for writing.
     if !matches!(flags & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR) {
-        may_change(caller, &caller.by_descriptor(file.try_clone().map_err(super::errno)?)?, how)?;
+        may_change(caller, &caller.by_descriptor(file.try_clone().map_err(errno)?)?, how)?;
     }
     Ok(file)
 }

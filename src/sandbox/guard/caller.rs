@@ -3,18 +3,17 @@
 //! If it dies and its id is used again, we read from another process of the same jail. That
 //! gains nothing, since every decision is made on what was read.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::{Guard, lock};
+use super::{state::GuardState, util::lock};
 use crate::sys::seccomp::Call;
 
 const MAX_PATH: usize = 4096;
@@ -27,15 +26,11 @@ pub(super) const NOT_ALONE: Errno = Errno::DEADLK;
 
 #[derive(Clone, Copy)]
 pub(super) struct Caller {
-    pub guard: &'static Guard,
+    pub guard: &'static GuardState,
     pub call: Call,
     /// No other call is being carried out.
     pub is_alone: bool,
 }
-
-/// The open `/proc/N/status` of recent callers. Opening it costs more than reading it.
-#[derive(Default)]
-pub(super) struct Statuses(Mutex<HashMap<i32, Arc<OwnedFd>>>);
 
 impl Caller {
     pub fn require_alone(&self) -> Result<()> {
@@ -174,14 +169,14 @@ impl Caller {
 
     /// The first `length` bytes of its `/proc/N/status`.
     fn status(&self, length: usize) -> Result<Vec<u8>> {
-        let known = lock(&self.guard.statuses.0).get(&self.call.thread).cloned();
+        let known = lock(&self.guard.statuses).get(&self.call.thread).cloned();
         // It fails if it is that of an earlier thread with this id.
         if let Some(Ok(status)) = known.map(|file| read_start(&file, length)) {
             return Ok(status);
         }
         let file = self.open("status")?;
         let status = read_start(&file, length);
-        let mut statuses = lock(&self.guard.statuses.0);
+        let mut statuses = lock(&self.guard.statuses);
         if statuses.len() == MAX_OPEN_STATUSES {
             statuses.clear();
         }

@@ -5,40 +5,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, ResolveFlags, XattrFlags};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-
-pub(crate) const SYS_FCHMODAT2: c_long = 452;
-
-/// The calls that open, each with the argument that holds its flags. The mode comes next.
-pub(crate) const OPENING: &[(c_long, u32)] = &[
-    (SYS_openat, 2),
-    #[cfg(target_arch = "x86_64")]
-    (SYS_open, 1),
-];
-
-/// The calls that make, change or remove something. The flags of `openat2` lie where no filter can look.
-#[rustfmt::skip]
-pub(crate) const CHANGING: &[&[c_long]] = &[
-    &[SYS_mkdirat, SYS_mknodat, SYS_symlinkat, SYS_linkat, SYS_RENAMEAT, SYS_renameat2, SYS_unlinkat, SYS_openat2],
-    &[SYS_truncate, SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat],
-    &[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr],
-    #[cfg(target_arch = "x86_64")]
-    &[SYS_creat, SYS_mkdir, SYS_mknod, SYS_symlink, SYS_link, SYS_rename, SYS_unlink, SYS_rmdir, SYS_chmod, SYS_chown, SYS_lchown],
-];
-
-const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
-
-pub(crate) const EXECUTING: &[c_long] = &[SYS_execve, SYS_execveat];
-
-/// The calls that ask whether a path is there. Only `jail learn` watches them.
-pub(crate) const LOOKING: &[&[c_long]] = &[
-    &[SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2, SYS_chdir],
-    #[cfg(target_arch = "x86_64")]
-    &[SYS_stat, SYS_lstat, SYS_access],
-];
-
-/// The descriptors whose `close` and `fstat` the guard sees. Few programs have that many open, so drafts go there.
-/// They differ only in their lowest bits.
-pub(crate) const DRAFT_DESCRIPTORS: std::ops::Range<i32> = 1008..1016;
+use super::trapped::{DRAFT_DESCRIPTORS, SYS_FCHMODAT2, SYS_RENAMEAT};
 
 const MAX_SOCKET_ADDRESS: usize = 128;
 const MAX_ATTRIBUTE_NAME: usize = 255;
@@ -100,6 +67,17 @@ pub(super) enum Change {
     Owner { uid: u32, gid: u32 },
     SetAttribute { name: Vec<u8>, value: Vec<u8>, flags: XattrFlags },
     RemoveAttribute { name: Vec<u8> },
+}
+
+impl Open {
+    /// Whether it changes a file that is there already.
+    pub fn writes(&self) -> bool {
+        self.flags.intersects(OFlags::ACCMODE | OFlags::TRUNC)
+    }
+
+    pub fn creates(&self) -> bool {
+        self.flags.contains(OFlags::CREATE)
+    }
 }
 
 impl Request {

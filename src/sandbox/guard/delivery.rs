@@ -4,60 +4,24 @@
 //! of one thread are handled one at a time, and their results are kept for a repeat.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Mutex;
 
-use rustix::fs::{self, OFlags};
+use rustix::fs;
 use rustix::io::{Errno, Result};
 
+use super::answer::{Answer, Effect, Opened};
 use super::caller::Caller;
-use super::calls::{DRAFT_DESCRIPTORS, Request};
+use super::calls::Request;
 use super::repeats::{Interruptions, Repeats};
-use super::{Guard, git, lock, opening};
+use super::{dispatch, git::drafts, opening, state::GuardState, trapped::DRAFT_DESCRIPTORS, util::lock};
 use crate::sys::seccomp::Call;
 
 /// Beyond this many threads, the results of those that have ended are dropped.
 const MAX_THREADS: usize = 100;
 
-/// How a call ends.
-pub(super) enum Answer {
-    Done,
-    Opened(Opened),
-    /// The caller has the file already, under this number.
-    Given(i32),
-    /// The kernel carries it out. Only for calls that the guard merely watches.
-    Proceed,
-    /// It may take long, so it gets a thread of its own.
-    Later(Work),
-}
-
-type Work = Box<dyn FnOnce(&Caller) -> Result<Answer> + Send>;
-
-/// A file for the caller. If that has no descriptor left, the open must have no effect.
-pub(super) struct Opened {
-    pub file: OwnedFd,
-    pub close_on_exec: bool,
-    pub effect: Effect,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Effect {
-    None,
-    /// The file is yet to be truncated.
-    Truncates,
-    Created,
-    /// The file stands in for one whose new content is checked.
-    Draft,
-}
-
-impl Answer {
-    pub fn opened(file: OwnedFd, flags: OFlags, effect: Effect) -> Self {
-        Self::Opened(Opened { file, close_on_exec: flags.contains(OFlags::CLOEXEC), effect })
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Deliveries {
+    guard: &'static GuardState,
     threads: Mutex<HashMap<i32, Thread>>,
     interruptions: Interruptions,
 }
@@ -68,10 +32,14 @@ enum Thread {
     Idle(Repeats),
 }
 
-impl Guard {
-    pub(super) fn handle(&'static self, call: Call) {
-        self.deliveries.interruptions.note_received(&call);
-        let mut threads = lock(&self.deliveries.threads);
+impl Deliveries {
+    pub fn new(guard: &'static GuardState) -> Self {
+        Self { guard, threads: Mutex::default(), interruptions: Interruptions::default() }
+    }
+
+    pub fn handle(&'static self, call: Call) {
+        self.interruptions.note_received(&call);
+        let mut threads = lock(&self.threads);
         let repeats = match threads.insert(call.thread, Thread::Busy(None)) {
             Some(Thread::Busy(_)) => return drop(threads.insert(call.thread, Thread::Busy(Some(call)))),
             Some(Thread::Idle(repeats)) => repeats,
@@ -84,8 +52,8 @@ impl Guard {
     /// Handles `next`, and each call that its thread makes meanwhile.
     fn handle_in_turn(&'static self, mut next: Option<(Call, Repeats)>) {
         while let Some((call, mut repeats)) = next {
-            let caller = Caller { guard: self, call, is_alone: false };
-            let request = match self.read(&caller) {
+            let caller = Caller { guard: self.guard, call, is_alone: false };
+            let request = match dispatch::read(&caller) {
                 Ok(request) => request,
                 Err(errno) => {
                     self.answer(&call, Some(Err(errno)));
@@ -93,16 +61,15 @@ impl Guard {
                     continue;
                 }
             };
-            let may_repeat = self.listener().may_restart();
-            let kept =
-                if may_repeat { repeats.answer_to(&caller, &request, &self.deliveries.interruptions) } else { None };
-            next = match kept.unwrap_or_else(|| self.carry_out(&caller, &request)) {
+            let may_repeat = self.guard.listener().may_restart();
+            let kept = if may_repeat { repeats.answer_to(&caller, &request, &self.interruptions) } else { None };
+            next = match kept.unwrap_or_else(|| dispatch::emulate(&caller, &request)) {
                 Ok(Answer::Later(work)) => {
                     let finish = move || {
                         self.deliver(&caller, request, work(&caller), &mut repeats);
                         self.handle_in_turn(self.next_of(call.thread, repeats));
                     };
-                    let Err(errno) = self.spawn(finish) else { return };
+                    let Err(errno) = self.guard.spawn(finish) else { return };
                     self.answer(&call, Some(Err(errno)));
                     self.next_of(call.thread, Repeats::default())
                 }
@@ -114,17 +81,9 @@ impl Guard {
         }
     }
 
-    fn read(&self, caller: &Caller) -> Result<Request> {
-        if let Some((name, errno)) = self.plan.refusals.judge(caller.call.number, &caller.call.arguments) {
-            self.reporter.refused_call(self, name);
-            return Err(errno);
-        }
-        caller.if_still_waiting(Request::read(caller))
-    }
-
     /// The thread's next call. With none, it is no longer busy.
     fn next_of(&self, id: i32, repeats: Repeats) -> Option<(Call, Repeats)> {
-        let mut threads = lock(&self.deliveries.threads);
+        let mut threads = lock(&self.threads);
         if let Some(Thread::Busy(next)) = threads.get_mut(&id)
             && let Some(call) = next.take()
         {
@@ -132,7 +91,7 @@ impl Guard {
         }
         threads.insert(id, Thread::Idle(repeats));
         if threads.len() > MAX_THREADS && threads.len().is_power_of_two() {
-            let is_alive = |id: &i32| fs::statat(&self.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
+            let is_alive = |id: &i32| fs::statat(&self.guard.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
             threads.retain(|id, thread| matches!(thread, Thread::Busy(_)) || is_alive(id));
         }
         None
@@ -140,7 +99,7 @@ impl Guard {
 
     /// Returns whether the caller still waited.
     fn answer(&self, call: &Call, result: Option<Result<i64>>) -> bool {
-        self.listener().answer(call, result).inspect_err(|_| self.deliveries.interruptions.note()).is_ok()
+        self.guard.listener().answer(call, result).inspect_err(|_| self.interruptions.note()).is_ok()
     }
 
     fn deliver(&'static self, caller: &Caller, request: Request, answer: Result<Answer>, repeats: &mut Repeats) {
@@ -168,7 +127,7 @@ impl Guard {
     /// Our own copy is closed before the call ends. Otherwise a lock on the file would outlast the
     /// caller's `close`, and running the file could fail as busy.
     fn give(&'static self, caller: &Caller, opened: Opened) -> Result<Answer> {
-        let give = |number| self.listener().give(&caller.call, opened.file.as_fd(), opened.close_on_exec, number);
+        let give = |number| self.guard.listener().give(&caller.call, opened.file.as_fd(), opened.close_on_exec, number);
         let number = if opened.effect == Effect::Draft { free_draft_descriptor(caller) } else { None };
         let given = match give(number) {
             // It lies beyond the caller's limit.
@@ -186,8 +145,8 @@ impl Guard {
             Err(Errno::NOENT | Errno::SRCH) => Ok(Answer::Opened(opened)),
             Err(errno) => {
                 match opened.effect {
-                    Effect::Created => opening::remove_created(self, &opened.file),
-                    Effect::Draft => git::discard(self, &opened.file),
+                    Effect::Created => opening::remove_created(self.guard, &opened.file),
+                    Effect::Draft => drafts::discard(self.guard, &opened.file),
                     Effect::None | Effect::Truncates => {}
                 }
                 Err(errno)

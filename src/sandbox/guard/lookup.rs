@@ -4,8 +4,8 @@
 //! `/proc`, where `self` would be the guard, so there we go name by name.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
@@ -13,7 +13,7 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use super::calls::At;
-use super::{Guard, shortcut};
+use super::shortcut;
 
 const MAX_LINKS: usize = 40;
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -235,56 +235,4 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
         None if trimmed.is_empty() => (b"/", b"."),
         None => (b"", trimmed),
     }
-}
-
-/// A file's device and inode.
-pub(super) type Identity = (u64, u64);
-
-pub(super) fn identity(stat: &Stat) -> Identity {
-    (stat.st_dev, stat.st_ino)
-}
-
-/// A path to our own descriptor, for the calls that take no other. Our threads stand in `/proc`.
-pub(super) fn own_path(fd: impl AsFd) -> PathBuf {
-    format!("self/fd/{}", fd.as_fd().as_raw_fd()).into()
-}
-
-impl Guard {
-    /// The name of our descriptor's file in the jail.
-    pub(super) fn name_of(&self, fd: impl AsFd) -> Result<PathBuf> {
-        let read = |fd: BorrowedFd| fs::readlinkat(&self.own_files, fd.as_raw_fd().to_string(), Vec::new());
-        let (mut name, mut above, mut rest) = (read(fd.as_fd()), None::<OwnedFd>, Vec::new());
-        // The kernel tells no name of more than 4,095 bytes, so climb to a directory that has a shorter one.
-        while name == Err(Errno::NAMETOOLONG) {
-            let dir = above.as_ref().map_or(fd.as_fd(), AsFd::as_fd);
-            let parent = fs::openat(dir, c"..", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-            let parent = parent.map_err(|_| Errno::NAMETOOLONG)?;
-            rest.push(entry_for(&parent, &fs::fstat(dir)?)?);
-            (name, above) = (read(parent.as_fd()), Some(parent));
-        }
-        let mut path = PathBuf::from(OsString::from_vec(name?.into_bytes()));
-        path.extend(rest.iter().rev());
-        Ok(path)
-    }
-
-    pub(super) fn reopen(&self, fd: impl AsFd, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-        fs::openat(
-            &self.own_files,
-            fd.as_fd().as_raw_fd().to_string(),
-            (flags | OFlags::CLOEXEC) - OFlags::NOFOLLOW,
-            mode,
-        )
-    }
-}
-
-/// The name that `dir` has for its subdirectory `child`.
-fn entry_for(dir: &OwnedFd, child: &Stat) -> Result<OsString> {
-    for entry in fs::Dir::read_from(dir)? {
-        let entry = entry?;
-        let is_child = |stat: Stat| identity(&stat) == identity(child);
-        if fs::statat(dir, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_child) {
-            return Ok(OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
-        }
-    }
-    Err(Errno::NOENT)
 }

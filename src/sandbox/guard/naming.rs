@@ -3,13 +3,13 @@
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::answer::Answer;
 use super::caller::Caller;
 use super::calls::{At, New};
-use super::delivery::Answer;
 use super::git::{checkout, control, directories};
-use super::lookup::{Found, own_path};
+use super::lookup::Found;
 use super::permission::Checked;
-use super::renaming;
+use super::{renaming, util::own_path};
 
 /// Where a new thing would go.
 pub(super) fn vacancy(caller: &Caller, at: &At) -> Result<Found> {

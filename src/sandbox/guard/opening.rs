@@ -1,7 +1,6 @@
 //! Opening and running files.
 
 use std::os::fd::OwnedFd;
-use std::sync::PoisonError;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -9,13 +8,13 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
+use super::answer::{Answer, Effect};
 use super::caller::Caller;
 use super::calls::{At, Open};
-use super::delivery::{Answer, Effect};
-use super::git::{checkout, control, directories};
-use super::lookup::{Found, identity};
+use super::git::{checkout, control, directories, drafts};
+use super::lookup::Found;
 use super::permission::Checked;
-use super::{Guard, shortcut};
+use super::{shortcut, state::GuardState, util::identity};
 use crate::rules::Access;
 
 /// How often to start over when a name changes just before we open it.
@@ -24,15 +23,6 @@ const TRIES: usize = 100;
 const FIFO_TICK: Duration = Duration::from_millis(2);
 
 impl Open {
-    /// Whether it changes a file that is there already.
-    pub fn writes(&self) -> bool {
-        self.flags.intersects(OFlags::ACCMODE | OFlags::TRUNC)
-    }
-
-    pub fn creates(&self) -> bool {
-        self.flags.contains(OFlags::CREATE)
-    }
-
     fn find(&self, caller: &Caller) -> Result<Found> {
         let has_slash = self.at.path.ends_with(b"/");
         let follow = match self.creates() {
@@ -103,10 +93,11 @@ fn open_place(caller: &Caller, request: &Open) -> Result<Answer> {
 }
 
 fn open_checked(caller: &Caller, request: &Open, found: &Found, checked: &Checked) -> Result<Answer> {
-    match checked {
-        Checked::Tracked(protection) => checkout::open(caller, request, found, protection),
-        Checked::Control(control) => control::open(caller, request, found, control),
-    }
+    let purpose = match checked {
+        Checked::Tracked(protection) => checkout::may_open(caller, found, protection)?,
+        Checked::Control(control) => control::may_open(caller, found, control)?,
+    };
+    drafts::open(caller, request, found, purpose)
 }
 
 fn create(caller: &Caller, request: &Open, found: &Found) -> Result<Answer> {
@@ -176,8 +167,8 @@ fn drop_privileges(file: &OwnedFd) -> Result<()> {
 }
 
 /// Takes back the creation of a file that its caller had no descriptor for.
-pub(super) fn remove_created(guard: &Guard, file: &OwnedFd) {
-    let _alone = guard.names.write().unwrap_or_else(PoisonError::into_inner);
+pub(super) fn remove_created(guard: &GuardState, file: &OwnedFd) {
+    let _exclusive = guard.lock_exclusive();
     if let (Ok(path), Ok(created)) = (guard.name_of(file), fs::fstat(file))
         && created.st_size == 0
         && fs::lstat(&path).is_ok_and(|named| identity(&named) == identity(&created))

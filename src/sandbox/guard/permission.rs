@@ -6,7 +6,9 @@ use std::path::Path;
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-use super::{Guard, git};
+use super::git::draft;
+use super::state::GuardState;
+use crate::error::quoted;
 use crate::rules::git::{Control, RUN_BY_GIT};
 use crate::rules::{Layer, Protection, Restriction};
 
@@ -23,7 +25,7 @@ impl Caller {
 
     /// Whether any change to `path` is allowed. It reports nothing.
     pub fn is_unrestricted(&self, path: &Path) -> bool {
-        self.guard.restriction(path).is_none() && git::before_change(self.guard, path).is_ok()
+        self.guard.restriction(path).is_none() && self.guard.open_record(path).is_ok()
     }
 
     /// Fails if no change to `path` is allowed. Returns nothing if all are.
@@ -38,7 +40,7 @@ impl Caller {
         if checked.is_some() {
             self.require_alone()?;
         }
-        git::before_change(self.guard, path)?;
+        self.guard.open_record(path)?;
         Ok(checked)
     }
 
@@ -48,35 +50,45 @@ impl Caller {
     }
 }
 
-impl Guard {
-    pub(super) fn restriction(&self, path: &Path) -> Option<Restriction> {
-        if git::is_temporary(path) {
+impl GuardState {
+    pub fn restriction(&self, path: &Path) -> Option<Restriction> {
+        if draft::is_temporary(path) {
             return Some(Restriction::Denied);
         }
         self.plan.rules.restriction(path, &self.programs)
     }
 
+    fn open_record(&self, path: &Path) -> Result<()> {
+        self.records.before_change(&self.reporter, &self.plan.rules, path)
+    }
+
+    fn report_change(&self, path: &Path, why: impl Display, root: Option<&Path>) {
+        let shown = |path| self.plan.for_user(path).display();
+        let fix = root.map(|root| format!("; `--write {}` allows it", quoted(shown(root)))).unwrap_or_default();
+        self.reporter.refused_change(format!("refused to change {}: {why}{fix}", shown(path)));
+    }
+
     /// Tells the user why `path` stays as it is, and that a `write` rule on `root` would allow the change.
-    pub(super) fn refuse(&self, path: &Path, why: impl Display, root: &Path) -> Errno {
-        self.reporter.refused_change(self, path, why, Some(root));
+    pub fn refuse(&self, path: &Path, why: impl Display, root: &Path) -> Errno {
+        self.report_change(path, why, Some(root));
         Errno::ROFS
     }
 
-    pub(super) fn refuse_control(&self, path: &Path, control: &Control) -> Errno {
+    pub fn refuse_control(&self, path: &Path, control: &Control) -> Errno {
         self.refuse(path, RUN_BY_GIT.source(), &control.root)
     }
 
-    pub(super) fn refuse_protected(&self, path: &Path, Protection { root, origin }: &Protection) -> Errno {
+    pub fn refuse_protected(&self, path: &Path, Protection { root, origin }: &Protection) -> Errno {
         match origin.layer {
             // The user wrote that rule, and needs no reminder.
             Layer::Profile => {}
-            Layer::Baseline => self.reporter.refused_change(self, path, origin.source(), Some(root)),
-            Layer::Mandatory => self.reporter.refused_change(self, path, origin.source(), None),
+            Layer::Baseline => self.report_change(path, origin.source(), Some(root)),
+            Layer::Mandatory => self.report_change(path, origin.source(), None),
         }
         Errno::ROFS
     }
 
-    pub(super) fn refuse_checked(&self, path: &Path, checked: &Checked) -> Errno {
+    pub fn refuse_checked(&self, path: &Path, checked: &Checked) -> Errno {
         match checked {
             Checked::Tracked(protection) => self.refuse_protected(path, protection),
             Checked::Control(control) => self.refuse_control(path, control),

@@ -6,12 +6,13 @@ use rustix::fs::{self, CWD, FileType, RenameFlags};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
+use super::answer::Answer;
 use super::caller::Caller;
 use super::calls::At;
-use super::delivery::Answer;
 use super::git::{checkout, control, directories};
 use super::lookup::Found;
 use super::permission::Checked;
+use super::util::for_each_beneath;
 use crate::rules::{Access, is_within};
 use crate::sys::mount::locate;
 
@@ -112,24 +113,4 @@ fn holds_denied(caller: &Caller, dir: &Path, names: &[&Path]) -> bool {
         names.iter().try_for_each(|name| caller.may_read(&name.join(beneath)))
     };
     for_each_beneath(dir, check).is_err()
-}
-
-/// Visits all that lies beneath `dir`, and follows no link.
-pub(super) fn for_each_beneath(
-    dir: &Path,
-    mut visit: impl FnMut(&Path, &std::fs::DirEntry) -> Result<()>,
-) -> Result<()> {
-    let mut ahead = vec![dir.to_owned()];
-    while let Some(next) = ahead.pop() {
-        // `visit` may change the directory.
-        let entries = next.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-        for entry in entries.map_err(super::errno)? {
-            let path = entry.path();
-            visit(&path, &entry)?;
-            if entry.file_type().map_err(super::errno)?.is_dir() {
-                ahead.push(path);
-            }
-        }
-    }
-    Ok(())
 }

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::Result;
 
+use super::answer::Answer;
 use super::caller::Caller;
 use super::calls::Request;
-use super::delivery::Answer;
 use crate::sys::seccomp::Call;
 
 /// How many other calls a signal handler may make before the repeat.

@@ -1,24 +1,18 @@
 //! Binding a Unix socket makes a name. And where Landlock cannot, this keeps `private` sockets private.
 
-use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Mutex;
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, sockopt};
 
+use super::answer::Answer;
 use super::caller::Caller;
 use super::calls::At;
-use super::delivery::Answer;
-use super::lookup::own_path;
-use super::{lock, naming};
+use super::naming;
+use super::util::{identity, lock, own_path};
 use crate::sys::net::{bind_raw, connect_raw};
-
-/// The sockets that the jail has bound, by device and inode. Each is held, so that its number is not used again.
-#[derive(Default)]
-pub(super) struct Made(Mutex<HashMap<(u64, u64), OwnedFd>>);
 
 /// The path in `address`, if `socket` is a Unix one and the address is not abstract.
 fn path_in(socket: &OwnedFd, address: &[u8]) -> Result<Option<At>> {
@@ -53,9 +47,9 @@ pub(super) fn bind(caller: &Caller, socket: i32, address: &[u8]) -> Result<Answe
     if caller.guard.plan.holds_sockets {
         let made = found.open(caller, OFlags::PATH, Mode::empty())?;
         let stat = fs::fstat(&made)?;
-        let mut all = lock(&caller.guard.sockets.0);
+        let mut all = lock(&caller.guard.sockets);
         all.retain(|_, held| fs::fstat(held).is_ok_and(|stat| stat.st_nlink > 0));
-        all.insert((stat.st_dev, stat.st_ino), made);
+        all.insert(identity(&stat), made);
     }
     Ok(Answer::Done)
 }
@@ -67,8 +61,8 @@ pub(super) fn connect(caller: &Caller, socket: i32, address: &[u8]) -> Result<An
         Some(at) => {
             let server = caller.find(&at, true)?.open(caller, OFlags::PATH, Mode::empty())?;
             let stat = fs::fstat(&server)?;
-            let all = lock(&caller.guard.sockets.0);
-            Some(all.contains_key(&(stat.st_dev, stat.st_ino)).then_some(server).ok_or(Errno::ACCESS)?)
+            let all = lock(&caller.guard.sockets);
+            Some(all.contains_key(&identity(&stat)).then_some(server).ok_or(Errno::ACCESS)?)
         }
         // An abstract name belongs to the network namespace.
         None if caller.guard.plan.shares_network && sockopt::socket_domain(&socket)? == AddressFamily::UNIX => {

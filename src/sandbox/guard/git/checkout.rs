@@ -1,37 +1,30 @@
 //! Lets a protected file that git tracks follow a checkout, as far as the host has had the content before.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gix_object::tree::EntryKind;
 use rustix::fs::{self, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::drafts::{self, Draft, Purpose};
+use super::draft::{self, Draft, Purpose};
 use super::history::{self, Version};
 use super::index::Index;
 use crate::error::quoted;
 use crate::rules::git::Repository;
 use crate::rules::{Access, Operation, Protection};
 use crate::sandbox::guard::caller::Caller;
-use crate::sandbox::guard::calls::{New, Open};
-use crate::sandbox::guard::delivery::Answer;
+use crate::sandbox::guard::calls::New;
 use crate::sandbox::guard::lookup::Found;
-use crate::sandbox::guard::{Guard, errno, lock};
+use crate::sandbox::guard::state::GuardState;
+use crate::sandbox::guard::util::{errno, lock};
 use crate::util::small_file;
-
-#[derive(Default)]
-pub(super) struct Checkouts {
-    /// What git has removed. It does that before it writes a file anew.
-    removed: HashMap<PathBuf, (Version, Mode)>,
-    /// By index, the files that do not have the content that git wrote.
-    withheld: HashMap<PathBuf, (Repository, BTreeSet<PathBuf>)>,
-}
 
 /// husky writes these anew at each `npm install`.
 fn is_generated(path: &Path) -> bool {
@@ -46,7 +39,7 @@ struct Tracked<'a> {
 }
 
 impl<'a> Tracked<'a> {
-    fn new(guard: &Guard, path: &'a Path, protection: &Protection) -> Result<Self> {
+    fn new(guard: &GuardState, path: &'a Path, protection: &Protection) -> Result<Self> {
         let repository = protection.root.parent().and_then(Repository::around);
         let tracked = repository.and_then(|repository| {
             let relative = path.strip_prefix(&repository.top).ok()?;
@@ -70,8 +63,12 @@ impl<'a> Tracked<'a> {
         }
     }
 
-    fn is_the_hosts(&self, guard: &Guard, version: &Version) -> bool {
-        let record = guard.git.records.of(guard, &self.repository.common_dir).ok().flatten();
+    fn record(&self, guard: &GuardState) -> Result<Option<Arc<File>>> {
+        guard.records.of(&guard.reporter, &guard.plan.rules, &self.repository.common_dir)
+    }
+
+    fn is_the_hosts(&self, guard: &GuardState, version: &Version) -> bool {
+        let record = self.record(guard).ok().flatten();
         record.is_some_and(|record| history::holds(&self.repository, &record, self.relative, version))
     }
 
@@ -80,34 +77,34 @@ impl<'a> Tracked<'a> {
     }
 
     /// The file has followed the checkout.
-    fn accept(&self, guard: &Guard) {
-        if let Some((_, withheld)) = lock(&guard.git.checkouts).withheld.get_mut(&self.index_path()) {
+    fn accept(&self, guard: &GuardState) {
+        if let Some((_, withheld)) = lock(&guard.checkouts).withheld.get_mut(&self.index_path()) {
             withheld.remove(self.relative);
         }
     }
 
     /// Notes what is there now, so that it may be put back, in any jail.
-    fn remember(&self, guard: &Guard) -> Result<()> {
+    fn remember(&self, guard: &GuardState) -> Result<()> {
         let (version, mode) = on_disk(self.path)?;
-        if let Some(record) = guard.git.records.of(guard, &self.repository.common_dir)? {
+        if let Some(record) = self.record(guard)? {
             history::remember(&record, self.relative, &version).map_err(errno)?;
         }
-        lock(&guard.git.checkouts).removed.insert(self.path.to_owned(), (version, mode));
+        lock(&guard.checkouts).removed.insert(self.path.to_owned(), (version, mode));
         Ok(())
     }
 
     /// Puts back what git has removed to make room.
-    fn restore(&self, guard: &Guard, dir: BorrowedFd, name: &OsStr) {
-        let _ = match lock(&guard.git.checkouts).removed.get(self.path) {
+    fn restore(&self, guard: &GuardState, dir: BorrowedFd, name: &OsStr) {
+        let _ = match lock(&guard.checkouts).removed.get(self.path) {
             Some((Version { kind: EntryKind::Link, content }, _)) => fs::symlinkat(&content[..], dir, name),
-            Some((version, mode)) => drafts::install(dir, name, &version.content, *mode, RenameFlags::NOREPLACE),
+            Some((version, mode)) => draft::install(dir, name, &version.content, *mode, RenameFlags::NOREPLACE),
             None => Ok(()),
         };
     }
 
     /// Says how to take the new content.
-    fn withhold(&self, guard: &Guard) -> Errno {
-        let mut checkouts = lock(&guard.git.checkouts);
+    fn withhold(&self, guard: &GuardState) -> Errno {
+        let mut checkouts = lock(&guard.checkouts);
         let entry = checkouts.withheld.entry(self.index_path());
         if entry.or_insert_with(|| (self.repository.clone(), BTreeSet::new())).1.insert(self.relative.to_owned()) {
             let top = &self.repository.top;
@@ -123,7 +120,7 @@ impl<'a> Tracked<'a> {
     }
 }
 
-pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, protection: &Protection) -> Result<Answer> {
+pub(crate) fn may_open(caller: &Caller, found: &Found, protection: &Protection) -> Result<Purpose> {
     let tracked = Tracked::for_git(caller, &found.path, protection)?;
     match found.kind() {
         None => {}
@@ -131,11 +128,11 @@ pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, protection: &
         // A checkout removes the old file first.
         Some(_) => return Err(caller.guard.refuse_protected(&found.path, protection)),
     }
-    drafts::open(caller, request, found, Purpose::Tracked)
+    Ok(Purpose::Tracked)
 }
 
 /// Installs a draft that has been closed, if the host has had its content at this path.
-pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
+pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
     let tracked = Tracked::new(guard, path, protection)?;
     let mode = draft.mode()?;
     let version = Version { kind: kind_of_file(mode.bits()), content: draft.content()? };
@@ -147,7 +144,7 @@ pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, protection: &Pro
             tracked.withhold(guard)
         });
     }
-    drafts::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
+    draft::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
     tracked.accept(guard);
     guard.programs.forget();
     Ok(())
@@ -193,7 +190,7 @@ pub(crate) fn before_removing(caller: &Caller, found: &Found, protection: &Prote
 
 /// Marks the withheld files as unchanged in a new index. Otherwise `git commit -a` would undo their change.
 pub(crate) fn before_index_is_replaced(caller: &Caller, source: &Found, target: &Path) {
-    let mut checkouts = lock(&caller.guard.git.checkouts);
+    let mut checkouts = lock(&caller.guard.checkouts);
     let Some((repository, withheld)) = checkouts.withheld.get_mut(target).filter(|(_, files)| !files.is_empty()) else {
         return;
     };
@@ -215,7 +212,7 @@ fn on_disk(path: &Path) -> Result<(Version, Mode)> {
         Version { kind: EntryKind::Link, content: fs::readlink(path, Vec::new())?.into_bytes() }
     } else {
         let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::INVAL)?;
-        Version { kind: kind_of_file(found.mode()), content: drafts::read(&file)? }
+        Version { kind: kind_of_file(found.mode()), content: draft::read(&file)? }
     };
     Ok((version, Mode::from_raw_mode(found.mode() & 0o777)))
 }

@@ -7,20 +7,19 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::drafts::{self, Draft, Purpose};
+use super::draft::{self, Draft, Purpose};
 use crate::rules::git::{self, Control, ControlKind};
 use crate::sandbox::guard::caller::Caller;
-use crate::sandbox::guard::calls::{Change, Open};
-use crate::sandbox::guard::delivery::Answer;
+use crate::sandbox::guard::calls::Change;
 use crate::sandbox::guard::lookup::Found;
-use crate::sandbox::guard::{Guard, errno};
+use crate::sandbox::guard::{state::GuardState, util::errno};
 use crate::util::small_file;
 
 fn takes_content(control: &Control) -> bool {
     !matches!(control.kind, ControlKind::Directory | ControlKind::Forbidden)
 }
 
-pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, control: &Control) -> Result<Answer> {
+pub(crate) fn may_open(caller: &Caller, found: &Found, control: &Control) -> Result<Purpose> {
     // A draft is refused only when it is closed, which many programs do not check. So few get one
     // for a file that exists. And the host's git is about to install a lock file that it has made.
     let is_allowed = match found.kind() {
@@ -31,18 +30,18 @@ pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, control: &Con
     if !is_allowed || !takes_content(control) {
         return Err(caller.guard.refuse_control(&found.path, control));
     }
-    drafts::open(caller, request, found, if control.is_lock { Purpose::Lock } else { Purpose::Control })
+    Ok(if control.is_lock { Purpose::Lock } else { Purpose::Control })
 }
 
 /// Installs a draft that has been closed, if it is harmless.
-pub(super) fn settle(guard: &Guard, draft: &Draft, path: &Path, control: &Control) -> Result<()> {
+pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, control: &Control) -> Result<()> {
     let (old, content, mode) = (current(path)?, draft.content()?, draft.mode()?);
     let content = checked(guard, path, control, &old, content)?;
     if old == content && fs::lstat(path).is_ok_and(|stat| stat.st_mode & 0o777 == mode.bits()) {
         return Ok(());
     }
     guard.programs.forget();
-    drafts::install(draft.dir.as_fd(), &draft.name, &content, mode, RenameFlags::empty())
+    draft::install(draft.dir.as_fd(), &draft.name, &content, mode, RenameFlags::empty())
 }
 
 /// Renames `source` onto a control file.
@@ -61,30 +60,30 @@ pub(crate) fn replace(
     if source.path == target.path {
         return Ok(());
     }
-    let content = match guard.git.drafts.content_of_lock(&stat) {
+    let content = match guard.drafts.content_of_lock(&stat) {
         Some(content) => content?,
-        None => drafts::read(&File::from(source.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?))?,
+        None => draft::read(&File::from(source.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?))?,
     };
     let content = checked(guard, &target.path, control, &current(&target.path)?, content)?;
     let keeps_mode = guard.plan.rules.must_stay(&target.path) && target.kind() == Some(FileType::RegularFile);
     let mode = target.stat.filter(|_| keeps_mode).unwrap_or(stat).st_mode;
     let ((from_dir, from_name), (to_dir, to_name)) = (source.entry()?, target.entry()?);
     guard.programs.forget();
-    drafts::install(to_dir, &to_name, &content, Mode::from_raw_mode(mode & 0o777), flags)?;
-    guard.git.drafts.forget_lock(&stat);
+    draft::install(to_dir, &to_name, &content, Mode::from_raw_mode(mode & 0o777), flags)?;
+    guard.drafts.forget_lock(&stat);
     fs::unlinkat(from_dir, from_name, AtFlags::empty())
 }
 
 /// Checks a file that is about to become a control file, and cuts off whoever has it open.
-pub(super) fn adopt(guard: &Guard, path: &Path, control: &Control) -> Result<()> {
+pub(super) fn adopt(guard: &GuardState, path: &Path, control: &Control) -> Result<()> {
     if control.is_lock || !takes_content(control) {
         return Err(guard.refuse_control(path, control));
     }
     let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::NOENT)?;
-    let (content, mode) = (drafts::read(&file)?, Mode::from_raw_mode(fs::fstat(&file)?.st_mode & 0o777));
+    let (content, mode) = (draft::read(&file)?, Mode::from_raw_mode(fs::fstat(&file)?.st_mode & 0o777));
     let content = checked(guard, path, control, &[], content)?;
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    drafts::install(File::open(dir).map_err(errno)?.as_fd(), name, &content, mode, RenameFlags::empty())
+    draft::install(File::open(dir).map_err(errno)?.as_fd(), name, &content, mode, RenameFlags::empty())
 }
 
 fn current(path: &Path) -> Result<Vec<u8>> {
@@ -92,7 +91,7 @@ fn current(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// What to install in place of `old`, if `new` is allowed.
-fn checked(guard: &Guard, path: &Path, control: &Control, old: &[u8], mut new: Vec<u8>) -> Result<Vec<u8>> {
+fn checked(guard: &GuardState, path: &Path, control: &Control, old: &[u8], mut new: Vec<u8>) -> Result<Vec<u8>> {
     // Refusing it would end every merge with a conflict. This way rerere only records nothing new.
     if control.kind == ControlKind::RerereList {
         new.clear();
@@ -121,7 +120,7 @@ pub(crate) fn before_removing(caller: &Caller, found: &Found, control: &Control)
         return Err(caller.guard.refuse_control(&found.path, control));
     }
     caller.guard.programs.forget();
-    found.stat.iter().for_each(|stat| caller.guard.git.drafts.forget_lock(stat));
+    found.stat.iter().for_each(|stat| caller.guard.drafts.forget_lock(stat));
     Ok(())
 }
 

@@ -12,19 +12,19 @@ use super::control;
 use crate::rules::git::{self, Control, ControlKind};
 use crate::rules::{Access, Restriction};
 use crate::sandbox::guard::caller::Caller;
-use crate::sandbox::guard::lookup::{Found, own_path};
-use crate::sandbox::guard::renaming::for_each_beneath;
-use crate::sandbox::guard::{Guard, errno};
+use crate::sandbox::guard::lookup::Found;
+use crate::sandbox::guard::state::GuardState;
+use crate::sandbox::guard::util::{errno, for_each_beneath, own_path};
 
 const MAKES_REPOSITORY: &str = "the host's git would take its directory for a repository";
 const ONLY_FILES: &str = "a git directory may hold only files and directories";
 
 /// The git directory that `path` lies in, unless the jail has that to itself or the user has named `path`.
-fn git_dir_around<'a>(guard: &Guard, path: &'a Path) -> Option<&'a Path> {
+fn git_dir_around<'a>(guard: &GuardState, path: &'a Path) -> Option<&'a Path> {
     git::enclosing_git_dir(path, writable_place(guard, path)?)
 }
 
-fn writable_place<'a>(guard: &'a Guard, path: &Path) -> Option<&'a Path> {
+fn writable_place<'a>(guard: &'a GuardState, path: &Path) -> Option<&'a Path> {
     let rules = &guard.plan.rules;
     let (at, rule) = rules.shown_around(path)?;
     rules.writable_around(path).filter(|_| at != path || rule.access != Access::Write)
@@ -76,7 +76,7 @@ pub(crate) fn confirm(caller: &Caller, path: &Path, is_new: bool) -> Result<()> 
 }
 
 /// Checks all that `dir` holds as the content of a git directory.
-fn adopt(guard: &Guard, dir: &Path) -> Result<()> {
+fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
     let is_adopted = |other: &Path| other == dir || other.parent() == Some(&dir.join("worktrees"));
     for_each_beneath(dir, |path, entry| {
         let kind = entry.file_type().map_err(errno)?;
@@ -149,7 +149,7 @@ pub(crate) fn may_move(caller: &Caller, moved: &Found, target: &Found) -> Result
 }
 
 /// A `.git` file with a relative path names another repository from another place.
-fn may_move_checkouts(guard: &Guard, from: &Path, to: &Path) -> Result<()> {
+fn may_move_checkouts(guard: &GuardState, from: &Path, to: &Path) -> Result<()> {
     for_each_beneath(from, |path, entry| {
         let is_git_file = entry.file_name().eq_ignore_ascii_case(".git") && !entry.file_type().map_err(errno)?.is_dir();
         let Some(top) = path.parent().filter(|_| is_git_file) else { return Ok(()) };

@@ -1,73 +1,34 @@
-//! A program that writes a checked file gets a draft: a file with no name. That is judged once it is
-//! closed, or for a lock file once that is renamed. So no content has the name before it is checked.
+//! Opens drafts, and checks and installs them once they are closed.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc;
 use std::time::Duration;
 
-use rustix::fs::{self, AtFlags, FileType, FlockOperation, MemfdFlags, Mode, OFlags, RenameFlags, Stat};
+use rustix::fs::{self, FlockOperation, MemfdFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::draft::{Draft, MAX_LEN, Purpose};
 use super::{checkout, control};
 use crate::rules::Restriction;
+use crate::sandbox::guard::answer::{Answer, Effect};
 use crate::sandbox::guard::caller::Caller;
 use crate::sandbox::guard::calls::Open;
-use crate::sandbox::guard::delivery::{Answer, Effect};
-use crate::sandbox::guard::lookup::{Found, Identity, identity};
-use crate::sandbox::guard::{Guard, errno, lock};
+use crate::sandbox::guard::lookup::Found;
+use crate::sandbox::guard::state::GuardState;
+use crate::sandbox::guard::util::{errno, identity, lock};
 use crate::util::atomic_file;
 
-/// How the name starts that checked content has on the way to its own. No jail can write such a file.
-const TEMPORARY: &str = ".jail-checked-";
 const MAX_DRAFTS: usize = 128;
-/// Of a draft, in bytes.
-pub(super) const MAX_LEN: u64 = 64 << 20;
 /// How long the end of a jail waits for its last drafts.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub(super) struct Drafts {
-    /// Those that are judged when they are closed, and whether there is any.
-    open: Mutex<Vec<Draft>>,
-    has_open: AtomicBool,
-    locks: Mutex<Vec<Draft>>,
-}
-
-pub(super) struct Draft {
-    purpose: Purpose,
-    /// For reading.
-    file: File,
-    pub dir: OwnedFd,
-    pub name: OsString,
-    /// What had the name when the draft was made.
-    former: Option<Identity>,
-    /// The name is there only for this draft.
-    has_placeholder: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// A new file shows at once, empty.
-    Control,
-    /// The same, and it is never installed under this name.
-    Lock,
-    /// A new file shows only once it is accepted.
-    Tracked,
-}
-
-pub(crate) fn is_temporary(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()))
-}
-
 /// Opens a draft in place of `found`, which is a regular file or is missing.
-pub(super) fn open(caller: &Caller, request: &Open, found: &Found, purpose: Purpose) -> Result<Answer> {
+pub(crate) fn open(caller: &Caller, request: &Open, found: &Found, purpose: Purpose) -> Result<Answer> {
     let guard = caller.guard;
-    let drafts = &guard.git.drafts;
+    let drafts = &guard.drafts;
     let mut list = lock(if purpose == Purpose::Lock { &drafts.locks } else { &drafts.open });
     if purpose == Purpose::Lock {
         list.retain(Draft::is_current);
@@ -125,12 +86,12 @@ fn unnamed_file(dir: &OwnedFd, mode: Mode) -> Result<File> {
 }
 
 /// Judges the drafts that have been closed.
-pub(crate) fn settle(guard: &Guard) {
-    let drafts = &guard.git.drafts;
+pub(crate) fn settle(guard: &GuardState) {
+    let drafts = &guard.drafts;
     if !drafts.has_open.load(Ordering::SeqCst) {
         return;
     }
-    let _alone = guard.names.write().unwrap_or_else(PoisonError::into_inner);
+    let _exclusive = guard.lock_exclusive();
     let mut open = lock(&drafts.open);
     for draft in open.extract_if(.., |draft| fs::flock(&draft.file, FlockOperation::NonBlockingLockShared).is_ok()) {
         // Its writer can no longer be told, but the user has been.
@@ -148,7 +109,7 @@ pub(crate) fn before_closing(caller: &Caller, number: i32) -> Result<Answer> {
         let _ = judge(caller.guard, &draft);
     } else if judge(caller.guard, &draft)? {
         // If other descriptors keep it open, it is judged again after the last.
-        lock(&caller.guard.git.drafts.open).push(Draft { former: draft.current(), ..draft });
+        lock(&caller.guard.drafts.open).push(Draft { former: draft.current(), ..draft });
     }
     Ok(Answer::Proceed)
 }
@@ -168,7 +129,7 @@ pub(crate) fn before_stat(caller: &Caller, number: i32) -> Result<Answer> {
 
 /// Removes from the open drafts the one that is the caller's descriptor `number`, if it `is_due`.
 fn take(caller: &Caller, number: i32, is_due: impl Fn(&Draft) -> bool) -> Result<Option<Draft>> {
-    let drafts = &caller.guard.git.drafts;
+    let drafts = &caller.guard.drafts;
     if !drafts.has_open.load(Ordering::SeqCst) {
         return Ok(None);
     }
@@ -178,7 +139,7 @@ fn take(caller: &Caller, number: i32, is_due: impl Fn(&Draft) -> bool) -> Result
 }
 
 /// Installs the draft, or says why not. Returns false if it is out of date.
-fn judge(guard: &Guard, draft: &Draft) -> Result<bool> {
+fn judge(guard: &GuardState, draft: &Draft) -> Result<bool> {
     let path = guard.name_of(&draft.dir).map(|dir| dir.join(&draft.name));
     // Whoever has replaced or removed the file meanwhile has the last word.
     let Some(path) = path.ok().filter(|_| draft.is_current()) else { return Ok(false) };
@@ -198,8 +159,8 @@ fn judge(guard: &Guard, draft: &Draft) -> Result<bool> {
 }
 
 /// A jail can make judging wait for ever, with a FIFO for an object, and must not put off its end that way.
-pub(crate) fn settle_at_the_end(guard: &'static Guard) {
-    if guard.git.drafts.has_open.load(Ordering::SeqCst) {
+pub(crate) fn settle_with_timeout(guard: &'static GuardState) {
+    if guard.drafts.has_open.load(Ordering::SeqCst) {
         let (done, ended) = mpsc::channel::<()>();
         let _ = guard.spawn(move || {
             settle(guard);
@@ -210,78 +171,10 @@ pub(crate) fn settle_at_the_end(guard: &'static Guard) {
 }
 
 /// Drops the draft that `writer` is for, which its caller never got.
-pub(crate) fn discard(guard: &Guard, writer: &OwnedFd) {
-    let _alone = guard.names.write().unwrap_or_else(PoisonError::into_inner);
+pub(crate) fn discard(guard: &GuardState, writer: &OwnedFd) {
+    let _exclusive = guard.lock_exclusive();
     let Ok(written) = fs::fstat(writer) else { return };
-    for list in [&guard.git.drafts.open, &guard.git.drafts.locks] {
+    for list in [&guard.drafts.open, &guard.drafts.locks] {
         lock(list).extract_if(.., |draft| draft.is(&written)).for_each(|draft| draft.remove_placeholder());
     }
-}
-
-impl Drafts {
-    /// What was written to the lock file `stat`, if this jail made it.
-    pub fn content_of_lock(&self, stat: &Stat) -> Option<Result<Vec<u8>>> {
-        lock(&self.locks).iter().find(|draft| draft.former == Some(identity(stat))).map(Draft::content)
-    }
-
-    /// Its inode's number may be used again at once.
-    pub fn forget_lock(&self, stat: &Stat) {
-        lock(&self.locks).retain(|draft| draft.former != Some(identity(stat)));
-    }
-}
-
-impl Draft {
-    fn is(&self, file: &Stat) -> bool {
-        fs::fstat(&self.file).is_ok_and(|own| identity(&own) == identity(file))
-    }
-
-    /// What has its name now.
-    fn current(&self) -> Option<Identity> {
-        fs::statat(&self.dir, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok().as_ref().map(identity)
-    }
-
-    fn is_current(&self) -> bool {
-        self.current() == self.former
-    }
-
-    fn remove_placeholder(&self) {
-        if self.has_placeholder && self.is_current() {
-            let _ = fs::unlinkat(&self.dir, &self.name, AtFlags::empty());
-        }
-    }
-
-    pub fn content(&self) -> Result<Vec<u8>> {
-        read(&self.file)
-    }
-
-    pub fn mode(&self) -> Result<Mode> {
-        Ok(Mode::from_raw_mode(fs::fstat(&self.file)?.st_mode & 0o777))
-    }
-}
-
-/// All of a regular file, from its start.
-pub(super) fn read(mut file: &File) -> Result<Vec<u8>> {
-    let stat = fs::fstat(file)?;
-    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
-        return Err(Errno::INVAL);
-    }
-    fs::seek(file, fs::SeekFrom::Start(0))?;
-    let mut content = Vec::new();
-    (&mut file).take(MAX_LEN + 1).read_to_end(&mut content).map_err(errno)?;
-    if content.len() as u64 > MAX_LEN { Err(Errno::FBIG) } else { Ok(content) }
-}
-
-/// Puts `content` at `name` in a new inode, which no program has open.
-pub(super) fn install(dir: BorrowedFd, name: &OsStr, content: &[u8], mode: Mode, flags: RenameFlags) -> Result<()> {
-    let temporary = atomic_file::random_name(TEMPORARY)?;
-    let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(fs::openat(dir, &temporary, how, Mode::RUSR | Mode::WUSR)?);
-    let written = file.write_all(content).map_err(errno).and_then(|()| fs::fchmod(&file, mode));
-    // A program that is open for writing cannot be run.
-    drop(file);
-    let installed = written.and_then(|()| fs::renameat_with(dir, &temporary, dir, name, flags));
-    if installed.is_err() {
-        let _ = fs::unlinkat(dir, &temporary, AtFlags::empty());
-    }
-    installed
 }

@@ -18,7 +18,7 @@ const MAX_COMMITS: usize = 50_000;
 const MAX_OBJECT_LEN: usize = 64 << 20;
 
 /// A file as git stores it.
-pub(super) struct Version {
+pub(crate) struct Version {
     pub kind: EntryKind,
     pub content: Vec<u8>,
 }

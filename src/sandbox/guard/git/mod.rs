@@ -3,29 +3,8 @@
 pub(super) mod checkout;
 pub(super) mod control;
 pub(super) mod directories;
-mod drafts;
-mod history;
+pub(super) mod draft;
+pub(super) mod drafts;
+pub(super) mod history;
 mod index;
-mod records;
-
-use std::sync::Mutex;
-use std::time::SystemTime;
-
-pub(super) use drafts::{before_closing, before_stat, discard, is_temporary, settle, settle_at_the_end};
-pub(super) use records::before_change;
-
-pub(super) struct State {
-    drafts: drafts::Drafts,
-    records: records::Records,
-    checkouts: Mutex<checkout::Checkouts>,
-}
-
-impl State {
-    pub fn new() -> Self {
-        Self {
-            drafts: Default::default(),
-            records: records::Records::new(SystemTime::now()),
-            checkouts: Mutex::default(),
-        }
-    }
-}
+pub(super) mod records;

@@ -11,11 +11,11 @@ use std::time::SystemTime;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Result;
 
-use crate::rules::{git, is_within};
-use crate::sandbox::guard::lookup::Identity;
-use crate::sandbox::guard::{Guard, errno, lock};
+use crate::rules::{Rules, git, is_within};
+use crate::sandbox::guard::reporter::Reporter;
+use crate::sandbox::guard::util::{Identity, errno, lock};
 
-pub(super) struct Records {
+pub(crate) struct Records {
     /// When the jail started.
     since: SystemTime,
     /// By git directory. The supervisor holds each open, so that its inode's number is not used again.
@@ -23,16 +23,16 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn new(since: SystemTime) -> Self {
-        Self { since, known: Mutex::default() }
+    pub fn new() -> Self {
+        Self { since: SystemTime::now(), known: Mutex::default() }
     }
 
     /// None if no commit of this repository can count as the host's.
-    pub fn of(&self, guard: &Guard, git_dir: &Path) -> Result<Option<Arc<File>>> {
+    pub fn of(&self, reporter: &Reporter, rules: &Rules, git_dir: &Path) -> Result<Option<Arc<File>>> {
         let found = git_dir.metadata().map_err(errno)?;
         // Deeper repositories of the jail's own making have no protected files to check out.
         let is_new = found.created().is_ok_and(|born| born > self.since);
-        if is_new && git_dir.parent() != Some(&guard.plan.rules.git.workspace) {
+        if is_new && git_dir.parent() != Some(&rules.git.workspace) {
             return Ok(None);
         }
         let mut known = lock(&self.known);
@@ -40,26 +40,26 @@ impl Records {
             return Ok(record.clone());
         }
         let dir = fs::open(git_dir, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let record = guard.reporter.ask_for_record(dir.as_fd())?.map(|record| Arc::new(File::from(record)));
+        let record = reporter.ask_for_record(dir.as_fd())?.map(|record| Arc::new(File::from(record)));
         known.insert((found.dev(), found.ino()), record.clone());
         Ok(record)
     }
-}
 
-pub(crate) fn before_change(guard: &Guard, path: &Path) -> Result<()> {
-    let rules = &guard.plan.rules;
-    let own = rules.git.common_dir.as_deref().filter(|dir| is_within(path, dir) && *dir != path);
-    let has_dot_git = memchr::memmem::find(path.as_os_str().as_encoded_bytes(), b"/.git/").is_some();
-    // `git status` writes the index, which holds no commit.
-    if own.is_none() && !has_dot_git || path.ends_with(".git/index") || path.ends_with(".git/index.lock") {
-        return Ok(());
+    /// Opens the record of the repository whose git directory holds `path`.
+    pub fn before_change(&self, reporter: &Reporter, rules: &Rules, path: &Path) -> Result<()> {
+        let own = rules.git.common_dir.as_deref().filter(|dir| is_within(path, dir) && *dir != path);
+        let has_dot_git = memchr::memmem::find(path.as_os_str().as_encoded_bytes(), b"/.git/").is_some();
+        // `git status` writes the index, which holds no commit.
+        if own.is_none() && !has_dot_git || path.ends_with(".git/index") || path.ends_with(".git/index.lock") {
+            return Ok(());
+        }
+        let outer = path.ancestors().skip(1).find(|dir| dir.ends_with(".git") || Some(*dir) == own);
+        let Some(outer) = outer.filter(|_| rules.shown_around(path).is_some() && rules.writable_around(path).is_some())
+        else {
+            return Ok(());
+        };
+        let is_in_submodule = path.strip_prefix(outer).is_ok_and(|rest| rest.iter().any(|name| name == "modules"));
+        let submodule = if is_in_submodule { git::enclosing_git_dir(path, outer) } else { None };
+        self.of(reporter, rules, submodule.unwrap_or(outer)).map(drop)
     }
-    let outer = path.ancestors().skip(1).find(|dir| dir.ends_with(".git") || Some(*dir) == own);
-    let Some(outer) = outer.filter(|_| rules.shown_around(path).is_some() && rules.writable_around(path).is_some())
-    else {
-        return Ok(());
-    };
-    let is_in_submodule = path.strip_prefix(outer).is_ok_and(|rest| rest.iter().any(|name| name == "modules"));
-    let submodule = if is_in_submodule { git::enclosing_git_dir(path, outer) } else { None };
-    guard.git.records.of(guard, submodule.unwrap_or(outer)).map(drop)
 }

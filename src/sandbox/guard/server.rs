@@ -1,0 +1,121 @@
+//! The guard as the init sees it, and the threads that receive calls.
+//!
+//! There is one thread until calls queue up: every waiting thread wakes for every call, so a spare
+//! one only slows a program that makes one call at a time.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rustix::io::{Errno, Result};
+
+use super::state::{GuardState, STACK};
+use super::{delivery::Deliveries, git::drafts, reporter::Reporter};
+use crate::plan::{GuardSpec, guard_filter};
+use crate::sys::process::ForkedChild;
+use crate::sys::seccomp::{self, Call, Instruction, Listener};
+use crate::util::seqpacket::SeqPacket;
+
+const MAX_ADDED: usize = 7;
+/// An added thread ends once another was free for this many calls in a row.
+const MAX_SPARE_CALLS: usize = 200;
+
+pub(crate) struct Guard {
+    state: &'static GuardState,
+    deliveries: Deliveries,
+    workers: Workers,
+}
+
+#[derive(Default)]
+struct Workers {
+    added: AtomicUsize,
+    /// The threads that are not at work on a call.
+    free: AtomicUsize,
+    /// How many calls in a row came while another thread was free too.
+    spare_calls: AtomicUsize,
+}
+
+impl Guard {
+    /// It answers nothing until it is started.
+    pub fn new(plan: &Arc<GuardSpec>, proc: OwnedFd, line: SeqPacket) -> Result<&'static Self> {
+        let state = Box::leak(Box::new(GuardState::new(plan, proc, Reporter::new(line))?));
+        Ok(Box::leak(Box::new(Self { state, deliveries: Deliveries::new(state), workers: Workers::default() })))
+    }
+
+    /// Starts the first thread, which keeps the capabilities that this one has now.
+    pub fn start(&'static self, copy: &ForkedChild) -> Result<()> {
+        copy.spawn_vital(STACK, || self.serve_from_the_start())
+    }
+
+    /// Readable while a call waits.
+    pub fn calls(&self) -> Option<BorrowedFd<'_>> {
+        self.state.listener.get().map(AsFd::as_fd)
+    }
+
+    /// Puts this thread and its future children under `filter`. It must share the init's descriptors.
+    pub fn attach(&self, filter: &[Instruction]) -> Result<()> {
+        self.state.listener.set(Listener::install(filter)?).map_err(|_| Errno::EXIST)
+    }
+
+    /// With every process of the jail gone.
+    pub fn finish(&'static self) {
+        drafts::settle_with_timeout(self.state);
+    }
+
+    /// Returns only after an error, which ends the jail.
+    fn serve_from_the_start(&'static self) {
+        // Until a call comes, the init reads nothing of the jail's. So a start does not wait for this filter.
+        let first = self.receive().and_then(|call| seccomp::install_on_all_threads(&guard_filter()).map(|()| call));
+        let _ = first.and_then(|call| self.state.prepare_thread().and_then(|()| self.serve(Some(call), false)));
+    }
+
+    fn serve(&'static self, mut first: Option<Call>, may_end: bool) -> Result<()> {
+        let Workers { free, spare_calls, .. } = &self.workers;
+        let mut last_caller = 0;
+        loop {
+            free.fetch_add(1, Relaxed);
+            let call = first.take().map_or_else(|| self.receive(), Ok);
+            let others_free = free.fetch_sub(1, Relaxed) - 1;
+            let call = call?;
+            if others_free > 0 {
+                spare_calls.fetch_add(1, Relaxed);
+            } else {
+                spare_calls.store(0, Relaxed);
+                if call.thread != last_caller && self.state.listener().has_calls() {
+                    self.add_worker();
+                }
+            }
+            last_caller = call.thread;
+            self.deliveries.handle(call);
+            if may_end && spare_calls.load(Relaxed) > MAX_SPARE_CALLS {
+                spare_calls.store(0, Relaxed);
+                return Ok(());
+            }
+        }
+    }
+
+    fn receive(&self) -> Result<Call> {
+        loop {
+            match self.state.listener().receive() {
+                // The jail's last process has gone, and the init is about to.
+                Err(Errno::NOENT) if self.state.listener().is_orphaned() => std::thread::park(),
+                // A signal took the call back.
+                Err(Errno::NOENT) => {}
+                received => return received,
+            }
+        }
+    }
+
+    /// It counts towards the jail's task limit. Where that is reached, the others do the work.
+    fn add_worker(&'static self) {
+        let processors = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
+        let added = &self.workers.added;
+        let serve = move || {
+            let _ = self.serve(None, true);
+            added.fetch_sub(1, Relaxed);
+        };
+        if added.fetch_add(1, Relaxed) >= (processors - 1).clamp(1, MAX_ADDED) || self.state.spawn(serve).is_err() {
+            added.fetch_sub(1, Relaxed);
+        }
+    }
+}

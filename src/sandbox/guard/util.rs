@@ -1,0 +1,49 @@
+//! Small helpers that need none of the guard's state.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::fs::Stat;
+use rustix::io::{Errno, Result};
+
+/// A file's device and inode.
+pub(super) type Identity = (u64, u64);
+
+pub(super) fn identity(stat: &Stat) -> Identity {
+    (stat.st_dev, stat.st_ino)
+}
+
+/// A path to our own descriptor, for the calls that take no other. Our threads stand in `/proc`.
+pub(super) fn own_path(fd: impl AsFd) -> PathBuf {
+    format!("self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}
+
+/// Visits all that lies beneath `dir`, and follows no link.
+pub(super) fn for_each_beneath(
+    dir: &Path,
+    mut visit: impl FnMut(&Path, &std::fs::DirEntry) -> Result<()>,
+) -> Result<()> {
+    let mut ahead = vec![dir.to_owned()];
+    while let Some(next) = ahead.pop() {
+        // `visit` may change the directory.
+        let entries = next.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+        for entry in entries.map_err(errno)? {
+            let path = entry.path();
+            visit(&path, &entry)?;
+            if entry.file_type().map_err(errno)?.is_dir() {
+                ahead.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A panic ends the init, so no lock is ever found poisoned.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
