@@ -14,9 +14,12 @@ use rustix::io::{Errno, Result};
 use super::caller::Caller;
 use super::calls::At;
 use super::shortcut;
+use crate::rules::symlinks::{self, MAX_LINKS};
 
-const MAX_LINKS: usize = 40;
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// An open directory and its path.
+type NamedDir = (OwnedFd, PathBuf);
 
 /// Where a path leads.
 pub(super) struct Found {
@@ -74,33 +77,31 @@ impl Found {
 impl Caller {
     /// `follow` is about a link at the very end.
     pub fn find(&self, at: &At, follow: bool) -> Result<Found> {
-        match at.path.first() {
-            None if at.may_be_empty => self.by_descriptor(self.place(at.dir)?),
-            None => Err(Errno::NOENT),
-            Some(first) => {
-                let (way, name) = split(&at.path);
-                let dir = match shortcut::directory(self, at.dir, way) {
-                    Some(dir) => dir,
-                    None if *first == b'/' => self.directory(None, way, &mut 0)?,
-                    None => self.directory(Some(self.place(at.dir)?), way, &mut 0)?,
-                };
-                self.last_name(dir, name, at.path.ends_with(b"/"), follow, &mut 0)
-            }
+        if at.path.is_empty() {
+            return if at.may_be_empty { self.by_descriptor(self.place(at.dir)?) } else { Err(Errno::NOENT) };
         }
+        let ((way, name), must_be_dir) = (split(&at.path), at.path.ends_with(b"/"));
+        let dir = match shortcut::directory(self, at.dir, way) {
+            Some(dir) => dir,
+            None if way.starts_with(b"/") => self.directory(None, way)?,
+            None => self.directory(Some(self.place(at.dir)?), way)?,
+        };
+        if follow { self.walk(dir, name, must_be_dir) } else { self.child(dir, name, must_be_dir) }
     }
 
     /// As `find`, within the limits that `openat2` takes. The kernel applies those.
     pub fn find_within(&self, at: &At, follow: bool, limits: ResolveFlags) -> Result<Found> {
         let is_scoped = limits.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
         let base = if is_scoped || !at.path.starts_with(b"/") { Some(self.place(at.dir)?) } else { None };
-        let locate = |path: &[u8], flags| {
+        let locate = |path: &Path, flags| {
             let base = base.as_ref().map_or(CWD, AsFd::as_fd);
             fs::openat2(base, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), limits)
         };
-        let whole = match split(&at.path) {
-            _ if follow => locate(&at.path, OFlags::empty()),
+        let whole = if follow {
+            locate(Path::new(OsStr::from_bytes(&at.path)), OFlags::empty())
+        } else {
             // Without a slash at its end, which would have the kernel follow a link there.
-            (way, name) => locate(&[way, name].concat(), OFlags::NOFOLLOW),
+            locate(&join(split(&at.path)), OFlags::NOFOLLOW)
         };
         match whole {
             Err(errno) if errno != Errno::NOENT => return Err(errno),
@@ -108,25 +109,27 @@ impl Caller {
             _ if !is_scoped => return self.find(at, follow),
             _ => {}
         }
-        let mut path = at.path.clone();
-        for _ in 0..=MAX_LINKS {
-            let (way, name) = split(&path);
-            if name == b".." {
-                return self.by_descriptor(locate(&path, OFlags::DIRECTORY)?);
+        let (mut way, mut must_be_dir, mut last) = (PathBuf::new(), at.path.ends_with(b"/"), None);
+        symlinks::follow(join(split(&at.path)).as_os_str(), Errno::LOOP, |name, is_last| {
+            if !is_last {
+                way.push(name);
+                return Ok(None);
             }
-            let dir = locate(if way.is_empty() { b"." } else { way }, OFlags::DIRECTORY)?;
-            let dir_name = self.guard.name_of(&dir)?;
-            let found = self.last_name((dir, dir_name), name, path.ends_with(b"/"), false, &mut 0)?;
+            if name == ".." {
+                last = Some(self.by_descriptor(locate(&way.join(name), OFlags::DIRECTORY)?)?);
+                return Ok(None);
+            }
+            let dir = locate(if way.as_os_str().is_empty() { Path::new(".") } else { &way }, OFlags::DIRECTORY)?;
+            let found = last.insert(self.child(self.named(dir)?, name.as_bytes(), must_be_dir)?);
             if found.kind() != Some(FileType::Symlink) || !follow {
-                return Ok(found);
+                return Ok(None);
             }
             self.may_read(&found.path)?;
             let target = fs::readlinkat(&found.place, name, Vec::new())?.into_bytes();
-            let (way, end) =
-                (if target.starts_with(b"/") { b"" } else { way }, if found.must_be_dir { "/" } else { "" });
-            path = [way, &target, end.as_bytes()].concat();
-        }
-        Err(Errno::LOOP)
+            must_be_dir |= target.ends_with(b"/");
+            Ok(Some(join(split(&target))))
+        })?;
+        last.ok_or(Errno::NOENT)
     }
 
     pub fn by_descriptor(&self, place: OwnedFd) -> Result<Found> {
@@ -144,23 +147,11 @@ impl Caller {
         Ok(Found { place, name: None, path, stat: Some(stat), must_be_dir: false })
     }
 
-    fn walk(&self, base: Option<OwnedFd>, path: &[u8], follow: bool, links: &mut usize) -> Result<Found> {
-        let (way, name) = split(path);
-        let dir = self.directory(base, way, links)?;
-        self.last_name(dir, name, path.ends_with(b"/"), follow, links)
-    }
-
-    fn last_name(
-        &self,
-        dir: (OwnedFd, PathBuf),
-        name: &[u8],
-        must_be_dir: bool,
-        follow: bool,
-        links: &mut usize,
-    ) -> Result<Found> {
-        let ((place, dir), name) = (dir, OsStr::from_bytes(name));
+    /// What `dir` has at `name`. It follows no link.
+    fn child(&self, (place, dir): NamedDir, name: &[u8], must_be_dir: bool) -> Result<Found> {
+        let name = OsStr::from_bytes(name);
         let path = match name.as_bytes() {
-            b"." => dir.clone(),
+            b"." => dir,
             b".." => dir.parent().unwrap_or(&dir).to_owned(),
             _ => dir.join(name),
         };
@@ -169,51 +160,85 @@ impl Caller {
             Err(Errno::NOENT) => None,
             stat => Some(stat?),
         };
-        let found = Found { place, name: Some(name.to_owned()), path, stat, must_be_dir };
-        if found.kind() != Some(FileType::Symlink) || !follow {
-            return Ok(found);
-        }
-        *links += 1;
-        if *links > MAX_LINKS {
-            return Err(Errno::LOOP);
-        }
-        self.may_read(&found.path)?;
-        let mut target = match found.path.strip_prefix("/proc").ok().and_then(Path::to_str) {
+        Ok(Found { place, name: Some(name.to_owned()), path, stat, must_be_dir })
+    }
+
+    /// Resolves a relative `path` name by name, and follows every link.
+    fn walk(&self, start: NamedDir, path: &[u8], mut must_be_dir: bool) -> Result<Found> {
+        let (mut dir, mut last, mut links) = (Some(start), None, 0);
+        symlinks::follow(OsStr::from_bytes(path), Errno::LOOP, |name, is_last| {
+            let mut found = self.child(dir.take().ok_or(Errno::NOENT)?, name.as_bytes(), false)?;
+            if found.kind() == Some(FileType::Symlink) {
+                // As in the kernel, magic links count too, and ELOOP comes before any other error.
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(Errno::LOOP);
+                }
+                if let Some(target) = self.read_link(&found, name)? {
+                    must_be_dir |= is_last && target.ends_with(b"/");
+                    let (way, name) = split(&target);
+                    let (next, rest) = self.begin_walk(Some(found.place), way)?;
+                    dir = Some(next);
+                    return Ok(Some(join((rest, name))));
+                }
+                let object = fs::openat(&found.place, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+                found = self.by_descriptor(object)?;
+            }
+            if is_last {
+                last = Some(Found { must_be_dir, ..found });
+            } else {
+                dir = Some(self.named(found.open(self, DIRECTORY, Mode::empty())?)?);
+            }
+            Ok(None)
+        })?;
+        last.ok_or(Errno::NOENT)
+    }
+
+    /// The target as the caller would see it. None for a magic link such as `fd/3`, which only the kernel can follow.
+    fn read_link(&self, link: &Found, name: &OsStr) -> Result<Option<Vec<u8>>> {
+        self.may_read(&link.path)?;
+        Ok(Some(match link.path.strip_prefix("/proc").ok().and_then(Path::to_str) {
             Some("self") => self.process()?.to_string().into_bytes(),
             Some("thread-self") => format!("{}/task/{}", self.process()?, self.call.thread).into_bytes(),
-            // Only the kernel can follow a process's links, such as `fd/3` and `cwd`.
-            Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => {
-                let place = fs::openat(&found.place, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-                return self.by_descriptor(place).map(|found| Found { must_be_dir, ..found });
-            }
-            _ => match fs::readlinkat(&found.place, name, Vec::new()) {
+            Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => return Ok(None),
+            _ => match fs::readlinkat(&link.place, name, Vec::new()) {
                 // It is no link any more.
                 Err(Errno::INVAL | Errno::NOENT) => name.as_bytes().to_vec(),
                 target => target?.into_bytes(),
             },
-        };
-        target.extend(must_be_dir.then_some(b'/'));
-        self.walk(Some(found.place), &target, true, links)
+        }))
     }
 
-    /// Opens the directory that `way` leads to from `base`, and returns it with its name.
-    fn directory(&self, base: Option<OwnedFd>, way: &[u8], links: &mut usize) -> Result<(OwnedFd, PathBuf)> {
-        let named = |dir: OwnedFd| self.guard.name_of(&dir).map(|name| (dir, name));
-        let names = || way.split(|byte| *byte == b'/').filter(|name| !name.is_empty());
-        if !way.is_empty() && !names().any(|name| matches!(name, b"proc" | b"self" | b"thread-self" | b"fd")) {
+    /// Opens the directory that `way` leads to from `base`.
+    fn directory(&self, base: Option<OwnedFd>, way: &[u8]) -> Result<NamedDir> {
+        match self.begin_walk(base, way)? {
+            (dir, b"") => Ok(dir),
+            (dir, rest) => self.named(self.walk(dir, rest, false)?.open(self, DIRECTORY, Mode::empty())?),
+        }
+    }
+
+    /// A directory, and the part of `way` that is left to walk from it: none if the kernel could resolve it for us.
+    fn begin_walk<'a>(&self, base: Option<OwnedFd>, way: &'a [u8]) -> Result<(NamedDir, &'a [u8])> {
+        let may_lead_to_proc = |name: &[u8]| matches!(name, b"proc" | b"self" | b"thread-self" | b"fd");
+        if !way.is_empty() && !way.split(|byte| *byte == b'/').any(may_lead_to_proc) {
             let from = base.as_ref().map_or(CWD, AsFd::as_fd);
-            match fs::openat2(from, way, DIRECTORY, Mode::empty(), ResolveFlags::NO_MAGICLINKS).and_then(named) {
+            let dir = fs::openat2(from, way, DIRECTORY, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
+            match dir.and_then(|dir| self.named(dir)) {
                 Ok((_, name)) if name.starts_with("/proc") => {}
                 Err(Errno::LOOP) => {}
-                found => return found,
+                dir => return Ok((dir?, b"")),
             }
         }
-        let mut dir =
-            base.filter(|_| !way.starts_with(b"/")).map_or_else(|| fs::open(c"/", DIRECTORY, Mode::empty()), Ok)?;
-        for name in names() {
-            dir = self.walk(Some(dir), name, true, links)?.open(self, DIRECTORY, Mode::empty())?;
-        }
-        named(dir)
+        let slashes = way.iter().take_while(|byte| **byte == b'/').count();
+        let dir = match base {
+            Some(base) if slashes == 0 => base,
+            _ => fs::open(c"/", DIRECTORY, Mode::empty())?,
+        };
+        Ok((self.named(dir)?, &way[slashes..]))
+    }
+
+    fn named(&self, dir: OwnedFd) -> Result<NamedDir> {
+        self.guard.name_of(&dir).map(|name| (dir, name))
     }
 
     /// The guard may open its own entries in `/proc`, and the jail must not.
@@ -235,4 +260,9 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
         None if trimmed.is_empty() => (b"/", b"."),
         None => (b"", trimmed),
     }
+}
+
+/// Undoes `split`. The path ends in a name, never in a slash.
+fn join((way, name): (&[u8], &[u8])) -> PathBuf {
+    OsStr::from_bytes(&[way, name].concat()).into()
 }
