@@ -3,7 +3,7 @@
 //! A protected file may be given content from the host's commits. Without this record, one jail could
 //! commit any content, and the next would take that for the host's.
 //!
-//! A record is a text file in `jail`'s state directory that only grows, with one `Entry` a line. Each
+//! A record is a text file in `jail`'s state directory that only grows, with one `RecordLine` a line. Each
 //! jail that may change the repository holds a shared lock on it.
 
 use std::collections::{BTreeSet, HashSet};
@@ -28,7 +28,7 @@ const MAX_FILES: usize = 200_000;
 const MAX_TOTAL_LEN: u64 = 256 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Entry {
+pub(crate) enum RecordLine {
     /// A ref came to point here while no jail could change the repository.
     HostTip(ObjectId),
     JailTip(ObjectId),
@@ -40,7 +40,7 @@ pub(crate) enum Entry {
     Closed,
 }
 
-impl Display for Entry {
+impl Display for RecordLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::HostTip(id) => write!(f, "host {id}"),
@@ -52,7 +52,7 @@ impl Display for Entry {
     }
 }
 
-impl Entry {
+impl RecordLine {
     /// A line that was cut short counts as a jail's doing.
     fn parse(line: &str) -> Self {
         let id = |text: &str| ObjectId::from_hex(text.as_bytes()).ok();
@@ -67,13 +67,13 @@ impl Entry {
     }
 }
 
-pub(crate) fn read(record: &File) -> io::Result<Vec<Entry>> {
+pub(crate) fn read(record: &File) -> io::Result<Vec<RecordLine>> {
     let mut bytes = vec![0; record.metadata()?.len() as usize];
     record.read_exact_at(&mut bytes, 0)?;
-    Ok(String::from_utf8_lossy(&bytes).lines().map(Entry::parse).collect())
+    Ok(String::from_utf8_lossy(&bytes).lines().map(RecordLine::parse).collect())
 }
 
-pub(crate) fn append(mut record: &File, entries: impl IntoIterator<Item = Entry>) -> io::Result<()> {
+pub(crate) fn append(mut record: &File, entries: impl IntoIterator<Item = RecordLine>) -> io::Result<()> {
     record.write_all(entries.into_iter().map(|entry| format!("{entry}\n")).collect::<String>().as_bytes())
 }
 
@@ -104,16 +104,18 @@ impl Provenance {
         self.open.last()?.1.as_ref().map(AsFd::as_fd)
     }
 
-    /// With the jail gone. A record that is left open has the next jail take all that is new for a jail's.
+    /// With the jail gone. If a record is left open, the next jail attributes all new tips to a jail.
     pub fn close(&mut self) {
         for (git_dir, record) in self.open.drain(..) {
-            let _ = record.map(|record| close_record(&record, &proc_path(&git_dir)));
+            if let Some(record) = record {
+                let _ = close_record(&record, &proc_path(&git_dir));
+            }
         }
     }
 }
 
 fn open_record(dir: &Path, git_dir: &Path) -> io::Result<File> {
-    // The name holds when the repository is moved.
+    // The name stays the same when the repository is moved.
     let found = git_dir.metadata()?;
     let born = found.created().ok().and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
     let name = format!("{}-{}", found.ino(), born.map_or(found.dev().into(), |born| born.as_nanos()));
@@ -121,14 +123,14 @@ fn open_record(dir: &Path, git_dir: &Path) -> io::Result<File> {
     let record = File::options().read(true).append(true).create(true).mode(0o600).open(dir.join(name))?;
     if flock(&record, FlockOperation::NonBlockingLockExclusive).is_ok() {
         let entries = read(&record)?;
-        let is_open =
-            entries.iter().rfind(|entry| matches!(entry, Entry::Opened | Entry::Closed)) == Some(&Entry::Opened);
+        let is_open = entries.iter().rfind(|entry| matches!(entry, RecordLine::Opened | RecordLine::Closed))
+            == Some(&RecordLine::Opened);
         // If the refs cannot be read, no tip becomes the host's.
         let new = new_tips(&entries, git_dir).unwrap_or_default();
-        append(&record, new.into_iter().map(if is_open { Entry::JailTip } else { Entry::HostTip }))?;
+        append(&record, new.into_iter().map(if is_open { RecordLine::JailTip } else { RecordLine::HostTip }))?;
     }
     flock(&record, FlockOperation::LockShared)?;
-    append(&record, [Entry::Opened])?;
+    append(&record, [RecordLine::Opened])?;
     Ok(record)
 }
 
@@ -136,13 +138,13 @@ fn close_record(record: &File, git_dir: &Path) -> io::Result<()> {
     // First, so that no other jail changes a ref between our reading and our closing.
     let is_last = flock(record, FlockOperation::NonBlockingLockExclusive).is_ok();
     let new = new_tips(&read(record)?, git_dir)?;
-    append(record, new.into_iter().map(Entry::JailTip).chain(is_last.then_some(Entry::Closed)))
+    append(record, new.into_iter().map(RecordLine::JailTip).chain(is_last.then_some(RecordLine::Closed)))
 }
 
-fn new_tips(entries: &[Entry], git_dir: &Path) -> io::Result<BTreeSet<ObjectId>> {
+fn new_tips(entries: &[RecordLine], git_dir: &Path) -> io::Result<BTreeSet<ObjectId>> {
     let known: HashSet<&ObjectId> = entries
         .iter()
-        .filter_map(|entry| if let Entry::HostTip(id) | Entry::JailTip(id) = entry { Some(id) } else { None })
+        .filter_map(|entry| if let RecordLine::HostTip(id) | RecordLine::JailTip(id) = entry { Some(id) } else { None })
         .collect();
     let mut tips = tips(git_dir)?;
     tips.retain(|id| !known.contains(id));

@@ -8,7 +8,7 @@ use super::audit::Audit;
 use super::event::{Refusal, Subject};
 use crate::error::quoted;
 use crate::policy::Operation;
-use crate::sandbox::guard::Report;
+use crate::sandbox::guard::GuardMessage;
 use crate::sandbox::provenance::Provenance;
 use crate::sys::descriptors::becomes_readable;
 use crate::util::seqpacket::SeqPacket;
@@ -31,13 +31,13 @@ impl GuardLink {
     /// Takes one message.
     pub fn receive(&mut self, audit: &Audit) {
         match self.line.as_ref().and_then(SeqPacket::receive) {
-            Some((Report::Notice(text), _)) => audit.notice(text),
-            Some((Report::Call(name), _)) => audit.refused(Refusal {
+            Some((GuardMessage::Notice(text), _)) => audit.notice(text),
+            Some((GuardMessage::Call(name), _)) => audit.refused(Refusal {
                 subject: Subject::SystemCall { name: name.to_lowercase() },
                 rule: "the seccomp filter".into(),
                 fix: None,
             }),
-            Some((Report::Path { path, operation, rule, grantable, only_looked }, _)) => {
+            Some((GuardMessage::Path { path, operation, rule, grantable, only_looked }, _)) => {
                 let path = PathBuf::from(path);
                 // It would have failed outside too, or it only passed a directory on its way.
                 let is_there = path.metadata().is_ok_and(|found| !(only_looked && found.is_dir()));
@@ -47,7 +47,7 @@ impl GuardLink {
                     audit.refused(Refusal { subject: Subject::Path { path, operation }, rule, fix });
                 }
             }
-            Some((Report::Repository, git_dir)) => self.open_record(git_dir),
+            Some((GuardMessage::Repository, git_dir)) => self.open_record(git_dir),
             None => self.line = None,
         }
     }

@@ -1,7 +1,7 @@
-//! Gets each call carried out once, and its result to its caller.
+//! Makes each call exactly once, and delivers its result to its caller.
 //!
 //! A signal can interrupt a call that we are at work on, and the call then comes again. So the calls
-//! of one thread are handled one at a time, and their results are kept for a repeat.
+//! of one thread are handled one at a time, and their results are kept for a restart.
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
@@ -10,11 +10,14 @@ use std::sync::Mutex;
 use rustix::fs;
 use rustix::io::{Errno, Result};
 
-use super::answer::{Answer, Effect, Opened};
-use super::caller::Caller;
-use super::calls::Request;
-use super::repeats::{Interruptions, Repeats};
-use super::{dispatch, git::drafts, opening, state::GuardState, trapped::DRAFT_DESCRIPTORS, util::lock};
+use super::calling_thread::CallingThread;
+use super::git::drafts;
+use super::restarts::{Interruptions, Restarts};
+use super::state::GuardState;
+use super::syscall::{OpenEffect, OpenedFile, Reply, Syscall};
+use super::trapped::DRAFT_DESCRIPTORS;
+use super::util::lock;
+use super::{dispatch, opening};
 use crate::sys::seccomp::Call;
 
 /// Beyond this many threads, the results of those that have ended are dropped.
@@ -22,14 +25,14 @@ const MAX_THREADS: usize = 100;
 
 pub(super) struct Deliveries {
     guard: &'static GuardState,
-    threads: Mutex<HashMap<i32, Thread>>,
+    threads: Mutex<HashMap<i32, ThreadState>>,
     interruptions: Interruptions,
 }
 
-enum Thread {
+enum ThreadState {
     /// With the call that it has made since.
     Busy(Option<Call>),
-    Idle(Repeats),
+    Idle(Restarts),
 }
 
 impl Deliveries {
@@ -40,59 +43,59 @@ impl Deliveries {
     pub fn handle(&'static self, call: Call) {
         self.interruptions.note_received(&call);
         let mut threads = lock(&self.threads);
-        let repeats = match threads.insert(call.thread, Thread::Busy(None)) {
-            Some(Thread::Busy(_)) => return drop(threads.insert(call.thread, Thread::Busy(Some(call)))),
-            Some(Thread::Idle(repeats)) => repeats,
-            None => Repeats::default(),
+        let restarts = match threads.insert(call.thread, ThreadState::Busy(None)) {
+            Some(ThreadState::Busy(_)) => return drop(threads.insert(call.thread, ThreadState::Busy(Some(call)))),
+            Some(ThreadState::Idle(restarts)) => restarts,
+            None => Restarts::default(),
         };
         drop(threads);
-        self.handle_in_turn(Some((call, repeats)));
+        self.handle_in_turn(Some((call, restarts)));
     }
 
     /// Handles `next`, and each call that its thread makes meanwhile.
-    fn handle_in_turn(&'static self, mut next: Option<(Call, Repeats)>) {
-        while let Some((call, mut repeats)) = next {
-            let caller = Caller { guard: self.guard, call, is_alone: false };
-            let request = match dispatch::read(&caller) {
-                Ok(request) => request,
+    fn handle_in_turn(&'static self, mut next: Option<(Call, Restarts)>) {
+        while let Some((call, mut restarts)) = next {
+            let caller = CallingThread { guard: self.guard, call, is_exclusive: false };
+            let syscall = match dispatch::read(&caller) {
+                Ok(syscall) => syscall,
                 Err(errno) => {
                     self.answer(&call, Some(Err(errno)));
-                    next = self.next_of(call.thread, repeats);
+                    next = self.next_of(call.thread, restarts);
                     continue;
                 }
             };
-            let may_repeat = self.guard.listener().may_restart();
-            let kept = if may_repeat { repeats.answer_to(&caller, &request, &self.interruptions) } else { None };
-            next = match kept.unwrap_or_else(|| dispatch::emulate(&caller, &request)) {
-                Ok(Answer::Later(work)) => {
+            let may_restart = self.guard.listener().may_restart();
+            let kept = if may_restart { restarts.kept_reply(&caller, &syscall, &self.interruptions) } else { None };
+            next = match kept.unwrap_or_else(|| dispatch::emulate(&caller, &syscall)) {
+                Ok(Reply::Deferred(work)) => {
                     let finish = move || {
-                        self.deliver(&caller, request, work(&caller), &mut repeats);
-                        self.handle_in_turn(self.next_of(call.thread, repeats));
+                        self.deliver(&caller, syscall, work(&caller), &mut restarts);
+                        self.handle_in_turn(self.next_of(call.thread, restarts));
                     };
                     let Err(errno) = self.guard.spawn(finish) else { return };
                     self.answer(&call, Some(Err(errno)));
-                    self.next_of(call.thread, Repeats::default())
+                    self.next_of(call.thread, Restarts::default())
                 }
-                answer => {
-                    self.deliver(&caller, request, answer, &mut repeats);
-                    self.next_of(call.thread, repeats)
+                reply => {
+                    self.deliver(&caller, syscall, reply, &mut restarts);
+                    self.next_of(call.thread, restarts)
                 }
             };
         }
     }
 
     /// The thread's next call. With none, it is no longer busy.
-    fn next_of(&self, id: i32, repeats: Repeats) -> Option<(Call, Repeats)> {
+    fn next_of(&self, id: i32, restarts: Restarts) -> Option<(Call, Restarts)> {
         let mut threads = lock(&self.threads);
-        if let Some(Thread::Busy(next)) = threads.get_mut(&id)
+        if let Some(ThreadState::Busy(next)) = threads.get_mut(&id)
             && let Some(call) = next.take()
         {
-            return Some((call, repeats));
+            return Some((call, restarts));
         }
-        threads.insert(id, Thread::Idle(repeats));
+        threads.insert(id, ThreadState::Idle(restarts));
         if threads.len() > MAX_THREADS && threads.len().is_power_of_two() {
             let is_alive = |id: &i32| fs::statat(&self.guard.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
-            threads.retain(|id, thread| matches!(thread, Thread::Busy(_)) || is_alive(id));
+            threads.retain(|id, thread| matches!(thread, ThreadState::Busy(_)) || is_alive(id));
         }
         None
     }
@@ -102,52 +105,52 @@ impl Deliveries {
         self.guard.listener().answer(call, result).inspect_err(|_| self.interruptions.note()).is_ok()
     }
 
-    fn deliver(&'static self, caller: &Caller, request: Request, answer: Result<Answer>, repeats: &mut Repeats) {
-        let answer = match answer {
-            Ok(Answer::Opened(opened)) => self.give(caller, opened),
-            answer => answer,
+    fn deliver(&'static self, caller: &CallingThread, syscall: Syscall, reply: Result<Reply>, restarts: &mut Restarts) {
+        let reply = match reply {
+            Ok(Reply::Opened(opened)) => self.add_fd(caller, opened),
+            reply => reply,
         };
-        let result = match &answer {
-            Ok(Answer::Done) => Some(Ok(0)),
-            Ok(Answer::Given(number)) => Some(Ok((*number).into())),
-            Ok(Answer::Proceed) => None,
-            Ok(Answer::Opened(_) | Answer::Later(_)) => Some(Err(Errno::INTR)),
+        let result = match &reply {
+            Ok(Reply::Done) => Some(Ok(0)),
+            Ok(Reply::FdAdded(number)) => Some(Ok((*number).into())),
+            Ok(Reply::Continue) => None,
+            Ok(Reply::Opened(_) | Reply::Deferred(_)) => Some(Err(Errno::INTR)),
             Err(errno) => Some(Err(*errno)),
         };
         let is_delivered = self.answer(&caller.call, result);
-        match answer {
-            Ok(Answer::Proceed) | Err(Errno::INTR) => {}
-            Ok(answer) if is_delivered => repeats.keep_delivered(caller.call, request, answer),
+        match reply {
+            Ok(Reply::Continue) | Err(Errno::INTR) => {}
+            Ok(reply) if is_delivered => restarts.keep_delivered(caller.call, syscall, reply),
             // A file must not stay open for a caller that has been killed.
-            answer if !is_delivered && caller.is_alive() => repeats.keep_undelivered(request, answer),
+            reply if !is_delivered && caller.is_alive() => restarts.keep_undelivered(syscall, reply),
             _ => {}
         }
     }
 
     /// Our own copy is closed before the call ends. Otherwise a lock on the file would outlast the
     /// caller's `close`, and running the file could fail as busy.
-    fn give(&'static self, caller: &Caller, opened: Opened) -> Result<Answer> {
+    fn add_fd(&'static self, caller: &CallingThread, opened: OpenedFile) -> Result<Reply> {
         let give = |number| self.guard.listener().give(&caller.call, opened.file.as_fd(), opened.close_on_exec, number);
-        let number = if opened.effect == Effect::Draft { free_draft_descriptor(caller) } else { None };
+        let number = if opened.effect == OpenEffect::Draft { free_draft_descriptor(caller) } else { None };
         let given = match give(number) {
-            // It lies beyond the caller's limit.
+            // It is beyond the caller's limit.
             Err(Errno::BADF) if number.is_some() => give(None),
             given => given,
         };
         match given {
             Ok(number) => {
-                if opened.effect == Effect::Truncates {
+                if opened.effect == OpenEffect::Truncates {
                     fs::ftruncate(&opened.file, 0)?;
                 }
-                Ok(Answer::Given(number))
+                Ok(Reply::FdAdded(number))
             }
             // The caller has been interrupted.
-            Err(Errno::NOENT | Errno::SRCH) => Ok(Answer::Opened(opened)),
+            Err(Errno::NOENT | Errno::SRCH) => Ok(Reply::Opened(opened)),
             Err(errno) => {
                 match opened.effect {
-                    Effect::Created => opening::remove_created(self.guard, &opened.file),
-                    Effect::Draft => drafts::discard(self.guard, &opened.file),
-                    Effect::None | Effect::Truncates => {}
+                    OpenEffect::Created => opening::remove_created(self.guard, &opened.file),
+                    OpenEffect::Draft => drafts::discard(self.guard, &opened.file),
+                    OpenEffect::None | OpenEffect::Truncates => {}
                 }
                 Err(errno)
             }
@@ -156,7 +159,7 @@ impl Deliveries {
 }
 
 /// None if the caller has so many open that another of its threads could take that number meanwhile.
-fn free_draft_descriptor(caller: &Caller) -> Option<i32> {
+fn free_draft_descriptor(caller: &CallingThread) -> Option<i32> {
     if caller.has_open(DRAFT_DESCRIPTORS.start - 1) {
         return None;
     }

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
-use super::calls::At;
-use super::shortcut;
+use super::calling_thread::CallingThread;
+use super::fast_path;
+use super::syscall::PathArg;
 use crate::rules::symlinks::{self, MAX_LINKS};
 
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -21,10 +21,10 @@ const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CL
 /// An open directory and its path.
 type NamedDir = (OwnedFd, PathBuf);
 
-/// Where a path leads.
-pub(super) struct Found {
-    /// The directory that holds `name`. With no name, the thing itself, as a descriptor gave it.
-    place: OwnedFd,
+/// The result of resolving a path.
+pub(super) struct Lookup {
+    /// The directory that holds `name`. With no name, the file itself, as a descriptor gave it.
+    fd: OwnedFd,
     name: Option<OsString>,
     /// In full, with no link in it.
     pub path: PathBuf,
@@ -34,7 +34,7 @@ pub(super) struct Found {
     pub must_be_dir: bool,
 }
 
-impl Found {
+impl Lookup {
     pub fn kind(&self) -> Option<FileType> {
         self.stat.map(|stat| FileType::from_raw_mode(stat.st_mode))
     }
@@ -50,49 +50,50 @@ impl Found {
         if self.must_be_dir {
             name.push("/");
         }
-        Ok((self.place.as_fd(), name))
+        Ok((self.fd.as_fd(), name))
     }
 
-    /// Takes back what we have just made there.
+    /// Removes what we have just created there.
     pub fn remove(&self) {
         if let Some(name) = &self.name {
-            let _ = fs::unlinkat(&self.place, name, AtFlags::empty())
-                .or_else(|_| fs::unlinkat(&self.place, name, AtFlags::REMOVEDIR));
+            let _ = fs::unlinkat(&self.fd, name, AtFlags::empty())
+                .or_else(|_| fs::unlinkat(&self.fd, name, AtFlags::REMOVEDIR));
         }
     }
 
-    /// Opens this very thing. If a link has taken its place, that is ELOOP.
-    pub fn open(&self, caller: &Caller, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-        let flags = flags
-            | OFlags::CLOEXEC
-            | OFlags::NOCTTY
-            | if self.must_be_dir { OFlags::DIRECTORY } else { OFlags::empty() };
+    /// Opens this very file. If a link has taken its place, that is ELOOP.
+    pub fn open(&self, caller: &CallingThread, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        let directory = if self.must_be_dir { OFlags::DIRECTORY } else { OFlags::empty() };
+        let flags = flags | directory | OFlags::CLOEXEC | OFlags::NOCTTY;
         match &self.name {
-            Some(name) => fs::openat(&self.place, name, flags | OFlags::NOFOLLOW, mode),
-            None => caller.guard.reopen(&self.place, flags, mode),
+            Some(name) => fs::openat(&self.fd, name, flags | OFlags::NOFOLLOW, mode),
+            None => caller.guard.reopen(&self.fd, flags, mode),
         }
     }
 }
 
-impl Caller {
+impl CallingThread {
     /// `follow` is about a link at the very end.
-    pub fn find(&self, at: &At, follow: bool) -> Result<Found> {
+    pub fn find(&self, at: &PathArg, follow: bool) -> Result<Lookup> {
         if at.path.is_empty() {
-            return if at.may_be_empty { self.by_descriptor(self.place(at.dir)?) } else { Err(Errno::NOENT) };
+            return if at.may_be_empty { self.by_descriptor(self.open_path(at.dir)?) } else { Err(Errno::NOENT) };
         }
-        let ((way, name), must_be_dir) = (split(&at.path), at.path.ends_with(b"/"));
-        let dir = match shortcut::directory(self, at.dir, way) {
+        let ((parent, name), must_be_dir) = (split(&at.path), at.path.ends_with(b"/"));
+        let dir = match fast_path::directory(self, at.dir, parent) {
             Some(dir) => dir,
-            None if way.starts_with(b"/") => self.directory(None, way)?,
-            None => self.directory(Some(self.place(at.dir)?), way)?,
+            None if parent.starts_with(b"/") => self.directory(None, parent)?,
+            None => self.directory(Some(self.open_path(at.dir)?), parent)?,
         };
         if follow { self.walk(dir, name, must_be_dir) } else { self.child(dir, name, must_be_dir) }
     }
 
     /// As `find`, within the limits that `openat2` takes. The kernel applies those.
-    pub fn find_within(&self, at: &At, follow: bool, limits: ResolveFlags) -> Result<Found> {
+    pub fn find_within(&self, at: &PathArg, follow: bool, limits: ResolveFlags) -> Result<Lookup> {
+        if limits.is_empty() {
+            return self.find(at, follow);
+        }
         let is_scoped = limits.intersects(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT);
-        let base = if is_scoped || !at.path.starts_with(b"/") { Some(self.place(at.dir)?) } else { None };
+        let base = if is_scoped || !at.path.starts_with(b"/") { Some(self.open_path(at.dir)?) } else { None };
         let locate = |path: &Path, flags| {
             let base = base.as_ref().map_or(CWD, AsFd::as_fd);
             fs::openat2(base, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), limits)
@@ -109,62 +110,61 @@ impl Caller {
             _ if !is_scoped => return self.find(at, follow),
             _ => {}
         }
-        let (mut way, mut must_be_dir, mut last) = (PathBuf::new(), at.path.ends_with(b"/"), None);
+        let (mut parent, mut must_be_dir, mut last) = (PathBuf::new(), at.path.ends_with(b"/"), None);
         symlinks::follow(join(split(&at.path)).as_os_str(), Errno::LOOP, |name, is_last| {
             if !is_last {
-                way.push(name);
+                parent.push(name);
                 return Ok(None);
             }
             if name == ".." {
-                last = Some(self.by_descriptor(locate(&way.join(name), OFlags::DIRECTORY)?)?);
+                last = Some(self.by_descriptor(locate(&parent.join(name), OFlags::DIRECTORY)?)?);
                 return Ok(None);
             }
-            let dir = locate(if way.as_os_str().is_empty() { Path::new(".") } else { &way }, OFlags::DIRECTORY)?;
+            let dir = locate(if parent.as_os_str().is_empty() { Path::new(".") } else { &parent }, OFlags::DIRECTORY)?;
             let found = last.insert(self.child(self.named(dir)?, name.as_bytes(), must_be_dir)?);
             if found.kind() != Some(FileType::Symlink) || !follow {
                 return Ok(None);
             }
             self.may_read(&found.path)?;
-            let target = fs::readlinkat(&found.place, name, Vec::new())?.into_bytes();
+            let target = fs::readlinkat(&found.fd, name, Vec::new())?.into_bytes();
             must_be_dir |= target.ends_with(b"/");
             Ok(Some(join(split(&target))))
         })?;
         last.ok_or(Errno::NOENT)
     }
 
-    pub fn by_descriptor(&self, place: OwnedFd) -> Result<Found> {
-        let (path, stat) = (self.guard.name_of(&place)?, fs::fstat(&place)?);
+    pub fn by_descriptor(&self, fd: OwnedFd) -> Result<Lookup> {
+        let (path, stat) = (self.guard.path_of(&fd)?, fs::fstat(&fd)?);
         // The kernel adds this to the name of a removed file, and a name may also end in it.
         if let Some(former) = path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
             self.may_read(Path::new(OsStr::from_bytes(former)))?;
         }
         // It was moved out of the jail's view, and so has no name that we could check.
-        if path.parent().is_none() && FileType::from_raw_mode(stat.st_mode) != FileType::Directory && path.is_absolute()
-        {
+        if path == Path::new("/") && FileType::from_raw_mode(stat.st_mode) != FileType::Directory {
             return Err(Errno::ACCESS);
         }
-        self.refuse_own(&path)?;
-        Ok(Found { place, name: None, path, stat: Some(stat), must_be_dir: false })
+        self.hide_own_proc_entry(&path)?;
+        Ok(Lookup { fd, name: None, path, stat: Some(stat), must_be_dir: false })
     }
 
     /// What `dir` has at `name`. It follows no link.
-    fn child(&self, (place, dir): NamedDir, name: &[u8], must_be_dir: bool) -> Result<Found> {
+    fn child(&self, (fd, dir): NamedDir, name: &[u8], must_be_dir: bool) -> Result<Lookup> {
         let name = OsStr::from_bytes(name);
         let path = match name.as_bytes() {
             b"." => dir,
             b".." => dir.parent().unwrap_or(&dir).to_owned(),
             _ => dir.join(name),
         };
-        self.refuse_own(&path)?;
-        let stat = match fs::statat(&place, name, AtFlags::SYMLINK_NOFOLLOW) {
+        self.hide_own_proc_entry(&path)?;
+        let stat = match fs::statat(&fd, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => None,
             stat => Some(stat?),
         };
-        Ok(Found { place, name: Some(name.to_owned()), path, stat, must_be_dir })
+        Ok(Lookup { fd, name: Some(name.to_owned()), path, stat, must_be_dir })
     }
 
     /// Resolves a relative `path` name by name, and follows every link.
-    fn walk(&self, start: NamedDir, path: &[u8], mut must_be_dir: bool) -> Result<Found> {
+    fn walk(&self, start: NamedDir, path: &[u8], mut must_be_dir: bool) -> Result<Lookup> {
         let (mut dir, mut last, mut links) = (Some(start), None, 0);
         symlinks::follow(OsStr::from_bytes(path), Errno::LOOP, |name, is_last| {
             let mut found = self.child(dir.take().ok_or(Errno::NOENT)?, name.as_bytes(), false)?;
@@ -176,16 +176,16 @@ impl Caller {
                 }
                 if let Some(target) = self.read_link(&found, name)? {
                     must_be_dir |= is_last && target.ends_with(b"/");
-                    let (way, name) = split(&target);
-                    let (next, rest) = self.begin_walk(Some(found.place), way)?;
+                    let (parent, name) = split(&target);
+                    let (next, rest) = self.begin_walk(Some(found.fd), parent)?;
                     dir = Some(next);
                     return Ok(Some(join((rest, name))));
                 }
-                let object = fs::openat(&found.place, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+                let object = fs::openat(&found.fd, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
                 found = self.by_descriptor(object)?;
             }
             if is_last {
-                last = Some(Found { must_be_dir, ..found });
+                last = Some(Lookup { must_be_dir, ..found });
             } else {
                 dir = Some(self.named(found.open(self, DIRECTORY, Mode::empty())?)?);
             }
@@ -195,13 +195,13 @@ impl Caller {
     }
 
     /// The target as the caller would see it. None for a magic link such as `fd/3`, which only the kernel can follow.
-    fn read_link(&self, link: &Found, name: &OsStr) -> Result<Option<Vec<u8>>> {
+    fn read_link(&self, link: &Lookup, name: &OsStr) -> Result<Option<Vec<u8>>> {
         self.may_read(&link.path)?;
         Ok(Some(match link.path.strip_prefix("/proc").ok().and_then(Path::to_str) {
             Some("self") => self.process()?.to_string().into_bytes(),
             Some("thread-self") => format!("{}/task/{}", self.process()?, self.call.thread).into_bytes(),
             Some(rest) if rest.starts_with(|c: char| c.is_ascii_digit()) => return Ok(None),
-            _ => match fs::readlinkat(&link.place, name, Vec::new()) {
+            _ => match fs::readlinkat(&link.fd, name, Vec::new()) {
                 // It is no link any more.
                 Err(Errno::INVAL | Errno::NOENT) => name.as_bytes().to_vec(),
                 target => target?.into_bytes(),
@@ -209,40 +209,40 @@ impl Caller {
         }))
     }
 
-    /// Opens the directory that `way` leads to from `base`.
-    fn directory(&self, base: Option<OwnedFd>, way: &[u8]) -> Result<NamedDir> {
-        match self.begin_walk(base, way)? {
+    /// Opens the directory that `parent` leads to from `base`.
+    fn directory(&self, base: Option<OwnedFd>, parent: &[u8]) -> Result<NamedDir> {
+        match self.begin_walk(base, parent)? {
             (dir, b"") => Ok(dir),
             (dir, rest) => self.named(self.walk(dir, rest, false)?.open(self, DIRECTORY, Mode::empty())?),
         }
     }
 
-    /// A directory, and the part of `way` that is left to walk from it: none if the kernel could resolve it for us.
-    fn begin_walk<'a>(&self, base: Option<OwnedFd>, way: &'a [u8]) -> Result<(NamedDir, &'a [u8])> {
+    /// A directory, and the part of `parent` that is left to walk from it: none if the kernel could resolve it for us.
+    fn begin_walk<'a>(&self, base: Option<OwnedFd>, parent: &'a [u8]) -> Result<(NamedDir, &'a [u8])> {
         let may_lead_to_proc = |name: &[u8]| matches!(name, b"proc" | b"self" | b"thread-self" | b"fd");
-        if !way.is_empty() && !way.split(|byte| *byte == b'/').any(may_lead_to_proc) {
+        if !parent.is_empty() && !parent.split(|byte| *byte == b'/').any(may_lead_to_proc) {
             let from = base.as_ref().map_or(CWD, AsFd::as_fd);
-            let dir = fs::openat2(from, way, DIRECTORY, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
+            let dir = fs::openat2(from, parent, DIRECTORY, Mode::empty(), ResolveFlags::NO_MAGICLINKS);
             match dir.and_then(|dir| self.named(dir)) {
                 Ok((_, name)) if name.starts_with("/proc") => {}
                 Err(Errno::LOOP) => {}
                 dir => return Ok((dir?, b"")),
             }
         }
-        let slashes = way.iter().take_while(|byte| **byte == b'/').count();
+        let slashes = parent.iter().take_while(|byte| **byte == b'/').count();
         let dir = match base {
             Some(base) if slashes == 0 => base,
             _ => fs::open(c"/", DIRECTORY, Mode::empty())?,
         };
-        Ok((self.named(dir)?, &way[slashes..]))
+        Ok((self.named(dir)?, &parent[slashes..]))
     }
 
     fn named(&self, dir: OwnedFd) -> Result<NamedDir> {
-        self.guard.name_of(&dir).map(|name| (dir, name))
+        self.guard.path_of(&dir).map(|name| (dir, name))
     }
 
     /// The guard may open its own entries in `/proc`, and the jail must not.
-    fn refuse_own(&self, path: &Path) -> Result<()> {
+    fn hide_own_proc_entry(&self, path: &Path) -> Result<()> {
         let process =
             path.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next()?.to_str()?.parse::<u32>().ok());
         match process.map(|id| fs::statat(&self.guard.proc, format!("self/task/{id}"), AtFlags::empty())) {
@@ -263,6 +263,6 @@ fn split(path: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// Undoes `split`. The path ends in a name, never in a slash.
-fn join((way, name): (&[u8], &[u8])) -> PathBuf {
-    OsStr::from_bytes(&[way, name].concat()).into()
+fn join((parent, name): (&[u8], &[u8])) -> PathBuf {
+    OsStr::from_bytes(&[parent, name].concat()).into()
 }

@@ -1,30 +1,29 @@
-//! Holds the rules on names while the host and the jail change the files.
+//! Enforces the rules on paths while the host and the jail change the files.
 //!
 //! The guard is threads of the jail's init, with the jail's view, user and Landlock rules. seccomp
-//! hands it the calls concerned. It copies a path once, resolves it, checks the resolved name and
+//! passes it the calls concerned. It copies a path once, resolves it, checks the resolved name and
 //! makes the call itself, so nothing that the caller changes afterwards counts.
 #![forbid(unsafe_code)]
 
-mod answer;
 mod attributes;
-mod caller;
-mod calls;
+mod calling_thread;
 mod delivery;
 mod dispatch;
+mod entries;
+mod fast_path;
 mod git;
 mod lookup;
-mod naming;
 mod opening;
 mod permission;
 mod renaming;
-mod repeats;
 mod reporter;
+mod restarts;
 mod server;
-mod shortcut;
 mod sockets;
 mod state;
+mod syscall;
 pub(crate) mod trapped;
 mod util;
 
-pub(crate) use reporter::Report;
+pub(crate) use reporter::GuardMessage;
 pub(crate) use server::Guard;

@@ -8,69 +8,68 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
-use super::answer::{Answer, Effect};
-use super::caller::Caller;
-use super::calls::{At, Open};
+use super::calling_thread::CallingThread;
+use super::fast_path;
 use super::git::{checkout, control, directories, drafts};
-use super::lookup::Found;
-use super::permission::Checked;
-use super::{shortcut, state::GuardState, util::identity};
+use super::lookup::Lookup;
+use super::permission::CheckedPath;
+use super::state::GuardState;
+use super::syscall::{OpenArgs, OpenEffect, PathArg, Reply};
+use super::util::file_id;
 use crate::rules::Access;
 
 /// How often to start over when a name changes just before we open it.
-const TRIES: usize = 100;
+const MAX_TRIES: usize = 100;
 /// How often to look for the other end of a FIFO.
-const FIFO_TICK: Duration = Duration::from_millis(2);
+const FIFO_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-impl Open {
-    fn find(&self, caller: &Caller) -> Result<Found> {
+impl OpenArgs {
+    fn find(&self, caller: &CallingThread) -> Result<Lookup> {
         let has_slash = self.at.path.ends_with(b"/");
-        let follow = match self.creates() {
-            true => !has_slash && !self.flags.intersects(OFlags::EXCL | OFlags::NOFOLLOW),
-            false => has_slash || !self.flags.contains(OFlags::NOFOLLOW),
+        let follow = if self.creates() {
+            !has_slash && !self.flags.intersects(OFlags::EXCL | OFlags::NOFOLLOW)
+        } else {
+            has_slash || !self.flags.contains(OFlags::NOFOLLOW)
         };
-        match self.resolve.is_empty() {
-            true => caller.find(&self.at, follow),
-            false => caller.find_within(&self.at, follow, self.resolve),
-        }
+        caller.find_within(&self.at, follow, self.resolve)
     }
 }
 
-pub(super) fn open(caller: &Caller, request: &Open) -> Result<Answer> {
-    let flags = request.flags;
+pub(super) fn open(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
+    let flags = args.flags;
     if flags.contains(OFlags::PATH) {
-        return open_place(caller, request);
+        return open_o_path(caller, args);
     }
-    if request.creates() || flags.contains(OFlags::TMPFILE) {
+    if args.creates() || flags.contains(OFlags::TMPFILE) {
         caller.adopt_umask()?;
     }
-    if request.creates() {
-        if let Some(file) = shortcut::create(caller, request) {
-            return Ok(Answer::opened(file, flags, Effect::Created));
+    if args.creates() {
+        if let Some(file) = fast_path::create(caller, args) {
+            return Ok(Reply::opened(file, flags, OpenEffect::Created));
         }
-    } else if !request.writes()
-        && let Some(file) = shortcut::read(caller, request).transpose()?
+    } else if !args.writes()
+        && let Some(file) = fast_path::read(caller, args)?
     {
         match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
             FileType::CharacterDevice | FileType::BlockDevice => {}
-            _ if flags.contains(OFlags::NONBLOCK) => return Ok(Answer::opened(file, flags, Effect::None)),
-            FileType::Fifo => return Ok(Answer::Later(Box::new(move |caller| await_writer(caller, file, flags)))),
+            _ if flags.contains(OFlags::NONBLOCK) => return Ok(Reply::opened(file, flags, OpenEffect::None)),
+            FileType::Fifo => return Ok(Reply::Deferred(Box::new(move |caller| await_writer(caller, file, flags)))),
             _ => return make_blocking(file, flags),
         }
     }
-    for _ in 0..TRIES {
-        let found = request.find(caller)?;
+    for _ in 0..MAX_TRIES {
+        let found = args.find(caller)?;
         let opened = match found.stat {
-            _ if request.creates() && found.must_be_dir && !found.is_dot() => return Err(Errno::ISDIR),
+            _ if args.creates() && found.must_be_dir && !found.is_dot() => return Err(Errno::ISDIR),
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST),
-            Some(stat) => open_existing(caller, request, &found, &stat),
-            None if request.creates() => create(caller, request, &found),
+            Some(stat) => open_existing(caller, args, &found, &stat),
+            None if args.creates() => create(caller, args, &found),
             None => return Err(Errno::NOENT),
         };
         match opened {
             Err(Errno::LOOP) if found.kind() != Some(FileType::Symlink) => {}
             Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => {}
-            Err(Errno::NOENT) if request.creates() && found.stat.is_some() => {}
+            Err(Errno::NOENT) if args.creates() && found.stat.is_some() => {}
             opened => return opened,
         }
     }
@@ -79,47 +78,47 @@ pub(super) fn open(caller: &Caller, request: &Open) -> Result<Answer> {
 
 /// seccomp cannot hand an `O_PATH` descriptor over, so `openat2` gets one for reading in its place.
 /// Where there can be none, the call seems absent, and programs fall back to `openat`.
-fn open_place(caller: &Caller, request: &Open) -> Result<Answer> {
-    let found = request.find(caller)?;
+fn open_o_path(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
+    let found = args.find(caller)?;
     let kind = found.kind().ok_or(Errno::NOENT)?;
-    if kind != FileType::Directory && (found.must_be_dir || request.flags.contains(OFlags::DIRECTORY)) {
+    if kind != FileType::Directory && (found.must_be_dir || args.flags.contains(OFlags::DIRECTORY)) {
         return Err(Errno::NOTDIR);
     }
     if !matches!(kind, FileType::Directory | FileType::RegularFile) || caller.may_read(&found.path).is_err() {
         return Err(Errno::NOSYS);
     }
     let file = found.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).map_err(|_| Errno::NOSYS)?;
-    Ok(Answer::opened(file, request.flags, Effect::None))
+    Ok(Reply::opened(file, args.flags, OpenEffect::None))
 }
 
-fn open_checked(caller: &Caller, request: &Open, found: &Found, checked: &Checked) -> Result<Answer> {
-    let purpose = match checked {
-        Checked::Tracked(protection) => checkout::may_open(caller, found, protection)?,
-        Checked::Control(control) => control::may_open(caller, found, control)?,
+fn open_checked(caller: &CallingThread, args: &OpenArgs, found: &Lookup, checked: &CheckedPath) -> Result<Reply> {
+    let kind = match checked {
+        CheckedPath::Tracked(protection) => checkout::may_open(caller, found, protection)?,
+        CheckedPath::Control(control) => control::may_open(caller, found, control)?,
     };
-    drafts::open(caller, request, found, purpose)
+    drafts::open(caller, args, found, kind)
 }
 
-fn create(caller: &Caller, request: &Open, found: &Found) -> Result<Answer> {
+fn create(caller: &CallingThread, args: &OpenArgs, found: &Lookup) -> Result<Reply> {
     if let Some(checked) = caller.may_change(&found.path)? {
-        return open_checked(caller, request, found, &checked);
+        return open_checked(caller, args, found, &checked);
     }
     directories::may_add(caller, found, FileType::RegularFile)?;
-    let file = found.open(caller, request.flags | OFlags::EXCL, request.mode)?;
+    let file = found.open(caller, args.flags | OFlags::EXCL, args.mode)?;
     directories::confirm(caller, &found.path, true).inspect_err(|_| found.remove())?;
-    Ok(Answer::opened(file, request.flags, Effect::Created))
+    Ok(Reply::opened(file, args.flags, OpenEffect::Created))
 }
 
-fn open_existing(caller: &Caller, request: &Open, found: &Found, stat: &Stat) -> Result<Answer> {
-    let (flags, kind) = (request.flags, FileType::from_raw_mode(stat.st_mode));
-    if request.creates() && kind == FileType::Directory {
+fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: &Stat) -> Result<Reply> {
+    let (flags, kind) = (args.flags, FileType::from_raw_mode(stat.st_mode));
+    if args.creates() && kind == FileType::Directory {
         return Err(Errno::ISDIR);
     }
-    if !request.writes() || kind == FileType::Directory {
+    if !args.writes() || kind == FileType::Directory {
         // That includes `O_TMPFILE`, whose file is checked when it gets a name.
         caller.may_read(&found.path)?;
     } else if let Some(checked) = caller.may_change(&found.path)? {
-        return open_checked(caller, request, found, &checked);
+        return open_checked(caller, args, found, &checked);
     }
     // What was there may go before we open it, and then must not be created unchecked.
     let how = flags - OFlags::CREATE;
@@ -128,17 +127,17 @@ fn open_existing(caller: &Caller, request: &Open, found: &Found, stat: &Stat) ->
         FileType::CharacterDevice if stat.st_rdev == fs::makedev(5, 0) => {
             let terminal = format!("/dev/pts/{}", caller.terminal()?);
             let file = fs::open(terminal, how | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
-            return Ok(Answer::opened(file, flags, Effect::None));
+            return Ok(Reply::opened(file, flags, OpenEffect::None));
         }
         FileType::Fifo if found.path.is_absolute() && !found.must_be_dir && !flags.contains(OFlags::DIRECTORY) => {
             // A read-only mount does not stop this.
-            let around = caller.guard.plan.rules.shown_around(&found.path);
+            let around = caller.guard.spec.rules.shown_around(&found.path);
             if flags.intersects(OFlags::ACCMODE) && around.is_some_and(|(_, rule)| rule.access != Access::Write) {
                 return Err(Errno::ROFS);
             }
             if !flags.intersects(OFlags::NONBLOCK | OFlags::RDWR) {
                 let fifo = found.open(caller, OFlags::PATH, Mode::empty())?;
-                return Ok(Answer::Later(Box::new(move |caller| open_fifo(caller, &fifo, flags))));
+                return Ok(Reply::Deferred(Box::new(move |caller| open_fifo(caller, &fifo, flags))));
             }
         }
         FileType::RegularFile if matches!(flags & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR) => {
@@ -149,12 +148,12 @@ fn open_existing(caller: &Caller, request: &Open, found: &Found, stat: &Stat) ->
             if flags.contains(OFlags::RDWR) {
                 drop_privileges(&file)?;
             }
-            let effect = if flags.contains(OFlags::TRUNC) { Effect::Truncates } else { Effect::None };
-            return Ok(Answer::opened(file, flags, effect));
+            let effect = if flags.contains(OFlags::TRUNC) { OpenEffect::Truncates } else { OpenEffect::None };
+            return Ok(Reply::opened(file, flags, effect));
         }
         _ => {}
     }
-    Ok(Answer::opened(found.open(caller, how, request.mode)?, flags, Effect::None))
+    Ok(Reply::opened(found.open(caller, how, args.mode)?, flags, OpenEffect::None))
 }
 
 /// A `write` clears a file's setuid bit and capabilities, but a change through a mapping does not.
@@ -166,19 +165,19 @@ fn drop_privileges(file: &OwnedFd) -> Result<()> {
     Ok(())
 }
 
-/// Takes back the creation of a file that its caller had no descriptor for.
+/// Undoes the creation of a file that its caller had no descriptor for.
 pub(super) fn remove_created(guard: &GuardState, file: &OwnedFd) {
     let _exclusive = guard.lock_exclusive();
-    if let (Ok(path), Ok(created)) = (guard.name_of(file), fs::fstat(file))
+    if let (Ok(path), Ok(created)) = (guard.path_of(file), fs::fstat(file))
         && created.st_size == 0
-        && fs::lstat(&path).is_ok_and(|named| identity(&named) == identity(&created))
+        && fs::lstat(&path).is_ok_and(|named| file_id(&named) == file_id(&created))
     {
         let _ = fs::unlink(path);
     }
 }
 
 /// Waits for the other end without blocking in the kernel, where the caller's signals could not reach us.
-fn open_fifo(caller: &Caller, fifo: &OwnedFd, flags: OFlags) -> Result<Answer> {
+fn open_fifo(caller: &CallingThread, fifo: &OwnedFd, flags: OFlags) -> Result<Reply> {
     let open = || caller.guard.reopen(fifo, (flags - OFlags::CREATE) | OFlags::NONBLOCK, Mode::empty());
     let file = loop {
         match open() {
@@ -189,7 +188,7 @@ fn open_fifo(caller: &Caller, fifo: &OwnedFd, flags: OFlags) -> Result<Answer> {
     if flags.contains(OFlags::WRONLY) { make_blocking(file, flags) } else { await_writer(caller, file, flags) }
 }
 
-fn await_writer(caller: &Caller, file: OwnedFd, flags: OFlags) -> Result<Answer> {
+fn await_writer(caller: &CallingThread, file: OwnedFd, flags: OFlags) -> Result<Reply> {
     // Looking into a FIFO gives 0 only while it is empty and has no writer. One that came and went hangs up.
     let (_unread, spare) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
     let hung_up =
@@ -200,28 +199,24 @@ fn await_writer(caller: &Caller, file: OwnedFd, flags: OFlags) -> Result<Answer>
     make_blocking(file, flags)
 }
 
-fn wait(caller: &Caller) -> Result<()> {
-    caller.go_on_waiting().map(|()| std::thread::sleep(FIFO_TICK))
+fn wait(caller: &CallingThread) -> Result<()> {
+    caller.check_signals().map(|()| std::thread::sleep(FIFO_POLL_INTERVAL))
 }
 
-fn make_blocking(file: OwnedFd, flags: OFlags) -> Result<Answer> {
-    fs::fcntl_setfl(&file, flags).map(|()| Answer::opened(file, flags, Effect::None))
+fn make_blocking(file: OwnedFd, flags: OFlags) -> Result<Reply> {
+    fs::fcntl_setfl(&file, flags).map(|()| Reply::opened(file, flags, OpenEffect::None))
 }
 
 /// We cannot run a program for the caller, so this check can be raced. What that gains is a native
 /// program that is executable already: a script's interpreter must open it, and `chmod` is ours.
-pub(super) fn execute(caller: &Caller, at: &At) -> Result<Answer> {
+pub(super) fn execute(caller: &CallingThread, at: &PathArg) -> Result<Reply> {
     // The command itself starts in the init's memory, with a directory that we cannot look at.
     let found = caller.find(at, true).map_err(|_| Errno::NOENT)?;
     found.stat.ok_or(Errno::NOENT)?;
-    caller.may_read(&found.path).map(|()| Answer::Proceed)
+    caller.may_read(&found.path).map(|()| Reply::Continue)
 }
 
 /// Only tells whether it is there.
-pub(super) fn look(caller: &Caller, at: &At) -> Result<Answer> {
-    if at.path.is_empty() {
-        Ok(Answer::Proceed)
-    } else {
-        caller.find(at, true)?.stat.map(|_| Answer::Proceed).ok_or(Errno::NOENT)
-    }
+pub(super) fn probe(caller: &CallingThread, at: &PathArg) -> Result<Reply> {
+    if at.path.is_empty() || caller.find(at, true)?.stat.is_some() { Ok(Reply::Continue) } else { Err(Errno::NOENT) }
 }

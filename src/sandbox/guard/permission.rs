@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
+use super::calling_thread::CallingThread;
 use super::git::draft;
 use super::state::GuardState;
 use crate::error::quoted;
@@ -13,14 +13,14 @@ use crate::rules::git::{Control, RUN_BY_GIT};
 use crate::rules::{Layer, Protection, Restriction};
 
 /// A protected path that some changes are allowed on.
-pub(super) enum Checked {
+pub(super) enum CheckedPath {
     Tracked(Protection),
     Control(Control),
 }
 
-impl Caller {
+impl CallingThread {
     pub fn may_read(&self, path: &Path) -> Result<()> {
-        if self.guard.plan.rules.denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
+        if self.guard.spec.rules.denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
     }
 
     /// Whether any change to `path` is allowed. It reports nothing.
@@ -28,17 +28,17 @@ impl Caller {
         self.guard.restriction(path).is_none() && self.guard.open_record(path).is_ok()
     }
 
-    /// Fails if no change to `path` is allowed. Returns nothing if all are.
-    pub fn may_change(&self, path: &Path) -> Result<Option<Checked>> {
+    /// Fails if no change to `path` is allowed. Returns None if all are.
+    pub fn may_change(&self, path: &Path) -> Result<Option<CheckedPath>> {
         let checked = match self.guard.restriction(path) {
             None => None,
             Some(Restriction::Denied) => return Err(Errno::ACCESS),
             Some(Restriction::Protected(protection)) => return Err(self.guard.refuse_protected(path, &protection)),
-            Some(Restriction::Tracked(protection)) => Some(Checked::Tracked(protection)),
-            Some(Restriction::Control(control)) => Some(Checked::Control(control)),
+            Some(Restriction::Tracked(protection)) => Some(CheckedPath::Tracked(protection)),
+            Some(Restriction::Control(control)) => Some(CheckedPath::Control(control)),
         };
         if checked.is_some() {
-            self.require_alone()?;
+            self.require_exclusive()?;
         }
         self.guard.open_record(path)?;
         Ok(checked)
@@ -46,7 +46,8 @@ impl Caller {
 
     /// Fails unless all changes to `path` are allowed.
     pub fn may_change_freely(&self, path: &Path) -> Result<()> {
-        self.may_change(path)?.map_or(Ok(()), |checked| Err(self.guard.refuse_checked(path, &checked)))
+        let Some(checked) = self.may_change(path)? else { return Ok(()) };
+        Err(self.guard.refuse_checked(path, &checked))
     }
 }
 
@@ -55,15 +56,15 @@ impl GuardState {
         if draft::is_temporary(path) {
             return Some(Restriction::Denied);
         }
-        self.plan.rules.restriction(path, &self.programs)
+        self.spec.rules.restriction(path, &self.programs)
     }
 
     fn open_record(&self, path: &Path) -> Result<()> {
-        self.records.before_change(&self.reporter, &self.plan.rules, path)
+        self.records.before_change(&self.reporter, &self.spec.rules, path)
     }
 
     fn report_change(&self, path: &Path, why: impl Display, root: Option<&Path>) {
-        let shown = |path| self.plan.for_user(path).display();
+        let shown = |path| self.spec.for_user(path).display();
         let fix = root.map(|root| format!("; `--write {}` allows it", quoted(shown(root)))).unwrap_or_default();
         self.reporter.refused_change(format!("refused to change {}: {why}{fix}", shown(path)));
     }
@@ -88,10 +89,10 @@ impl GuardState {
         Errno::ROFS
     }
 
-    pub fn refuse_checked(&self, path: &Path, checked: &Checked) -> Errno {
+    pub fn refuse_checked(&self, path: &Path, checked: &CheckedPath) -> Errno {
         match checked {
-            Checked::Tracked(protection) => self.refuse_protected(path, protection),
-            Checked::Control(control) => self.refuse_control(path, control),
+            CheckedPath::Tracked(protection) => self.refuse_protected(path, protection),
+            CheckedPath::Control(control) => self.refuse_control(path, control),
         }
     }
 }

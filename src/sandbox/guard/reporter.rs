@@ -1,4 +1,4 @@
-//! Tells the supervisor what the jail was refused, and asks it for what lies outside the jail.
+//! Tells the supervisor what the jail was refused, and asks it for what is outside the jail.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -21,7 +21,7 @@ const MAX_NOTICES: usize = 20;
 const MAX_LEN: usize = 4000;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Report {
+pub(crate) enum GuardMessage {
     /// The policy does not allow this. Whether the host has the path, only the supervisor can tell.
     Path {
         path: OsString,
@@ -38,21 +38,21 @@ pub(crate) enum Report {
     Repository,
 }
 
-/// For a path, what was asked of it and whether that was only a look. A call has none.
-type How = Option<(Operation, bool)>;
+/// For a path, the operation and whether it only tested for existence. A refused call has none.
+type PathUse = Option<(Operation, bool)>;
 
 pub(super) struct Reporter {
-    line: SeqPacket,
-    known: Mutex<HashSet<(How, PathBuf)>>,
+    socket: SeqPacket,
+    known: Mutex<HashSet<(PathUse, PathBuf)>>,
     notices: Mutex<HashSet<String>>,
 }
 
 impl Reporter {
-    pub fn new(line: SeqPacket) -> Self {
-        Self { line, known: Mutex::default(), notices: Mutex::default() }
+    pub fn new(socket: SeqPacket) -> Self {
+        Self { socket, known: Mutex::default(), notices: Mutex::default() }
     }
 
-    pub fn is_new(&self, how: How, what: PathBuf) -> bool {
+    pub fn is_new(&self, how: PathUse, what: PathBuf) -> bool {
         let mut known = lock(&self.known);
         if known.len() == MAX_REMEMBERED {
             known.clear();
@@ -62,20 +62,20 @@ impl Reporter {
 
     /// One thread at a time may ask.
     pub fn ask_for_record(&self, git_dir: BorrowedFd) -> Result<Option<OwnedFd>> {
-        self.line.send(&Report::Repository, Some(git_dir))?;
-        match self.line.receive() {
+        self.socket.send(&GuardMessage::Repository, Some(git_dir))?;
+        match self.socket.receive() {
             Some((true, record)) => Ok(record),
             _ => Err(Errno::MFILE),
         }
     }
 
-    pub fn send(&self, message: &Report) {
-        let _ = self.line.send(message, None);
+    pub fn send(&self, message: &GuardMessage) {
+        let _ = self.socket.send(message, None);
     }
 
     pub fn notice(&self, mut text: String) {
         text.truncate(text.floor_char_boundary(MAX_LEN));
-        self.send(&Report::Notice(text));
+        self.send(&GuardMessage::Notice(text));
     }
 
     /// Tells of each refused change once, and of only so many.

@@ -9,8 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::io::{Errno, Result};
 
-use super::state::{GuardState, STACK};
-use super::{delivery::Deliveries, git::drafts, reporter::Reporter};
+use super::delivery::Deliveries;
+use super::git::drafts;
+use super::reporter::Reporter;
+use super::state::{GuardState, STACK_SIZE};
 use crate::plan::{GuardSpec, guard_filter};
 use crate::sys::process::ForkedChild;
 use crate::sys::seccomp::{self, Call, Instruction, Listener};
@@ -23,11 +25,7 @@ const MAX_SPARE_CALLS: usize = 200;
 pub(crate) struct Guard {
     state: &'static GuardState,
     deliveries: Deliveries,
-    workers: Workers,
-}
-
-#[derive(Default)]
-struct Workers {
+    /// The threads beside the first.
     added: AtomicUsize,
     /// The threads that are not at work on a call.
     free: AtomicUsize,
@@ -37,14 +35,15 @@ struct Workers {
 
 impl Guard {
     /// It answers nothing until it is started.
-    pub fn new(plan: &Arc<GuardSpec>, proc: OwnedFd, line: SeqPacket) -> Result<&'static Self> {
-        let state = Box::leak(Box::new(GuardState::new(plan, proc, Reporter::new(line))?));
-        Ok(Box::leak(Box::new(Self { state, deliveries: Deliveries::new(state), workers: Workers::default() })))
+    pub fn new(spec: &Arc<GuardSpec>, proc: OwnedFd, socket: SeqPacket) -> Result<&'static Self> {
+        let state = Box::leak(Box::new(GuardState::new(spec, proc, Reporter::new(socket))?));
+        let [added, free, spare_calls] = Default::default();
+        Ok(Box::leak(Box::new(Self { state, deliveries: Deliveries::new(state), added, free, spare_calls })))
     }
 
     /// Starts the first thread, which keeps the capabilities that this one has now.
-    pub fn start(&'static self, copy: &ForkedChild) -> Result<()> {
-        copy.spawn_vital(STACK, || self.serve_from_the_start())
+    pub fn start(&'static self, child: &ForkedChild) -> Result<()> {
+        child.spawn_vital(STACK_SIZE, || self.run_first_thread())
     }
 
     /// Readable while a call waits.
@@ -63,14 +62,14 @@ impl Guard {
     }
 
     /// Returns only after an error, which ends the jail.
-    fn serve_from_the_start(&'static self) {
+    fn run_first_thread(&'static self) {
         // Until a call comes, the init reads nothing of the jail's. So a start does not wait for this filter.
         let first = self.receive().and_then(|call| seccomp::install_on_all_threads(&guard_filter()).map(|()| call));
         let _ = first.and_then(|call| self.state.prepare_thread().and_then(|()| self.serve(Some(call), false)));
     }
 
     fn serve(&'static self, mut first: Option<Call>, may_end: bool) -> Result<()> {
-        let Workers { free, spare_calls, .. } = &self.workers;
+        let Self { free, spare_calls, .. } = self;
         let mut last_caller = 0;
         loop {
             free.fetch_add(1, Relaxed);
@@ -99,7 +98,7 @@ impl Guard {
             match self.state.listener().receive() {
                 // The jail's last process has gone, and the init is about to.
                 Err(Errno::NOENT) if self.state.listener().is_orphaned() => std::thread::park(),
-                // A signal took the call back.
+                // A signal interrupted the call.
                 Err(Errno::NOENT) => {}
                 received => return received,
             }
@@ -109,7 +108,7 @@ impl Guard {
     /// It counts towards the jail's task limit. Where that is reached, the others do the work.
     fn add_worker(&'static self) {
         let processors = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
-        let added = &self.workers.added;
+        let added = &self.added;
         let serve = move || {
             let _ = self.serve(None, true);
             added.fetch_sub(1, Relaxed);

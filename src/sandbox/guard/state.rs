@@ -11,27 +11,30 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::thread::UnshareFlags;
 
-use super::git::{draft::Drafts, history::Version, records::Records};
+use super::git::draft::Drafts;
+use super::git::history::FileVersion;
+use super::git::records::Records;
 use super::reporter::Reporter;
-use super::util::{Identity, identity};
+use super::util::{FileId, file_id};
 use crate::plan::GuardSpec;
 use crate::rules::git::{Programs, Repository};
-use crate::sys::{process, seccomp::Listener};
+use crate::sys::process;
+use crate::sys::seccomp::Listener;
 
-pub(super) const STACK: usize = 512 << 10;
+pub(super) const STACK_SIZE: usize = 512 << 10;
 
 pub(super) struct GuardState {
-    pub plan: Arc<GuardSpec>,
+    pub spec: Arc<GuardSpec>,
     pub listener: OnceLock<Listener>,
     /// A `/proc` of the jail's processes, and our own `fd` in it.
     pub proc: OwnedFd,
-    own_files: OwnedFd,
+    own_fds: OwnedFd,
     /// Each call holds this. One that changes what other names mean, such as a rename, holds it for writing.
     pub names: RwLock<()>,
     /// The open `/proc/N/status` of recent callers. Opening it costs more than reading it.
     pub statuses: Mutex<HashMap<i32, Arc<OwnedFd>>>,
     /// The sockets that the jail has bound. Each is held open, so that its inode number is not used again.
-    pub sockets: Mutex<HashMap<Identity, OwnedFd>>,
+    pub sockets: Mutex<HashMap<FileId, OwnedFd>>,
     pub programs: Programs,
     pub drafts: Drafts,
     pub records: Records,
@@ -42,17 +45,17 @@ pub(super) struct GuardState {
 #[derive(Default)]
 pub(super) struct Checkouts {
     /// What git has removed. It does that before it writes a file anew.
-    pub removed: HashMap<PathBuf, (Version, Mode)>,
+    pub removed: HashMap<PathBuf, (FileVersion, Mode)>,
     /// By index, the files that do not have the content that git wrote.
     pub withheld: HashMap<PathBuf, (Repository, BTreeSet<PathBuf>)>,
 }
 
 impl GuardState {
-    pub fn new(plan: &Arc<GuardSpec>, proc: OwnedFd, reporter: Reporter) -> Result<Self> {
+    pub fn new(spec: &Arc<GuardSpec>, proc: OwnedFd, reporter: Reporter) -> Result<Self> {
         Ok(Self {
-            plan: plan.clone(),
+            spec: spec.clone(),
             listener: OnceLock::new(),
-            own_files: fs::openat(&proc, c"self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+            own_fds: fs::openat(&proc, c"self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
             proc,
             names: RwLock::default(),
             statuses: Mutex::default(),
@@ -74,9 +77,9 @@ impl GuardState {
         self.names.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The name of our descriptor's file in the jail.
-    pub fn name_of(&self, fd: impl AsFd) -> Result<PathBuf> {
-        let read = |fd: BorrowedFd| fs::readlinkat(&self.own_files, fd.as_raw_fd().to_string(), Vec::new());
+    /// The path of our descriptor's file in the jail.
+    pub fn path_of(&self, fd: impl AsFd) -> Result<PathBuf> {
+        let read = |fd: BorrowedFd| fs::readlinkat(&self.own_fds, fd.as_raw_fd().to_string(), Vec::new());
         let (mut name, mut above, mut rest) = (read(fd.as_fd()), None::<OwnedFd>, Vec::new());
         // The kernel tells no name of more than 4,095 bytes, so climb to a directory that has a shorter one.
         while name == Err(Errno::NAMETOOLONG) {
@@ -93,16 +96,16 @@ impl GuardState {
 
     pub fn reopen(&self, fd: impl AsFd, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
         let flags = (flags | OFlags::CLOEXEC) - OFlags::NOFOLLOW;
-        fs::openat(&self.own_files, fd.as_fd().as_raw_fd().to_string(), flags, mode)
+        fs::openat(&self.own_fds, fd.as_fd().as_raw_fd().to_string(), flags, mode)
     }
 
     /// If the thread cannot be prepared, `work` is dropped.
     pub fn spawn(&'static self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = std::thread::Builder::new().stack_size(STACK);
+        let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
         thread.spawn(|| self.prepare_thread().map(|()| work())).map(drop).map_err(|_| Errno::AGAIN)
     }
 
-    /// Each thread takes on its caller's umask, and stands in our `/proc`, which the jail may lack.
+    /// Each thread takes on its caller's umask. Its working directory is our `/proc`, which the jail may lack.
     pub fn prepare_thread(&self) -> Result<()> {
         process::unshare(UnshareFlags::FS)?;
         rustix::process::fchdir(&self.proc)
@@ -113,7 +116,7 @@ impl GuardState {
 fn entry_for(dir: &OwnedFd, child: &Stat) -> Result<OsString> {
     for entry in fs::Dir::read_from(dir)? {
         let entry = entry?;
-        let is_child = |stat: Stat| identity(&stat) == identity(child);
+        let is_child = |stat: Stat| file_id(&stat) == file_id(child);
         if fs::statat(dir, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_child) {
             return Ok(OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
         }

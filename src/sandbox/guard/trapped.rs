@@ -11,7 +11,7 @@ pub(crate) const OPENING: &[(c_long, u32)] = &[
     (SYS_open, 1),
 ];
 
-/// The calls that make, change or remove something. The flags of `openat2` lie where no filter can look.
+/// The calls that make, change or remove something. The flags of `openat2` are in memory, where no filter can read them.
 #[rustfmt::skip]
 pub(crate) const CHANGING: &[&[c_long]] = &[
     &[SYS_mkdirat, SYS_mknodat, SYS_symlinkat, SYS_linkat, SYS_RENAMEAT, SYS_renameat2, SYS_unlinkat, SYS_openat2],

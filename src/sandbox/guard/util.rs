@@ -8,18 +8,18 @@ use rustix::fs::Stat;
 use rustix::io::{Errno, Result};
 
 /// A file's device and inode.
-pub(super) type Identity = (u64, u64);
+pub(super) type FileId = (u64, u64);
 
-pub(super) fn identity(stat: &Stat) -> Identity {
+pub(super) fn file_id(stat: &Stat) -> FileId {
     (stat.st_dev, stat.st_ino)
 }
 
-/// A path to our own descriptor, for the calls that take no other. Our threads stand in `/proc`.
-pub(super) fn own_path(fd: impl AsFd) -> PathBuf {
+/// A path to our own descriptor, for the calls that take no other. It is relative to `/proc`, where our threads work.
+pub(super) fn own_fd_path(fd: impl AsFd) -> PathBuf {
     format!("self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
-/// Visits all that lies beneath `dir`, and follows no link.
+/// Visits everything beneath `dir`, and follows no link.
 pub(super) fn for_each_beneath(
     dir: &Path,
     mut visit: impl FnMut(&Path, &std::fs::DirEntry) -> Result<()>,

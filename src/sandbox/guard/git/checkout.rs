@@ -13,16 +13,16 @@ use gix_object::tree::EntryKind;
 use rustix::fs::{self, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::draft::{self, Draft, Purpose};
-use super::history::{self, Version};
-use super::index::Index;
+use super::draft::{self, Draft, DraftKind};
+use super::history::{self, FileVersion};
+use super::index::GitIndex;
 use crate::error::quoted;
 use crate::rules::git::Repository;
 use crate::rules::{Access, Operation, Protection};
-use crate::sandbox::guard::caller::Caller;
-use crate::sandbox::guard::calls::New;
-use crate::sandbox::guard::lookup::Found;
+use crate::sandbox::guard::calling_thread::CallingThread;
+use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
+use crate::sandbox::guard::syscall::NewFile;
 use crate::sandbox::guard::util::{errno, lock};
 use crate::util::small_file;
 
@@ -32,30 +32,27 @@ fn is_generated(path: &Path) -> bool {
 }
 
 /// A protected path in its repository.
-struct Tracked<'a> {
+struct TrackedPath<'a> {
     repository: Repository,
     path: &'a Path,
     relative: &'a Path,
 }
 
-impl<'a> Tracked<'a> {
+impl<'a> TrackedPath<'a> {
     fn new(guard: &GuardState, path: &'a Path, protection: &Protection) -> Result<Self> {
         let repository = protection.root.parent().and_then(Repository::around);
         let tracked = repository.and_then(|repository| {
             let relative = path.strip_prefix(&repository.top).ok()?;
             let is_in_git_dir = relative.iter().any(|name| name.eq_ignore_ascii_case(".git"));
             // Another version of a config file could name other programs, which a jail has made meanwhile.
-            (!is_in_git_dir && !guard.plan.rules.git.is_config_file(&repository, path)).then_some(Self {
-                repository,
-                path,
-                relative,
-            })
+            let is_excluded = is_in_git_dir || guard.spec.rules.git.is_config_file(&repository, path);
+            if is_excluded { None } else { Some(Self { repository, path, relative }) }
         });
         tracked.ok_or_else(|| guard.refuse_protected(path, protection))
     }
 
     /// Any other program is refused at once.
-    fn for_git(caller: &Caller, path: &'a Path, protection: &Protection) -> Result<Self> {
+    fn for_git(caller: &CallingThread, path: &'a Path, protection: &Protection) -> Result<Self> {
         if caller.is_git() || is_generated(path) {
             Self::new(caller.guard, path, protection)
         } else {
@@ -64,10 +61,10 @@ impl<'a> Tracked<'a> {
     }
 
     fn record(&self, guard: &GuardState) -> Result<Option<Arc<File>>> {
-        guard.records.of(&guard.reporter, &guard.plan.rules, &self.repository.common_dir)
+        guard.records.of(&guard.reporter, &guard.spec.rules, &self.repository.common_dir)
     }
 
-    fn is_the_hosts(&self, guard: &GuardState, version: &Version) -> bool {
+    fn is_from_host(&self, guard: &GuardState, version: &FileVersion) -> bool {
         let record = self.record(guard).ok().flatten();
         record.is_some_and(|record| history::holds(&self.repository, &record, self.relative, version))
     }
@@ -96,7 +93,7 @@ impl<'a> Tracked<'a> {
     /// Puts back what git has removed to make room.
     fn restore(&self, guard: &GuardState, dir: BorrowedFd, name: &OsStr) {
         let _ = match lock(&guard.checkouts).removed.get(self.path) {
-            Some((Version { kind: EntryKind::Link, content }, _)) => fs::symlinkat(&content[..], dir, name),
+            Some((FileVersion { kind: EntryKind::Link, content }, _)) => fs::symlinkat(&content[..], dir, name),
             Some((version, mode)) => draft::install(dir, name, &version.content, *mode, RenameFlags::NOREPLACE),
             None => Ok(()),
         };
@@ -109,8 +106,8 @@ impl<'a> Tracked<'a> {
         if entry.or_insert_with(|| (self.repository.clone(), BTreeSet::new())).1.insert(self.relative.to_owned()) {
             let top = &self.repository.top;
             let git =
-                if *top == guard.plan.directory { "git".into() } else { format!("git -C {}", quoted(top.display())) };
-            let (shown, named) = (guard.plan.for_user(self.path).display(), quoted(self.relative.display()));
+                if *top == guard.spec.directory { "git".into() } else { format!("git -C {}", quoted(top.display())) };
+            let (shown, named) = (guard.spec.for_user(self.path).display(), quoted(self.relative.display()));
             guard.reporter.notice(format!(
                 "{shown} is protected, and was not given content that arrived during a jail; to take it, review it and \
                  run on the host: {git} restore -- {named} && {git} update-index --no-assume-unchanged -- {named}"
@@ -120,29 +117,26 @@ impl<'a> Tracked<'a> {
     }
 }
 
-pub(crate) fn may_open(caller: &Caller, found: &Found, protection: &Protection) -> Result<Purpose> {
-    let tracked = Tracked::for_git(caller, &found.path, protection)?;
+pub(crate) fn may_open(caller: &CallingThread, found: &Lookup, protection: &Protection) -> Result<DraftKind> {
+    let tracked = TrackedPath::for_git(caller, &found.path, protection)?;
     match found.kind() {
         None => {}
         Some(FileType::RegularFile) if is_generated(&found.path) => tracked.remember(caller.guard)?,
         // A checkout removes the old file first.
         Some(_) => return Err(caller.guard.refuse_protected(&found.path, protection)),
     }
-    Ok(Purpose::Tracked)
+    Ok(DraftKind::Tracked)
 }
 
 /// Installs a draft that has been closed, if the host has had its content at this path.
 pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
-    let tracked = Tracked::new(guard, path, protection)?;
+    let tracked = TrackedPath::new(guard, path, protection)?;
     let mode = draft.mode()?;
-    let version = Version { kind: kind_of_file(mode.bits()), content: draft.content()? };
-    if !tracked.is_the_hosts(guard, &version) {
+    let version = FileVersion { kind: kind_of_file(mode.bits()), content: draft.content()? };
+    if !tracked.is_from_host(guard, &version) {
         tracked.restore(guard, draft.dir.as_fd(), &draft.name);
-        return Err(if is_generated(path) {
-            guard.refuse_protected(path, protection)
-        } else {
-            tracked.withhold(guard)
-        });
+        let errno = if is_generated(path) { guard.refuse_protected(path, protection) } else { tracked.withhold(guard) };
+        return Err(errno);
     }
     draft::install(draft.dir.as_fd(), &draft.name, &version.content, mode, RenameFlags::empty())?;
     tracked.accept(guard);
@@ -150,15 +144,15 @@ pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, protection:
     Ok(())
 }
 
-pub(crate) fn may_make(caller: &Caller, found: &Found, what: &New, protection: &Protection) -> Result<()> {
-    let (guard, tracked) = (caller.guard, Tracked::for_git(caller, &found.path, protection)?);
+pub(crate) fn may_make(caller: &CallingThread, found: &Lookup, what: &NewFile, protection: &Protection) -> Result<()> {
+    let (guard, tracked) = (caller.guard, TrackedPath::for_git(caller, &found.path, protection)?);
     match what {
-        New::Dir(_) => Ok(()),
-        New::Node(..) => Err(guard.refuse_protected(&found.path, protection)),
-        New::Link(target) => {
+        NewFile::Dir(_) => Ok(()),
+        NewFile::Node(..) => Err(guard.refuse_protected(&found.path, protection)),
+        NewFile::Link(target) => {
             let leads_to = found.path.parent().unwrap_or(&found.path).join(OsStr::from_bytes(target));
-            if guard.plan.rules.decide(Operation::Write, &leads_to).allowed
-                || !tracked.is_the_hosts(guard, &Version { kind: EntryKind::Link, content: target.clone() })
+            if guard.spec.rules.decide(Operation::Write, &leads_to).allowed
+                || !tracked.is_from_host(guard, &FileVersion { kind: EntryKind::Link, content: target.clone() })
             {
                 let (dir, name) = found.entry()?;
                 tracked.restore(guard, dir, &name);
@@ -170,17 +164,17 @@ pub(crate) fn may_make(caller: &Caller, found: &Found, what: &New, protection: &
     }
 }
 
-/// git may remove it, as a checkout or a stash does. Any program may in a deeper repository, to remove all of that.
-pub(crate) fn before_removing(caller: &Caller, found: &Found, protection: &Protection) -> Result<()> {
+/// git may remove it, as a checkout or a stash does. Any program may in a nested repository, to remove all of that.
+pub(crate) fn before_removing(caller: &CallingThread, found: &Lookup, protection: &Protection) -> Result<()> {
     let (guard, path) = (caller.guard, &found.path);
-    let is_deeper = guard.plan.rules.access(path) == Some(Access::Write)
-        && protection
-            .root
-            .parent()
-            .and_then(Repository::around)
-            .is_some_and(|found| found.top != guard.plan.rules.git.workspace);
-    let tracked =
-        if is_deeper { Tracked::new(guard, path, protection) } else { Tracked::for_git(caller, path, protection) }?;
+    let repository = || protection.root.parent().and_then(Repository::around);
+    let is_nested = guard.spec.rules.access(path) == Some(Access::Write)
+        && repository().is_some_and(|found| found.top != guard.spec.rules.git.workspace);
+    let tracked = if is_nested {
+        TrackedPath::new(guard, path, protection)
+    } else {
+        TrackedPath::for_git(caller, path, protection)
+    }?;
     if found.kind() != Some(FileType::Directory) {
         tracked.remember(guard)?;
         tracked.accept(guard);
@@ -189,14 +183,14 @@ pub(crate) fn before_removing(caller: &Caller, found: &Found, protection: &Prote
 }
 
 /// Marks the withheld files as unchanged in a new index. Otherwise `git commit -a` would undo their change.
-pub(crate) fn before_index_is_replaced(caller: &Caller, source: &Found, target: &Path) {
+pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &Lookup, target: &Path) {
     let mut checkouts = lock(&caller.guard.checkouts);
     let Some((repository, withheld)) = checkouts.withheld.get_mut(target).filter(|(_, files)| !files.is_empty()) else {
         return;
     };
     let hash = history::hash_kind(repository);
     let Ok(file) = source.open(caller, OFlags::RDWR | OFlags::NONBLOCK, Mode::empty()).map(File::from) else { return };
-    let Some(mut index) = Index::read(&file, hash) else { return };
+    let Some(mut index) = GitIndex::read(&file, hash) else { return };
     for relative in withheld.iter() {
         let id_on_disk = on_disk(&repository.top.join(relative)).ok().and_then(|(version, _)| version.id(hash));
         if index.id_of(relative).is_some_and(|id| Some(id) != id_on_disk) {
@@ -206,13 +200,13 @@ pub(crate) fn before_index_is_replaced(caller: &Caller, source: &Found, target: 
     let _ = index.into_bytes().map(|bytes| file.write_all_at(&bytes, 0));
 }
 
-fn on_disk(path: &Path) -> Result<(Version, Mode)> {
+fn on_disk(path: &Path) -> Result<(FileVersion, Mode)> {
     let found = path.symlink_metadata().map_err(errno)?;
     let version = if found.is_symlink() {
-        Version { kind: EntryKind::Link, content: fs::readlink(path, Vec::new())?.into_bytes() }
+        FileVersion { kind: EntryKind::Link, content: fs::readlink(path, Vec::new())?.into_bytes() }
     } else {
         let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::INVAL)?;
-        Version { kind: kind_of_file(found.mode()), content: draft::read(&file)? }
+        FileVersion { kind: kind_of_file(found.mode()), content: draft::read(&file)? }
     };
     Ok((version, Mode::from_raw_mode(found.mode() & 0o777)))
 }

@@ -7,19 +7,20 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::draft::{self, Draft, Purpose};
+use super::draft::{self, Draft, DraftKind};
 use crate::rules::git::{self, Control, ControlKind};
-use crate::sandbox::guard::caller::Caller;
-use crate::sandbox::guard::calls::Change;
-use crate::sandbox::guard::lookup::Found;
-use crate::sandbox::guard::{state::GuardState, util::errno};
+use crate::sandbox::guard::calling_thread::CallingThread;
+use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::state::GuardState;
+use crate::sandbox::guard::syscall::AttrChange;
+use crate::sandbox::guard::util::errno;
 use crate::util::small_file;
 
 fn takes_content(control: &Control) -> bool {
     !matches!(control.kind, ControlKind::Directory | ControlKind::Forbidden)
 }
 
-pub(crate) fn may_open(caller: &Caller, found: &Found, control: &Control) -> Result<Purpose> {
+pub(crate) fn may_open(caller: &CallingThread, found: &Lookup, control: &Control) -> Result<DraftKind> {
     // A draft is refused only when it is closed, which many programs do not check. So few get one
     // for a file that exists. And the host's git is about to install a lock file that it has made.
     let is_allowed = match found.kind() {
@@ -30,7 +31,7 @@ pub(crate) fn may_open(caller: &Caller, found: &Found, control: &Control) -> Res
     if !is_allowed || !takes_content(control) {
         return Err(caller.guard.refuse_control(&found.path, control));
     }
-    Ok(if control.is_lock { Purpose::Lock } else { Purpose::Control })
+    Ok(if control.is_lock { DraftKind::Lock } else { DraftKind::Control })
 }
 
 /// Installs a draft that has been closed, if it is harmless.
@@ -46,9 +47,9 @@ pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, control: &C
 
 /// Renames `source` onto a control file.
 pub(crate) fn replace(
-    caller: &Caller,
-    source: &Found,
-    target: &Found,
+    caller: &CallingThread,
+    source: &Lookup,
+    target: &Lookup,
     control: &Control,
     flags: RenameFlags,
 ) -> Result<()> {
@@ -65,7 +66,7 @@ pub(crate) fn replace(
         None => draft::read(&File::from(source.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?))?,
     };
     let content = checked(guard, &target.path, control, &current(&target.path)?, content)?;
-    let keeps_mode = guard.plan.rules.must_stay(&target.path) && target.kind() == Some(FileType::RegularFile);
+    let keeps_mode = guard.spec.rules.must_stay(&target.path) && target.kind() == Some(FileType::RegularFile);
     let mode = target.stat.filter(|_| keeps_mode).unwrap_or(stat).st_mode;
     let ((from_dir, from_name), (to_dir, to_name)) = (source.entry()?, target.entry()?);
     guard.programs.forget();
@@ -96,16 +97,16 @@ fn checked(guard: &GuardState, path: &Path, control: &Control, old: &[u8], mut n
     if control.kind == ControlKind::RerereList {
         new.clear();
     }
-    let verdict = git::check_content(control, old, &new, &guard.plan.rules, guard.plan.hosts.as_ref());
+    let verdict = git::check_content(control, old, &new, &guard.spec.rules, guard.spec.hosts.as_ref());
     verdict.map(|()| new).map_err(|why| guard.refuse(path, why, &control.root))
 }
 
-pub(crate) fn may_make_dir(caller: &Caller, found: &Found, control: &Control) -> Result<()> {
+pub(crate) fn may_make_dir(caller: &CallingThread, found: &Lookup, control: &Control) -> Result<()> {
     let guard = caller.guard;
     match control.kind {
         ControlKind::Directory => {}
         ControlKind::DotGit => {
-            let verdict = git::check_new_repository(&control.base, &guard.plan.rules);
+            let verdict = git::check_new_repository(&control.base, &guard.spec.rules);
             verdict.map_err(|why| guard.refuse(&found.path, why, &control.root))?;
         }
         _ => return Err(guard.refuse_control(&found.path, control)),
@@ -114,24 +115,31 @@ pub(crate) fn may_make_dir(caller: &Caller, found: &Found, control: &Control) ->
     Ok(())
 }
 
-/// Taking a control file away plants nothing. But the workspace's own hooks and settings stay.
-pub(crate) fn before_removing(caller: &Caller, found: &Found, control: &Control) -> Result<()> {
-    if caller.guard.plan.rules.must_stay(&found.path) {
+/// Removing a control file plants nothing. But the workspace's own hooks and settings stay.
+pub(crate) fn before_removing(caller: &CallingThread, found: &Lookup, control: &Control) -> Result<()> {
+    if caller.guard.spec.rules.must_stay(&found.path) {
         return Err(caller.guard.refuse_control(&found.path, control));
     }
     caller.guard.programs.forget();
-    found.stat.iter().for_each(|stat| caller.guard.drafts.forget_lock(stat));
+    if let Some(stat) = &found.stat {
+        caller.guard.drafts.forget_lock(stat);
+    }
     Ok(())
 }
 
-pub(crate) fn may_change_attribute(caller: &Caller, found: &Found, control: &Control, how: &Change) -> Result<()> {
+pub(crate) fn may_change_attribute(
+    caller: &CallingThread,
+    found: &Lookup,
+    control: &Control,
+    how: &AttrChange,
+) -> Result<()> {
     let old_mode = found.stat.map_or(0, |stat| stat.st_mode & 0o7777);
     let is_allowed = match how {
-        Change::Length(_) => false,
+        AttrChange::Length(_) => false,
         _ if control.kind == ControlKind::Forbidden => false,
-        _ if !caller.guard.plan.rules.must_stay(&found.path) => true,
+        _ if !caller.guard.spec.rules.must_stay(&found.path) => true,
         // `git init` tries whether the filesystem keeps this bit.
-        Change::Mode(mode) => control.kind == ControlKind::Config && (mode.bits() ^ old_mode) & !libc::S_IXUSR == 0,
+        AttrChange::Mode(mode) => control.kind == ControlKind::Config && (mode.bits() ^ old_mode) & !libc::S_IXUSR == 0,
         _ => false,
     };
     if is_allowed { Ok(()) } else { Err(caller.guard.refuse_control(&found.path, control)) }

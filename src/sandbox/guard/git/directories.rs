@@ -11,65 +11,65 @@ use rustix::io::{Errno, Result};
 use super::control;
 use crate::rules::git::{self, Control, ControlKind};
 use crate::rules::{Access, Restriction};
-use crate::sandbox::guard::caller::Caller;
-use crate::sandbox::guard::lookup::Found;
+use crate::sandbox::guard::calling_thread::CallingThread;
+use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
-use crate::sandbox::guard::util::{errno, for_each_beneath, own_path};
+use crate::sandbox::guard::util::{errno, for_each_beneath, own_fd_path};
 
-const MAKES_REPOSITORY: &str = "the host's git would take its directory for a repository";
+const MAKES_REPOSITORY: &str = "the host's git would treat its directory as a repository";
 const ONLY_FILES: &str = "a git directory may hold only files and directories";
 
-/// The git directory that `path` lies in, unless the jail has that to itself or the user has named `path`.
+/// The git directory that `path` is in, unless the jail has that to itself or the user has named `path`.
 fn git_dir_around<'a>(guard: &GuardState, path: &'a Path) -> Option<&'a Path> {
-    git::enclosing_git_dir(path, writable_place(guard, path)?)
+    git::enclosing_git_dir(path, writable_root(guard, path)?)
 }
 
-fn writable_place<'a>(guard: &'a GuardState, path: &Path) -> Option<&'a Path> {
-    let rules = &guard.plan.rules;
+fn writable_root<'a>(guard: &'a GuardState, path: &Path) -> Option<&'a Path> {
+    let rules = &guard.spec.rules;
     let (at, rule) = rules.shown_around(path)?;
     rules.writable_around(path).filter(|_| at != path || rule.access != Access::Write)
 }
 
 /// `git init` makes this link, to find out whether the filesystem has any.
-pub(crate) fn is_gits_probe(found: &Found, target: &[u8]) -> bool {
+pub(crate) fn is_symlink_probe(found: &Lookup, target: &[u8]) -> bool {
     let name = found.path.file_name().unwrap_or_default().as_encoded_bytes();
     target == b"testing" && name.len() == 7 && name.starts_with(b"t")
 }
 
 /// Whether something of this `kind` may get the name of `found`.
-pub(crate) fn may_add(caller: &Caller, found: &Found, kind: FileType) -> Result<()> {
+pub(crate) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) -> Result<()> {
     let (guard, path) = (caller.guard, &found.path);
     let is_ordinary = matches!(kind, FileType::RegularFile | FileType::Directory);
     if !is_ordinary && git_dir_around(guard, path).is_some() {
         return Err(guard.refuse(path, ONLY_FILES, path));
     }
-    if !git::is_marker(path) || writable_place(guard, path).is_none() {
+    if !git::is_marker(path) || writable_root(guard, path).is_none() {
         return Ok(());
     }
-    caller.require_alone()?;
+    caller.require_exclusive()?;
     let Some(dir) = path.parent().filter(|_| completes_git_dir(found)) else { return Ok(()) };
-    if !is_ordinary || dir == guard.plan.rules.git.workspace {
+    if !is_ordinary || dir == guard.spec.rules.git.workspace {
         return Err(guard.refuse(path, MAKES_REPOSITORY, path));
     }
     adopt(guard, dir)
 }
 
-fn completes_git_dir(found: &Found) -> bool {
-    found.entry().is_ok_and(|(dir, _)| git::completes_git_dir(&found.path, &own_path(dir)))
+fn completes_git_dir(found: &Lookup) -> bool {
+    found.entry().is_ok_and(|(dir, _)| git::completes_git_dir(&found.path, &own_fd_path(dir)))
 }
 
 /// Looks again once `path` has been made or opened. A second jail may have changed its directory meanwhile,
 /// and of two such changes at least one then sees the other. If this fails, the call must be undone.
-pub(crate) fn confirm(caller: &Caller, path: &Path, is_new: bool) -> Result<()> {
+pub(crate) fn confirm(caller: &CallingThread, path: &Path, is_new: bool) -> Result<()> {
     let guard = caller.guard;
-    if !git::depends_on_layout(path) || writable_place(guard, path).is_none() {
+    if !git::depends_on_layout(path) || writable_root(guard, path).is_none() {
         return Ok(());
     }
     if let Some(Restriction::Control(control)) = guard.restriction(path) {
         return Err(guard.refuse_control(path, &control));
     }
     match path.parent().filter(|_| is_new && git::has_completed_git_dir(path)) {
-        Some(dir) if dir == guard.plan.rules.git.workspace => Err(guard.refuse(path, MAKES_REPOSITORY, path)),
+        Some(dir) if dir == guard.spec.rules.git.workspace => Err(guard.refuse(path, MAKES_REPOSITORY, path)),
         Some(dir) => adopt(guard, dir),
         None => Ok(()),
     }
@@ -84,7 +84,7 @@ fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
             return Err(guard.refuse(path, ONLY_FILES, path));
         }
         match Control::within(path, is_adopted) {
-            Some(control) if guard.plan.rules.lifts(&control.root, path) => Ok(()),
+            Some(control) if guard.spec.rules.lifts(&control.root, path) => Ok(()),
             Some(control) if kind.is_file() => control::adopt(guard, path, &control),
             Some(control) if control.kind != ControlKind::Directory => Err(guard.refuse_control(path, &control)),
             _ => Ok(()),
@@ -93,7 +93,7 @@ fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
 }
 
 /// Through a second name, a later jail could change a ref without our knowing. Objects name themselves.
-pub(crate) fn may_have_two_names(caller: &Caller, path: &Path) -> Result<()> {
+pub(crate) fn may_have_two_names(caller: &CallingThread, path: &Path) -> Result<()> {
     match git_dir_around(caller.guard, path) {
         Some(dir) if !path.strip_prefix(dir).is_ok_and(|rest| rest.iter().any(|name| name == "objects")) => {
             Err(Errno::PERM)
@@ -103,10 +103,10 @@ pub(crate) fn may_have_two_names(caller: &Caller, path: &Path) -> Result<()> {
 }
 
 /// Whether `moved` may take the place of `target`. Neither is a control file.
-pub(crate) fn may_move(caller: &Caller, moved: &Found, target: &Found) -> Result<()> {
+pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) -> Result<()> {
     let (guard, from, to) = (caller.guard, &moved.path, &target.path);
     let (Some(kind), Some(stat)) = (moved.kind(), moved.stat) else { return Ok(()) };
-    if writable_place(guard, to).is_none() {
+    if writable_root(guard, to).is_none() {
         return Ok(());
     }
     if kind != FileType::Directory {
@@ -118,7 +118,7 @@ pub(crate) fn may_move(caller: &Caller, moved: &Found, target: &Found) -> Result
     // These name other directories by `..`, and would name yet others from a new place.
     let in_git_dir = git_dir_around(guard, from).and_then(|dir| from.strip_prefix(dir).ok());
     if in_git_dir.is_some_and(|rest| rest.starts_with("modules")) || git::holds_commondir(from) {
-        return Err(guard.refuse(from, "git finds its repository by where it lies", to));
+        return Err(guard.refuse(from, "git finds its repository by a relative path", to));
     }
     if completes_git_dir(target) {
         return Err(guard.refuse(to, MAKES_REPOSITORY, to));
@@ -155,9 +155,9 @@ fn may_move_checkouts(guard: &GuardState, from: &Path, to: &Path) -> Result<()> 
         let Some(top) = path.parent().filter(|_| is_git_file) else { return Ok(()) };
         let later: PathBuf = to.iter().chain(top.strip_prefix(from).unwrap_or(top)).collect();
         let root = later.join(".git");
-        if guard.plan.rules.lifts(&root, &root) {
+        if guard.spec.rules.lifts(&root, &root) {
             return Ok(());
         }
-        git::check_moved_checkout(top, &later, from, &guard.plan.rules).map_err(|why| guard.refuse(top, why, &root))
+        git::check_moved_checkout(top, &later, from, &guard.spec.rules).map_err(|why| guard.refuse(top, why, &root))
     })
 }

@@ -11,36 +11,36 @@ use std::sync::{Mutex, atomic::AtomicBool};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use crate::sandbox::guard::util::{Identity, errno, identity, lock};
+use crate::sandbox::guard::util::{FileId, errno, file_id, lock};
 use crate::util::atomic_file;
 
-/// How the name starts that checked content has on the way to its own. No jail can write such a file.
-const TEMPORARY: &str = ".jail-checked-";
+/// The prefix of the name that checked content has until it is renamed into place. No jail can write such a file.
+const TEMPORARY_PREFIX: &str = ".jail-checked-";
 /// Of a draft, in bytes.
 pub(super) const MAX_LEN: u64 = 64 << 20;
 
 #[derive(Default)]
 pub(crate) struct Drafts {
-    /// Those that are judged when they are closed, and whether there is any.
+    /// Those that are checked when they are closed, and whether there is any.
     pub open: Mutex<Vec<Draft>>,
     pub has_open: AtomicBool,
     pub locks: Mutex<Vec<Draft>>,
 }
 
 pub(crate) struct Draft {
-    pub purpose: Purpose,
+    pub kind: DraftKind,
     /// For reading.
     pub file: File,
     pub dir: OwnedFd,
     pub name: OsString,
     /// What had the name when the draft was made.
-    pub former: Option<Identity>,
+    pub former: Option<FileId>,
     /// The name is there only for this draft.
     pub has_placeholder: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum DraftKind {
     /// A new file shows at once, empty.
     Control,
     /// The same, and it is never installed under this name.
@@ -50,29 +50,29 @@ pub(crate) enum Purpose {
 }
 
 pub(crate) fn is_temporary(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()))
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()))
 }
 
 impl Drafts {
     /// What was written to the lock file `stat`, if this jail made it.
     pub fn content_of_lock(&self, stat: &Stat) -> Option<Result<Vec<u8>>> {
-        lock(&self.locks).iter().find(|draft| draft.former == Some(identity(stat))).map(Draft::content)
+        lock(&self.locks).iter().find(|draft| draft.former == Some(file_id(stat))).map(Draft::content)
     }
 
     /// Its inode's number may be used again at once.
     pub fn forget_lock(&self, stat: &Stat) {
-        lock(&self.locks).retain(|draft| draft.former != Some(identity(stat)));
+        lock(&self.locks).retain(|draft| draft.former != Some(file_id(stat)));
     }
 }
 
 impl Draft {
     pub fn is(&self, file: &Stat) -> bool {
-        fs::fstat(&self.file).is_ok_and(|own| identity(&own) == identity(file))
+        fs::fstat(&self.file).is_ok_and(|own| file_id(&own) == file_id(file))
     }
 
     /// What has its name now.
-    pub fn current(&self) -> Option<Identity> {
-        fs::statat(&self.dir, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok().as_ref().map(identity)
+    pub fn current(&self) -> Option<FileId> {
+        fs::statat(&self.dir, &self.name, AtFlags::SYMLINK_NOFOLLOW).ok().as_ref().map(file_id)
     }
 
     pub fn is_current(&self) -> bool {
@@ -108,7 +108,7 @@ pub(super) fn read(mut file: &File) -> Result<Vec<u8>> {
 
 /// Puts `content` at `name` in a new inode, which no program has open.
 pub(super) fn install(dir: BorrowedFd, name: &OsStr, content: &[u8], mode: Mode, flags: RenameFlags) -> Result<()> {
-    let temporary = atomic_file::random_name(TEMPORARY)?;
+    let temporary = atomic_file::random_name(TEMPORARY_PREFIX)?;
     let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(fs::openat(dir, &temporary, how, Mode::RUSR | Mode::WUSR)?);
     let written = file.write_all(content).map_err(errno).and_then(|()| fs::fchmod(&file, mode));

@@ -11,19 +11,19 @@ use gix_object::tree::EntryKind;
 use gix_object::{Find, ObjectRef};
 
 use crate::rules::git::Repository;
-use crate::sandbox::provenance::{self, Entry};
+use crate::sandbox::provenance::{self, RecordLine};
 
 /// How many commits are searched.
 const MAX_COMMITS: usize = 50_000;
 const MAX_OBJECT_LEN: usize = 64 << 20;
 
 /// A file as git stores it.
-pub(crate) struct Version {
+pub(crate) struct FileVersion {
     pub kind: EntryKind,
     pub content: Vec<u8>,
 }
 
-impl Version {
+impl FileVersion {
     pub fn id(&self, hash: Kind) -> Option<ObjectId> {
         gix_object::compute_hash(hash, gix_object::Kind::Blob, &self.content).ok()
     }
@@ -42,10 +42,10 @@ impl Version {
         Some(Self { kind: self.kind, content }).filter(|_| self.kind != EntryKind::Link)
     }
 
-    fn entry(&self, path: &Path) -> Entry {
+    fn entry(&self, path: &Path) -> RecordLine {
         let named =
             [path.as_os_str().as_encoded_bytes(), b"\0", self.kind.as_octal_str(), b"\0", &self.content].concat();
-        Entry::File(crate::util::digest::digest(named, 32))
+        RecordLine::File(crate::util::digest::digest(named, 32))
     }
 }
 
@@ -54,12 +54,12 @@ pub(super) fn hash_kind(repository: &Repository) -> Kind {
 }
 
 /// Notes that the host's disk has had `version` at `path`.
-pub(super) fn remember(record: &File, path: &Path, version: &Version) -> std::io::Result<()> {
+pub(super) fn remember(record: &File, path: &Path, version: &FileVersion) -> std::io::Result<()> {
     let entry = version.entry(path);
     if provenance::read(record)?.contains(&entry) { Ok(()) } else { provenance::append(record, [entry]) }
 }
 
-pub(super) fn holds(repository: &Repository, record: &File, path: &Path, version: &Version) -> bool {
+pub(super) fn holds(repository: &Repository, record: &File, path: &Path, version: &FileVersion) -> bool {
     let Ok(entries) = provenance::read(record) else { return false };
     if entries.contains(&version.entry(path)) {
         return true;
@@ -75,10 +75,10 @@ pub(super) fn holds(repository: &Repository, record: &File, path: &Path, version
     let wanted = |found: Option<(EntryKind, ObjectId)>| {
         found.is_some_and(|(kind, id)| kind == version.kind && ids.contains(&id))
     };
-    Search { objects, hash, path, buffer: Vec::new(), trees: HashMap::new() }.finds(&entries, wanted)
+    CommitSearch { objects, hash, path, buffer: Vec::new(), trees: HashMap::new() }.finds(&entries, wanted)
 }
 
-struct Search<'a> {
+struct CommitSearch<'a> {
     objects: gix_odb::Handle,
     hash: Kind,
     path: &'a Path,
@@ -87,14 +87,14 @@ struct Search<'a> {
     trees: HashMap<(ObjectId, usize), Option<(EntryKind, ObjectId)>>,
 }
 
-impl Search<'_> {
+impl CommitSearch<'_> {
     /// Walks back from the host's tips, the newest first. A walk stops at what a jail had brought by then.
-    fn finds(&mut self, entries: &[Entry], wanted: impl Fn(Option<(EntryKind, ObjectId)>) -> bool) -> bool {
+    fn finds(&mut self, entries: &[RecordLine], wanted: impl Fn(Option<(EntryKind, ObjectId)>) -> bool) -> bool {
         let (mut jails, mut ahead) = (HashMap::new(), VecDeque::new());
         for (time, entry) in entries.iter().enumerate() {
             match entry {
-                Entry::HostTip(id) => ahead.push_front((*id, time)),
-                Entry::JailTip(id) => drop(jails.entry(*id).or_insert(time)),
+                RecordLine::HostTip(id) => ahead.push_front((*id, time)),
+                RecordLine::JailTip(id) => drop(jails.entry(*id).or_insert(time)),
                 _ => {}
             }
         }

@@ -7,20 +7,20 @@ use std::path::Path;
 use gix_hash::{Kind, ObjectId};
 
 const MAX_LEN: u64 = 1 << 30;
-const HEADER: usize = 12;
+const HEADER_LEN: usize = 12;
 /// The stat data that an entry starts with. Its object id, its flags and its path follow.
-const STAT: usize = 40;
+const STAT_LEN: usize = 40;
 
 /// In the first byte of the flags.
 const ASSUME_UNCHANGED: u8 = 0x80;
 const EXTENDED: u8 = 0x40;
 
-pub(super) struct Index {
+pub(super) struct GitIndex {
     bytes: Vec<u8>,
     hash: Kind,
 }
 
-impl Index {
+impl GitIndex {
     pub fn read(file: &File, hash: Kind) -> Option<Self> {
         let mut bytes = Vec::new();
         file.take(MAX_LEN).read_to_end(&mut bytes).ok()?;
@@ -47,13 +47,13 @@ impl Index {
         Some(self.bytes)
     }
 
-    /// Where the flags of the first entry for `wanted` lie.
+    /// Where the flags of the first entry for `wanted` are.
     fn flags_of(&self, wanted: &Path) -> Option<usize> {
         let number = |at: usize| Some(u32::from_be_bytes(*self.bytes.get(at..)?.first_chunk()?));
         let (version, count) = (number(4)?, number(8)?);
-        let (mut start, mut path) = (HEADER, Vec::new());
+        let (mut start, mut path) = (HEADER_LEN, Vec::new());
         for _ in 0..count {
-            let flags = start + STAT + self.hash.len_in_bytes();
+            let flags = start + STAT_LEN + self.hash.len_in_bytes();
             let mut at = flags + if self.bytes.get(flags)? & EXTENDED == 0 { 2 } else { 4 };
             // Version 4 gives only what differs from the path before.
             let dropped = if version == 4 { self.offset(&mut at)? } else { path.len() };

@@ -13,13 +13,13 @@ use rustix::io::Result;
 
 use crate::rules::{Rules, git, is_within};
 use crate::sandbox::guard::reporter::Reporter;
-use crate::sandbox::guard::util::{Identity, errno, lock};
+use crate::sandbox::guard::util::{FileId, errno, lock};
 
 pub(crate) struct Records {
     /// When the jail started.
     since: SystemTime,
     /// By git directory. The supervisor holds each open, so that its inode's number is not used again.
-    known: Mutex<HashMap<Identity, Option<Arc<File>>>>,
+    known: Mutex<HashMap<FileId, Option<Arc<File>>>>,
 }
 
 impl Records {
@@ -30,7 +30,7 @@ impl Records {
     /// None if no commit of this repository can count as the host's.
     pub fn of(&self, reporter: &Reporter, rules: &Rules, git_dir: &Path) -> Result<Option<Arc<File>>> {
         let found = git_dir.metadata().map_err(errno)?;
-        // Deeper repositories of the jail's own making have no protected files to check out.
+        // Nested repositories that the jail created have no protected files to check out.
         let is_new = found.created().is_ok_and(|born| born > self.since);
         if is_new && git_dir.parent() != Some(&rules.git.workspace) {
             return Ok(None);

@@ -9,32 +9,33 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::{state::GuardState, util::lock};
+use super::state::GuardState;
+use super::util::lock;
 use crate::sys::seccomp::Call;
 
 const MAX_PATH: usize = 4096;
 /// Most paths fit in this, and no read of it crosses from one page into the next.
-const STEP: usize = 256;
+const CHUNK_LEN: usize = 256;
 const MAX_OPEN_STATUSES: usize = 32;
 
-/// Not an error of the call's: it must start again, with no other call beside it.
-pub(super) const NOT_ALONE: Errno = Errno::DEADLK;
+/// Not an error of the call's: it must start again under the exclusive lock.
+pub(super) const NEEDS_EXCLUSIVE: Errno = Errno::DEADLK;
 
 #[derive(Clone, Copy)]
-pub(super) struct Caller {
+pub(super) struct CallingThread {
     pub guard: &'static GuardState,
     pub call: Call,
-    /// No other call is being carried out.
-    pub is_alone: bool,
+    /// It holds the exclusive lock, so no other call is in progress.
+    pub is_exclusive: bool,
 }
 
-impl Caller {
-    pub fn require_alone(&self) -> Result<()> {
-        if self.is_alone { Ok(()) } else { Err(NOT_ALONE) }
+impl CallingThread {
+    pub fn require_exclusive(&self) -> Result<()> {
+        if self.is_exclusive { Ok(()) } else { Err(NEEDS_EXCLUSIVE) }
     }
 
     /// What we read from a thread that has been interrupted may belong to whatever it did next.
@@ -44,11 +45,11 @@ impl Caller {
     }
 
     /// The string at `address`, without its NUL.
-    pub fn text(&self, address: u64) -> Result<Vec<u8>> {
+    pub fn read_string(&self, address: u64) -> Result<Vec<u8>> {
         let mut text = Vec::new();
         while text.len() < MAX_PATH {
-            let (at, mut part) = (address.wrapping_add(text.len() as u64), [0; STEP]);
-            let part = &mut part[..STEP.min(MAX_PATH - at as usize % MAX_PATH)];
+            let (at, mut part) = (address.wrapping_add(text.len() as u64), [0; CHUNK_LEN]);
+            let part = &mut part[..CHUNK_LEN.min(MAX_PATH - at as usize % MAX_PATH)];
             self.call.read(at, part)?;
             let end = part.iter().position(|byte| *byte == 0);
             text.extend(&part[..end.unwrap_or(part.len())]);
@@ -60,7 +61,7 @@ impl Caller {
     }
 
     /// The `length` bytes at `address`.
-    pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+    pub fn read_bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         if self.call.read(address, &mut bytes)? == length { Ok(bytes) } else { Err(Errno::FAULT) }
     }
@@ -71,33 +72,31 @@ impl Caller {
         if number == libc::AT_FDCWD { format!("{thread}/cwd") } else { format!("{thread}/fd/{number}") }
     }
 
-    /// What its descriptor `number` refers to, or its current directory, as a place.
-    pub fn place(&self, number: i32) -> Result<OwnedFd> {
-        match rustix::fs::openat(&self.guard.proc, self.link_to(number), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-        {
+    /// What its descriptor `number` refers to, or its current directory, opened with `O_PATH`.
+    pub fn open_path(&self, number: i32) -> Result<OwnedFd> {
+        match fs::openat(&self.guard.proc, self.link_to(number), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
             Err(Errno::NOENT) => Err(Errno::BADF),
             // The `fd` of a process that is not dumpable is closed to its own user.
-            Err(Errno::ACCESS) if number != libc::AT_FDCWD => self.file(number),
-            place => self.if_still_waiting(place),
+            Err(Errno::ACCESS) if number != libc::AT_FDCWD => self.get_fd(number),
+            file => self.if_still_waiting(file),
         }
     }
 
-    /// The name of that place, if it leads there.
-    pub fn name_of_place(&self, number: i32) -> Option<PathBuf> {
-        let name = rustix::fs::readlinkat(&self.guard.proc, self.link_to(number), Vec::with_capacity(STEP));
+    /// The path of that file, if it has one in the jail.
+    pub fn path_of(&self, number: i32) -> Option<PathBuf> {
+        let name = fs::readlinkat(&self.guard.proc, self.link_to(number), Vec::with_capacity(CHUNK_LEN));
         let name = self.if_still_waiting(name).ok()?;
         // One that was moved out of the jail's view is called `/`.
-        let is_true = matches!(name.as_bytes(), [b'/', _, ..]) && !name.as_bytes().ends_with(b" (deleted)");
-        is_true.then(|| OsString::from_vec(name.into_bytes()).into())
+        let is_reachable = matches!(name.as_bytes(), [b'/', _, ..]) && !name.as_bytes().ends_with(b" (deleted)");
+        if is_reachable { Some(OsString::from_vec(name.into_bytes()).into()) } else { None }
     }
 
     pub fn has_open(&self, number: i32) -> bool {
-        rustix::fs::statat(&self.guard.proc, self.link_to(number), AtFlags::SYMLINK_NOFOLLOW).err()
-            != Some(Errno::NOENT)
+        fs::statat(&self.guard.proc, self.link_to(number), AtFlags::SYMLINK_NOFOLLOW).err() != Some(Errno::NOENT)
     }
 
     /// A copy of its descriptor `number`.
-    pub fn file(&self, number: i32) -> Result<OwnedFd> {
+    pub fn get_fd(&self, number: i32) -> Result<OwnedFd> {
         /// From Linux 6.9. It also reaches a thread whose process has lost its first one.
         const THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
         let thread = Pid::from_raw(self.call.thread).ok_or(Errno::SRCH)?;
@@ -109,19 +108,19 @@ impl Caller {
     }
 
     pub fn process(&self) -> Result<Pid> {
-        Pid::from_raw(field(&self.status(STEP)?, "Tgid", 10)? as i32).ok_or(Errno::SRCH)
+        Pid::from_raw(field(&self.status(CHUNK_LEN)?, "Tgid", 10)? as i32).ok_or(Errno::SRCH)
     }
 
     /// Gives this thread of ours the caller's umask.
     pub fn adopt_umask(&self) -> Result<()> {
-        let umask = self.if_still_waiting(field(&self.status(STEP)?, "Umask", 8))?;
+        let umask = self.if_still_waiting(field(&self.status(CHUNK_LEN)?, "Umask", 8))?;
         rustix::process::umask(Mode::from_bits_retain(umask as u32));
         Ok(())
     }
 
     /// Any program can claim this, so it only chooses between refusing a change at once and checking it.
     pub fn is_git(&self) -> bool {
-        self.status(STEP).is_ok_and(|status| status.starts_with(b"Name:\tgit\n"))
+        self.status(CHUNK_LEN).is_ok_and(|status| status.starts_with(b"Name:\tgit\n"))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -133,7 +132,7 @@ impl Caller {
     pub fn stack_pointer(&self) -> Option<u64> {
         // It reads "running" until the caller has gone to sleep. Then it ends with the stack and instruction pointers.
         loop {
-            let state = read_start(&self.open("syscall").ok()?, STEP).ok()?;
+            let state = read_start(&self.open("syscall").ok()?, CHUNK_LEN).ok()?;
             let state = String::from_utf8_lossy(&state);
             if !self.guard.listener().is_waiting(&self.call) {
                 return None;
@@ -150,11 +149,11 @@ impl Caller {
         let stat = read_start(&self.open("stat")?, 1024)?;
         let stat = String::from_utf8_lossy(&stat);
         let device = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(4)?.parse().ok());
-        device.filter(|device| *device != 0).map(|device| rustix::fs::minor(device).into()).ok_or(Errno::NXIO)
+        device.filter(|device| *device != 0).map(|device| fs::minor(device).into()).ok_or(Errno::NXIO)
     }
 
     /// Fails once it has gone or has a signal to take, as a call that blocks in the kernel would.
-    pub fn go_on_waiting(&self) -> Result<()> {
+    pub fn check_signals(&self) -> Result<()> {
         /// The kernel turns this into EINTR or a restart, but only for a thread with a signal pending.
         const RESTART: i32 = 512;
         let status =
@@ -186,7 +185,7 @@ impl Caller {
 
     fn open(&self, file: &str) -> Result<OwnedFd> {
         let path = format!("{}/{file}", self.call.thread);
-        rustix::fs::openat(&self.guard.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+        fs::openat(&self.guard.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     }
 }
 
