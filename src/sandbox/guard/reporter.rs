@@ -60,6 +60,11 @@ impl Reporter {
         known.insert((how, what))
     }
 
+    pub fn forget(&self) {
+        lock(&self.known).clear();
+        lock(&self.notices).clear();
+    }
+
     /// One thread at a time may ask.
     pub fn ask_for_record(&self, git_dir: BorrowedFd) -> Result<Option<OwnedFd>> {
         self.socket.send(&GuardMessage::Repository, Some(git_dir))?;

@@ -56,9 +56,19 @@ impl Guard {
         self.state.listener.set(Listener::install(filter)?).map_err(|_| Errno::EXIST)
     }
 
-    /// With every process of the jail gone.
-    pub fn finish(&'static self) {
+    /// Has each refusal reported again, so that the next command's user hears of it too.
+    pub fn forget_reports(&self) {
+        self.state.reporter.forget();
+    }
+
+    /// Checks the drafts that have been closed. It blocks for ten seconds at most, and not at all without a draft.
+    pub fn settle_closed_drafts(&self) {
         drafts::settle_with_timeout(self.state);
+    }
+
+    /// With every process of the jail gone.
+    pub fn finish(&self) {
+        self.settle_closed_drafts();
     }
 
     /// Returns only after an error, which ends the jail.

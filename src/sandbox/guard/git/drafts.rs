@@ -21,7 +21,7 @@ use crate::sandbox::guard::util::{errno, file_id, lock};
 use crate::util::atomic_file;
 
 const MAX_DRAFTS: usize = 128;
-/// How long the end of a jail waits for its last drafts.
+/// How long the end of a command or a jail waits for its last drafts.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Opens a draft in place of `found`, which is a regular file or is missing.
