@@ -9,10 +9,10 @@ use super::calling_thread::CallingThread;
 use super::git::control;
 use super::lookup::Lookup;
 use super::permission::CheckedPath;
-use super::syscall::{AttrChange, FileArg, Reply};
+use super::syscall::{AttrChange, CallReply, FileArg};
 use super::util::{errno, own_fd_path};
 
-pub(super) fn change(caller: &CallingThread, subject: &FileArg, how: &AttrChange) -> Result<Reply> {
+pub(super) fn change(caller: &CallingThread, subject: &FileArg, how: &AttrChange) -> Result<CallReply> {
     let file = match subject {
         FileArg::Path { at, follow } => {
             let found = caller.find(at, *follow || at.path.ends_with(b"/"))?;
@@ -35,7 +35,7 @@ pub(super) fn change(caller: &CallingThread, subject: &FileArg, how: &AttrChange
         AttrChange::SetAttribute { name, value, flags } => fs::setxattr(own_fd_path(&file), &name[..], value, *flags),
         AttrChange::RemoveAttribute { name } => fs::removexattr(own_fd_path(&file), &name[..]),
     }?;
-    Ok(Reply::Done)
+    Ok(CallReply::Done)
 }
 
 fn descriptor(caller: &CallingThread, number: i32, how: &AttrChange) -> Result<OwnedFd> {

@@ -14,7 +14,7 @@ use super::calling_thread::CallingThread;
 use super::git::drafts;
 use super::restarts::{Interruptions, Restarts};
 use super::state::GuardState;
-use super::syscall::{OpenEffect, OpenedFile, Reply, Syscall};
+use super::syscall::{CallReply, OpenEffect, OpenedFile, Syscall};
 use super::trapped::DRAFT_DESCRIPTORS;
 use super::util::lock;
 use super::{dispatch, opening};
@@ -67,7 +67,7 @@ impl Deliveries {
             let may_restart = self.guard.listener().may_restart();
             let kept = if may_restart { restarts.kept_reply(&caller, &syscall, &self.interruptions) } else { None };
             next = match kept.unwrap_or_else(|| dispatch::emulate(&caller, &syscall)) {
-                Ok(Reply::Deferred(work)) => {
+                Ok(CallReply::Deferred(work)) => {
                     let finish = move || {
                         self.deliver(&caller, syscall, work(&caller), &mut restarts);
                         self.handle_in_turn(self.next_of(call.thread, restarts));
@@ -105,21 +105,27 @@ impl Deliveries {
         self.guard.listener().answer(call, result).inspect_err(|_| self.interruptions.note()).is_ok()
     }
 
-    fn deliver(&'static self, caller: &CallingThread, syscall: Syscall, reply: Result<Reply>, restarts: &mut Restarts) {
+    fn deliver(
+        &'static self,
+        caller: &CallingThread,
+        syscall: Syscall,
+        reply: Result<CallReply>,
+        restarts: &mut Restarts,
+    ) {
         let reply = match reply {
-            Ok(Reply::Opened(opened)) => self.add_fd(caller, opened),
+            Ok(CallReply::Opened(opened)) => self.add_fd(caller, opened),
             reply => reply,
         };
         let result = match &reply {
-            Ok(Reply::Done) => Some(Ok(0)),
-            Ok(Reply::FdAdded(number)) => Some(Ok((*number).into())),
-            Ok(Reply::Continue) => None,
-            Ok(Reply::Opened(_) | Reply::Deferred(_)) => Some(Err(Errno::INTR)),
+            Ok(CallReply::Done) => Some(Ok(0)),
+            Ok(CallReply::FdAdded(number)) => Some(Ok((*number).into())),
+            Ok(CallReply::Continue) => None,
+            Ok(CallReply::Opened(_) | CallReply::Deferred(_)) => Some(Err(Errno::INTR)),
             Err(errno) => Some(Err(*errno)),
         };
         let is_delivered = self.answer(&caller.call, result);
         match reply {
-            Ok(Reply::Continue) | Err(Errno::INTR) => {}
+            Ok(CallReply::Continue) | Err(Errno::INTR) => {}
             Ok(reply) if is_delivered => restarts.keep_delivered(caller.call, syscall, reply),
             // A file must not stay open for a caller that has been killed.
             reply if !is_delivered && caller.is_alive() => restarts.keep_undelivered(syscall, reply),
@@ -129,7 +135,7 @@ impl Deliveries {
 
     /// Our own copy is closed before the call ends. Otherwise a lock on the file would outlast the
     /// caller's `close`, and running the file could fail as busy.
-    fn add_fd(&'static self, caller: &CallingThread, opened: OpenedFile) -> Result<Reply> {
+    fn add_fd(&'static self, caller: &CallingThread, opened: OpenedFile) -> Result<CallReply> {
         let give = |number| self.guard.listener().give(&caller.call, opened.file.as_fd(), opened.close_on_exec, number);
         let number = if opened.effect == OpenEffect::Draft { free_draft_descriptor(caller) } else { None };
         let given = match give(number) {
@@ -142,10 +148,10 @@ impl Deliveries {
                 if opened.effect == OpenEffect::Truncates {
                     fs::ftruncate(&opened.file, 0)?;
                 }
-                Ok(Reply::FdAdded(number))
+                Ok(CallReply::FdAdded(number))
             }
             // The caller has been interrupted.
-            Err(Errno::NOENT | Errno::SRCH) => Ok(Reply::Opened(opened)),
+            Err(Errno::NOENT | Errno::SRCH) => Ok(CallReply::Opened(opened)),
             Err(errno) => {
                 match opened.effect {
                     OpenEffect::Created => opening::remove_created(self.guard, &opened.file),

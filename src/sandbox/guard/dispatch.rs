@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 use super::calling_thread::{CallingThread, NEEDS_EXCLUSIVE};
 use super::git::drafts;
 use super::reporter::GuardMessage;
-use super::syscall::{PathArg, Reply, Syscall};
+use super::syscall::{CallReply, PathArg, Syscall};
 use super::{attributes, entries, opening, renaming, sockets};
 use crate::plan::Watching;
 use crate::rules::{Access, Operation};
@@ -28,7 +28,7 @@ pub(super) fn read(caller: &CallingThread) -> Result<Syscall> {
 }
 
 /// Makes the call, in parallel with others unless it turns out to need the exclusive lock.
-pub(super) fn emulate(caller: &CallingThread, syscall: &Syscall) -> Result<Reply> {
+pub(super) fn emulate(caller: &CallingThread, syscall: &Syscall) -> Result<CallReply> {
     drafts::settle(caller.guard);
     let shared = caller.guard.names.read().unwrap_or_else(PoisonError::into_inner);
     let mut reply = dispatch(caller, syscall);
@@ -42,12 +42,12 @@ pub(super) fn emulate(caller: &CallingThread, syscall: &Syscall) -> Result<Reply
     }
     match (syscall, reply) {
         // The kernel decides these. Of an `execve`, only a denial is ours.
-        (Syscall::Probe { .. }, _) | (Syscall::Execute { .. }, Err(Errno::NOENT)) => Ok(Reply::Continue),
+        (Syscall::Probe { .. }, _) | (Syscall::Execute { .. }, Err(Errno::NOENT)) => Ok(CallReply::Continue),
         (_, reply) => reply,
     }
 }
 
-fn dispatch(caller: &CallingThread, syscall: &Syscall) -> Result<Reply> {
+fn dispatch(caller: &CallingThread, syscall: &Syscall) -> Result<CallReply> {
     match syscall {
         Syscall::Open(open) => opening::open(caller, open),
         Syscall::Execute { at } => opening::execute(caller, at),

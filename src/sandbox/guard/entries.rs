@@ -8,7 +8,7 @@ use super::git::{checkout, control, directories};
 use super::lookup::Lookup;
 use super::permission::CheckedPath;
 use super::renaming;
-use super::syscall::{NewFile, PathArg, Reply};
+use super::syscall::{CallReply, NewFile, PathArg};
 use super::util::own_fd_path;
 
 /// Where a new file would go.
@@ -31,7 +31,7 @@ fn may_add_symlink(caller: &CallingThread, link: &Lookup) -> Result<()> {
     if renaming::restricted_beneath(caller, &link.path).is_empty() { Ok(()) } else { Err(Errno::ACCESS) }
 }
 
-pub(super) fn make(caller: &CallingThread, at: &PathArg, what: &NewFile) -> Result<Reply> {
+pub(super) fn make(caller: &CallingThread, at: &PathArg, what: &NewFile) -> Result<CallReply> {
     let kind = match what {
         NewFile::Dir(_) => FileType::Directory,
         NewFile::Node(mode, _) => match (mode & libc::S_IFMT, FileType::from_raw_mode(*mode)) {
@@ -68,11 +68,11 @@ pub(super) fn make(caller: &CallingThread, at: &PathArg, what: &NewFile) -> Resu
     if checked.is_none() {
         directories::confirm(caller, &found.path, true).inspect_err(|_| found.remove())?;
     }
-    Ok(Reply::Done)
+    Ok(CallReply::Done)
 }
 
 /// A second name for a protected file would make it writable, so the source must be writable too.
-pub(super) fn link(caller: &CallingThread, from: &PathArg, to: &PathArg, follow: bool) -> Result<Reply> {
+pub(super) fn link(caller: &CallingThread, from: &PathArg, to: &PathArg, follow: bool) -> Result<CallReply> {
     let source = caller.find(from, follow || from.path.ends_with(b"/"))?;
     let file = source.open(caller, OFlags::PATH, Mode::empty())?;
     let (stat, target) = (fs::fstat(&file)?, find_vacant(caller, to)?);
@@ -88,17 +88,17 @@ pub(super) fn link(caller: &CallingThread, from: &PathArg, to: &PathArg, follow:
     directories::confirm(caller, &target.path, true)
         .and_then(|()| directories::confirm(caller, &source.path, false))
         .inspect_err(|_| target.remove())?;
-    Ok(Reply::Done)
+    Ok(CallReply::Done)
 }
 
-pub(super) fn remove(caller: &CallingThread, at: &PathArg, flags: AtFlags) -> Result<Reply> {
+pub(super) fn remove(caller: &CallingThread, at: &PathArg, flags: AtFlags) -> Result<CallReply> {
     let found = caller.find(at, false)?;
     found.stat.ok_or(Errno::NOENT)?;
     if !found.is_dot() && !caller.is_unrestricted(&found.path) {
         may_remove(caller, &found, flags)?;
     }
     let (dir, name) = found.entry()?;
-    fs::unlinkat(dir, name, flags).map(|()| Reply::Done)
+    fs::unlinkat(dir, name, flags).map(|()| CallReply::Done)
 }
 
 fn may_remove(caller: &CallingThread, found: &Lookup, flags: AtFlags) -> Result<()> {

@@ -14,7 +14,7 @@ use super::git::{checkout, control, directories, drafts};
 use super::lookup::Lookup;
 use super::permission::CheckedPath;
 use super::state::GuardState;
-use super::syscall::{OpenArgs, OpenEffect, PathArg, Reply};
+use super::syscall::{CallReply, OpenArgs, OpenEffect, PathArg};
 use super::util::file_id;
 use crate::rules::Access;
 
@@ -35,7 +35,7 @@ impl OpenArgs {
     }
 }
 
-pub(super) fn open(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
+pub(super) fn open(caller: &CallingThread, args: &OpenArgs) -> Result<CallReply> {
     let flags = args.flags;
     if flags.contains(OFlags::PATH) {
         return open_o_path(caller, args);
@@ -45,15 +45,17 @@ pub(super) fn open(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
     }
     if args.creates() {
         if let Some(file) = fast_path::create(caller, args) {
-            return Ok(Reply::opened(file, flags, OpenEffect::Created));
+            return Ok(CallReply::opened(file, flags, OpenEffect::Created));
         }
     } else if !args.writes()
         && let Some(file) = fast_path::read(caller, args)?
     {
         match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
             FileType::CharacterDevice | FileType::BlockDevice => {}
-            _ if flags.contains(OFlags::NONBLOCK) => return Ok(Reply::opened(file, flags, OpenEffect::None)),
-            FileType::Fifo => return Ok(Reply::Deferred(Box::new(move |caller| await_writer(caller, file, flags)))),
+            _ if flags.contains(OFlags::NONBLOCK) => return Ok(CallReply::opened(file, flags, OpenEffect::None)),
+            FileType::Fifo => {
+                return Ok(CallReply::Deferred(Box::new(move |caller| await_writer(caller, file, flags))));
+            }
             _ => return make_blocking(file, flags),
         }
     }
@@ -78,7 +80,7 @@ pub(super) fn open(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
 
 /// seccomp cannot hand an `O_PATH` descriptor over, so `openat2` gets one for reading in its place.
 /// Where there can be none, the call seems absent, and programs fall back to `openat`.
-fn open_o_path(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
+fn open_o_path(caller: &CallingThread, args: &OpenArgs) -> Result<CallReply> {
     let found = args.find(caller)?;
     let kind = found.kind().ok_or(Errno::NOENT)?;
     if kind != FileType::Directory && (found.must_be_dir || args.flags.contains(OFlags::DIRECTORY)) {
@@ -88,10 +90,10 @@ fn open_o_path(caller: &CallingThread, args: &OpenArgs) -> Result<Reply> {
         return Err(Errno::NOSYS);
     }
     let file = found.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).map_err(|_| Errno::NOSYS)?;
-    Ok(Reply::opened(file, args.flags, OpenEffect::None))
+    Ok(CallReply::opened(file, args.flags, OpenEffect::None))
 }
 
-fn open_checked(caller: &CallingThread, args: &OpenArgs, found: &Lookup, checked: &CheckedPath) -> Result<Reply> {
+fn open_checked(caller: &CallingThread, args: &OpenArgs, found: &Lookup, checked: &CheckedPath) -> Result<CallReply> {
     let kind = match checked {
         CheckedPath::Tracked(protection) => checkout::may_open(caller, found, protection)?,
         CheckedPath::Control(control) => control::may_open(caller, found, control)?,
@@ -99,17 +101,17 @@ fn open_checked(caller: &CallingThread, args: &OpenArgs, found: &Lookup, checked
     drafts::open(caller, args, found, kind)
 }
 
-fn create(caller: &CallingThread, args: &OpenArgs, found: &Lookup) -> Result<Reply> {
+fn create(caller: &CallingThread, args: &OpenArgs, found: &Lookup) -> Result<CallReply> {
     if let Some(checked) = caller.may_change(&found.path)? {
         return open_checked(caller, args, found, &checked);
     }
     directories::may_add(caller, found, FileType::RegularFile)?;
     let file = found.open(caller, args.flags | OFlags::EXCL, args.mode)?;
     directories::confirm(caller, &found.path, true).inspect_err(|_| found.remove())?;
-    Ok(Reply::opened(file, args.flags, OpenEffect::Created))
+    Ok(CallReply::opened(file, args.flags, OpenEffect::Created))
 }
 
-fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: &Stat) -> Result<Reply> {
+fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: &Stat) -> Result<CallReply> {
     let (flags, kind) = (args.flags, FileType::from_raw_mode(stat.st_mode));
     if args.creates() && kind == FileType::Directory {
         return Err(Errno::ISDIR);
@@ -127,7 +129,7 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: 
         FileType::CharacterDevice if stat.st_rdev == fs::makedev(5, 0) => {
             let terminal = format!("/dev/pts/{}", caller.terminal()?);
             let file = fs::open(terminal, how | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
-            return Ok(Reply::opened(file, flags, OpenEffect::None));
+            return Ok(CallReply::opened(file, flags, OpenEffect::None));
         }
         FileType::Fifo if found.path.is_absolute() && !found.must_be_dir && !flags.contains(OFlags::DIRECTORY) => {
             // A read-only mount does not stop this.
@@ -137,7 +139,7 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: 
             }
             if !flags.intersects(OFlags::NONBLOCK | OFlags::RDWR) {
                 let fifo = found.open(caller, OFlags::PATH, Mode::empty())?;
-                return Ok(Reply::Deferred(Box::new(move |caller| open_fifo(caller, &fifo, flags))));
+                return Ok(CallReply::Deferred(Box::new(move |caller| open_fifo(caller, &fifo, flags))));
             }
         }
         FileType::RegularFile if matches!(flags & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR) => {
@@ -149,11 +151,11 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: 
                 drop_privileges(&file)?;
             }
             let effect = if flags.contains(OFlags::TRUNC) { OpenEffect::Truncates } else { OpenEffect::None };
-            return Ok(Reply::opened(file, flags, effect));
+            return Ok(CallReply::opened(file, flags, effect));
         }
         _ => {}
     }
-    Ok(Reply::opened(found.open(caller, how, args.mode)?, flags, OpenEffect::None))
+    Ok(CallReply::opened(found.open(caller, how, args.mode)?, flags, OpenEffect::None))
 }
 
 /// A `write` clears a file's setuid bit and capabilities, but a change through a mapping does not.
@@ -177,7 +179,7 @@ pub(super) fn remove_created(guard: &GuardState, file: &OwnedFd) {
 }
 
 /// Waits for the other end without blocking in the kernel, where the caller's signals could not reach us.
-fn open_fifo(caller: &CallingThread, fifo: &OwnedFd, flags: OFlags) -> Result<Reply> {
+fn open_fifo(caller: &CallingThread, fifo: &OwnedFd, flags: OFlags) -> Result<CallReply> {
     let open = || caller.guard.reopen(fifo, (flags - OFlags::CREATE) | OFlags::NONBLOCK, Mode::empty());
     let file = loop {
         match open() {
@@ -188,7 +190,7 @@ fn open_fifo(caller: &CallingThread, fifo: &OwnedFd, flags: OFlags) -> Result<Re
     if flags.contains(OFlags::WRONLY) { make_blocking(file, flags) } else { await_writer(caller, file, flags) }
 }
 
-fn await_writer(caller: &CallingThread, file: OwnedFd, flags: OFlags) -> Result<Reply> {
+fn await_writer(caller: &CallingThread, file: OwnedFd, flags: OFlags) -> Result<CallReply> {
     // Looking into a FIFO gives 0 only while it is empty and has no writer. One that came and went hangs up.
     let (_unread, spare) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
     let hung_up =
@@ -203,20 +205,24 @@ fn wait(caller: &CallingThread) -> Result<()> {
     caller.check_signals().map(|()| std::thread::sleep(FIFO_POLL_INTERVAL))
 }
 
-fn make_blocking(file: OwnedFd, flags: OFlags) -> Result<Reply> {
-    fs::fcntl_setfl(&file, flags).map(|()| Reply::opened(file, flags, OpenEffect::None))
+fn make_blocking(file: OwnedFd, flags: OFlags) -> Result<CallReply> {
+    fs::fcntl_setfl(&file, flags).map(|()| CallReply::opened(file, flags, OpenEffect::None))
 }
 
 /// We cannot run a program for the caller, so this check can be raced. What that gains is a native
 /// program that is executable already: a script's interpreter must open it, and `chmod` is ours.
-pub(super) fn execute(caller: &CallingThread, at: &PathArg) -> Result<Reply> {
+pub(super) fn execute(caller: &CallingThread, at: &PathArg) -> Result<CallReply> {
     // The command itself starts in the init's memory, with a directory that we cannot look at.
     let found = caller.find(at, true).map_err(|_| Errno::NOENT)?;
     found.stat.ok_or(Errno::NOENT)?;
-    caller.may_read(&found.path).map(|()| Reply::Continue)
+    caller.may_read(&found.path).map(|()| CallReply::Continue)
 }
 
 /// Only tells whether it is there.
-pub(super) fn probe(caller: &CallingThread, at: &PathArg) -> Result<Reply> {
-    if at.path.is_empty() || caller.find(at, true)?.stat.is_some() { Ok(Reply::Continue) } else { Err(Errno::NOENT) }
+pub(super) fn probe(caller: &CallingThread, at: &PathArg) -> Result<CallReply> {
+    if at.path.is_empty() || caller.find(at, true)?.stat.is_some() {
+        Ok(CallReply::Continue)
+    } else {
+        Err(Errno::NOENT)
+    }
 }

@@ -10,16 +10,16 @@ use super::calling_thread::CallingThread;
 use super::git::{checkout, control, directories};
 use super::lookup::Lookup;
 use super::permission::CheckedPath;
-use super::syscall::{PathArg, Reply};
+use super::syscall::{CallReply, PathArg};
 use super::util::for_each_beneath;
 use crate::rules::{Access, is_within};
 use crate::sys::mount::locate;
 
-pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags: RenameFlags) -> Result<Reply> {
+pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags: RenameFlags) -> Result<CallReply> {
     caller.require_exclusive()?;
     let (source, target) = (caller.find(from, false)?, caller.find(to, false)?);
     let ((from_dir, from_name), (to_dir, to_name)) = (source.entry()?, target.entry()?);
-    let do_rename = || fs::renameat_with(from_dir, &from_name, to_dir, &to_name, flags).map(|()| Reply::Done);
+    let do_rename = || fs::renameat_with(from_dir, &from_name, to_dir, &to_name, flags).map(|()| CallReply::Done);
     if source.is_dot() || target.is_dot() {
         return do_rename();
     }
@@ -41,7 +41,7 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
             {
                 control::before_removing(caller, &source, &from)?;
             }
-            return control::replace(caller, &source, &target, &to, flags).map(|()| Reply::Done);
+            return control::replace(caller, &source, &target, &to, flags).map(|()| CallReply::Done);
         }
         (_, Some(checked)) => return Err(caller.guard.refuse_checked(&target.path, &checked)),
         (Some(CheckedPath::Control(from)), None) if is_plain && !from.is_lock => {
@@ -70,7 +70,7 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
     if confirmed.is_err() {
         fs::renameat_with(to_dir, to_name, from_dir, from_name, flags - RenameFlags::WHITEOUT)?;
     }
-    confirmed.map(|()| Reply::Done)
+    confirmed.map(|()| CallReply::Done)
 }
 
 /// The denied and protected paths beneath `dir`, each with whether it is denied.

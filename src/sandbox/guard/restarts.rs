@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::io::Result;
 
 use super::calling_thread::CallingThread;
-use super::syscall::{Reply, Syscall};
+use super::syscall::{CallReply, Syscall};
 use crate::sys::seccomp::Call;
 
 /// How many other calls a signal handler may make before the restart.
@@ -50,7 +50,7 @@ impl Interruptions {
 #[derive(Default)]
 pub(super) struct Restarts {
     undelivered: Vec<Undelivered>,
-    last_delivered: Option<(Call, Syscall, Reply)>,
+    last_delivered: Option<(Call, Syscall, CallReply)>,
     /// The count of interruptions at its last call.
     interruptions: u64,
     calls_to_note: u32,
@@ -61,17 +61,17 @@ pub(super) struct Restarts {
 
 struct Undelivered {
     syscall: Syscall,
-    reply: Result<Reply>,
+    reply: Result<CallReply>,
     calls_since: u32,
 }
 
 impl Restarts {
-    pub fn keep_delivered(&mut self, call: Call, syscall: Syscall, reply: Reply) {
+    pub fn keep_delivered(&mut self, call: Call, syscall: Syscall, reply: CallReply) {
         self.last_delivered = Some((call, syscall, reply));
     }
 
     /// An error is kept too, or a call that takes longer than the time between two signals would never end.
-    pub fn keep_undelivered(&mut self, syscall: Syscall, reply: Result<Reply>) {
+    pub fn keep_undelivered(&mut self, syscall: Syscall, reply: Result<CallReply>) {
         let calls_since = if reply.is_ok() { 0 } else { MAX_CALLS_BETWEEN };
         self.undelivered.push(Undelivered { syscall, reply, calls_since });
     }
@@ -82,8 +82,8 @@ impl Restarts {
         caller: &CallingThread,
         syscall: &Syscall,
         interruptions: &Interruptions,
-    ) -> Option<Result<Reply>> {
-        let is_stale = |reply: &Reply| matches!(reply, Reply::FdAdded(number) if !caller.has_open(*number));
+    ) -> Option<Result<CallReply>> {
+        let is_stale = |reply: &CallReply| matches!(reply, CallReply::FdAdded(number) if !caller.has_open(*number));
         let is_same =
             |earlier: &Call| (earlier.address, earlier.arguments) == (caller.call.address, caller.call.arguments);
         let last = self.last_delivered.take();

@@ -9,7 +9,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, sockopt};
 
 use super::calling_thread::CallingThread;
 use super::entries;
-use super::syscall::{PathArg, Reply};
+use super::syscall::{CallReply, PathArg};
 use super::util::{file_id, lock, own_fd_path};
 use crate::sys::net::{bind_raw, connect_raw};
 
@@ -23,10 +23,10 @@ fn path_in(socket: &OwnedFd, address: &[u8]) -> Result<Option<PathArg>> {
     Ok(path.map(|path| PathArg { dir: libc::AT_FDCWD, path: path.to_vec(), may_be_empty: false }))
 }
 
-pub(super) fn bind(caller: &CallingThread, socket: i32, address: &[u8]) -> Result<Reply> {
+pub(super) fn bind(caller: &CallingThread, socket: i32, address: &[u8]) -> Result<CallReply> {
     let socket = caller.get_fd(socket)?;
     let Some(at) = path_in(&socket, address)? else {
-        return bind_raw(&socket, address).map(|()| Reply::Done);
+        return bind_raw(&socket, address).map(|()| CallReply::Done);
     };
     caller.require_exclusive()?;
     let found = entries::find_vacant(caller, &at)
@@ -47,11 +47,11 @@ pub(super) fn bind(caller: &CallingThread, socket: i32, address: &[u8]) -> Resul
         all.retain(|_, held| fs::fstat(held).is_ok_and(|stat| stat.st_nlink > 0));
         all.insert(file_id(&stat), file);
     }
-    Ok(Reply::Done)
+    Ok(CallReply::Done)
 }
 
 /// Every kind of socket is connected by us, since the caller could swap its descriptor after a check.
-pub(super) fn connect(caller: &CallingThread, socket: i32, address: &[u8]) -> Result<Reply> {
+pub(super) fn connect(caller: &CallingThread, socket: i32, address: &[u8]) -> Result<CallReply> {
     let (socket, address) = (caller.get_fd(socket)?, address.to_vec());
     let server = match path_in(&socket, &address)? {
         Some(at) => {
@@ -74,7 +74,7 @@ pub(super) fn connect(caller: &CallingThread, socket: i32, address: &[u8]) -> Re
             Some(server) => net::connect(&socket, &SocketAddrUnix::new(own_fd_path(server))?),
             None => connect_raw(&socket, &address),
         }
-        .map(|()| Reply::Done)
+        .map(|()| CallReply::Done)
     };
-    if blocks { Ok(Reply::Deferred(Box::new(connect))) } else { connect(caller) }
+    if blocks { Ok(CallReply::Deferred(Box::new(connect))) } else { connect(caller) }
 }

@@ -71,7 +71,8 @@ pub(super) enum AttrChange {
     RemoveAttribute { name: Vec<u8> },
 }
 
-pub(super) enum Reply {
+/// How a call ends.
+pub(super) enum CallReply {
     Done,
     Opened(OpenedFile),
     /// The caller has the file already, under this number.
@@ -82,7 +83,7 @@ pub(super) enum Reply {
     Deferred(DeferredWork),
 }
 
-type DeferredWork = Box<dyn FnOnce(&CallingThread) -> Result<Reply> + Send>;
+type DeferredWork = Box<dyn FnOnce(&CallingThread) -> Result<CallReply> + Send>;
 
 /// A file for the caller. If that has no descriptor left, the open must have no effect.
 pub(super) struct OpenedFile {
@@ -101,7 +102,7 @@ pub(super) enum OpenEffect {
     Draft,
 }
 
-impl Reply {
+impl CallReply {
     pub fn opened(file: OwnedFd, flags: OFlags, effect: OpenEffect) -> Self {
         Self::Opened(OpenedFile { file, close_on_exec: flags.contains(OFlags::CLOEXEC), effect })
     }

@@ -16,7 +16,7 @@ use crate::rules::Restriction;
 use crate::sandbox::guard::calling_thread::CallingThread;
 use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
-use crate::sandbox::guard::syscall::{OpenArgs, OpenEffect, Reply};
+use crate::sandbox::guard::syscall::{CallReply, OpenArgs, OpenEffect};
 use crate::sandbox::guard::util::{errno, file_id, lock};
 use crate::util::atomic_file;
 
@@ -25,7 +25,7 @@ const MAX_DRAFTS: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Opens a draft in place of `found`, which is a regular file or is missing.
-pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind: DraftKind) -> Result<Reply> {
+pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind: DraftKind) -> Result<CallReply> {
     let guard = caller.guard;
     let drafts = &guard.drafts;
     let mut list = lock(if kind == DraftKind::Lock { &drafts.locks } else { &drafts.open });
@@ -68,7 +68,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         drafts.has_open.store(true, Ordering::SeqCst);
     }
     list.push(Draft { kind, file, dir, name, former: former.as_ref().map(file_id), has_placeholder });
-    Ok(Reply::opened(writer, args.flags, OpenEffect::Draft))
+    Ok(CallReply::opened(writer, args.flags, OpenEffect::Draft))
 }
 
 /// In `dir` if its filesystem has such files, so that it counts as disk use and gets the usual mode.
@@ -100,9 +100,9 @@ pub(crate) fn settle(guard: &GuardState) {
 }
 
 /// Checks a draft as it is now, since its writer may read the file next.
-pub(crate) fn before_closing(caller: &CallingThread, number: i32) -> Result<Reply> {
+pub(crate) fn before_closing(caller: &CallingThread, number: i32) -> Result<CallReply> {
     let is_due = |draft: &Draft| draft.kind == DraftKind::Control || caller.is_git();
-    let Some(draft) = take(caller, number, is_due)? else { return Ok(Reply::Continue) };
+    let Some(draft) = take(caller, number, is_due)? else { return Ok(CallReply::Continue) };
     if draft.kind == DraftKind::Tracked {
         // The rest of the checkout goes on without it.
         let _ = check_and_install(caller.guard, &draft);
@@ -110,12 +110,12 @@ pub(crate) fn before_closing(caller: &CallingThread, number: i32) -> Result<Repl
         // If other descriptors keep it open, it is checked again after the last.
         lock(&caller.guard.drafts.open).push(Draft { former: draft.current(), ..draft });
     }
-    Ok(Reply::Continue)
+    Ok(CallReply::Continue)
 }
 
 /// git copies a file's inode number and times to its index between the last write and the `close`. If
 /// they were the draft's, it would take the installed file for a changed one. So that takes the draft's place.
-pub(crate) fn before_stat(caller: &CallingThread, number: i32) -> Result<Reply> {
+pub(crate) fn before_stat(caller: &CallingThread, number: i32) -> Result<CallReply> {
     if let Some(draft) = take(caller, number, |draft| draft.kind == DraftKind::Tracked && caller.is_git())?
         && check_and_install(caller.guard, &draft) == Ok(true)
     {
@@ -123,7 +123,7 @@ pub(crate) fn before_stat(caller: &CallingThread, number: i32) -> Result<Reply> 
         let installed = fs::openat(&draft.dir, &draft.name, how, Mode::empty())?;
         caller.guard.listener().give(&caller.call, installed.as_fd(), true, Some(number))?;
     }
-    Ok(Reply::Continue)
+    Ok(CallReply::Continue)
 }
 
 /// Removes from the open drafts the one that is the caller's descriptor `number`, if it `is_due`.
