@@ -1,194 +1,162 @@
-//! Gets each call carried out once, and its result to its caller.
+//! Makes each call exactly once, and delivers its result to its caller.
 //!
 //! A signal can interrupt a call that we are at work on, and the call then comes again. So the calls
-//! of one thread are handled one at a time, and their results are kept for a repeat.
+//! of one thread are handled one at a time, and their results are kept for a restart.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Mutex;
 
-use rustix::fs::{self, OFlags};
+use rustix::fs;
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
-use super::calls::{DRAFT_DESCRIPTORS, Request};
-use super::repeats::{Interruptions, Repeats};
-use super::{Guard, git, lock, opening};
+use super::calling_thread::CallingThread;
+use super::git::drafts;
+use super::restarts::{Interruptions, Restarts};
+use super::state::GuardState;
+use super::syscall::{CallReply, OpenEffect, OpenedFile, Syscall};
+use super::trapped::DRAFT_DESCRIPTORS;
+use super::util::lock;
+use super::{dispatch, opening};
 use crate::sys::seccomp::Call;
 
 /// Beyond this many threads, the results of those that have ended are dropped.
 const MAX_THREADS: usize = 100;
 
-/// How a call ends.
-pub(super) enum Answer {
-    Done,
-    Opened(Opened),
-    /// The caller has the file already, under this number.
-    Given(i32),
-    /// The kernel carries it out. Only for calls that the guard merely watches.
-    Proceed,
-    /// It may take long, so it gets a thread of its own.
-    Later(Work),
-}
-
-type Work = Box<dyn FnOnce(&Caller) -> Result<Answer> + Send>;
-
-/// A file for the caller. If that has no descriptor left, the open must have no effect.
-pub(super) struct Opened {
-    pub file: OwnedFd,
-    pub close_on_exec: bool,
-    pub effect: Effect,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Effect {
-    None,
-    /// The file is yet to be truncated.
-    Truncates,
-    Created,
-    /// The file stands in for one whose new content is checked.
-    Draft,
-}
-
-impl Answer {
-    pub fn opened(file: OwnedFd, flags: OFlags, effect: Effect) -> Self {
-        Self::Opened(Opened { file, close_on_exec: flags.contains(OFlags::CLOEXEC), effect })
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Deliveries {
-    threads: Mutex<HashMap<i32, Thread>>,
+    guard: &'static GuardState,
+    threads: Mutex<HashMap<i32, ThreadState>>,
     interruptions: Interruptions,
 }
 
-enum Thread {
+enum ThreadState {
     /// With the call that it has made since.
     Busy(Option<Call>),
-    Idle(Repeats),
+    Idle(Restarts),
 }
 
-impl Guard {
-    pub(super) fn handle(&'static self, call: Call) {
-        self.deliveries.interruptions.note_received(&call);
-        let mut threads = lock(&self.deliveries.threads);
-        let repeats = match threads.insert(call.thread, Thread::Busy(None)) {
-            Some(Thread::Busy(_)) => return drop(threads.insert(call.thread, Thread::Busy(Some(call)))),
-            Some(Thread::Idle(repeats)) => repeats,
-            None => Repeats::default(),
+impl Deliveries {
+    pub fn new(guard: &'static GuardState) -> Self {
+        Self { guard, threads: Mutex::default(), interruptions: Interruptions::default() }
+    }
+
+    pub fn handle(&'static self, call: Call) {
+        self.interruptions.note_received(&call);
+        let mut threads = lock(&self.threads);
+        let restarts = match threads.insert(call.thread, ThreadState::Busy(None)) {
+            Some(ThreadState::Busy(_)) => return drop(threads.insert(call.thread, ThreadState::Busy(Some(call)))),
+            Some(ThreadState::Idle(restarts)) => restarts,
+            None => Restarts::default(),
         };
         drop(threads);
-        self.handle_in_turn(Some((call, repeats)));
+        self.handle_in_turn(Some((call, restarts)));
     }
 
     /// Handles `next`, and each call that its thread makes meanwhile.
-    fn handle_in_turn(&'static self, mut next: Option<(Call, Repeats)>) {
-        while let Some((call, mut repeats)) = next {
-            let caller = Caller { guard: self, call, is_alone: false };
-            let request = match self.read(&caller) {
-                Ok(request) => request,
+    fn handle_in_turn(&'static self, mut next: Option<(Call, Restarts)>) {
+        while let Some((call, mut restarts)) = next {
+            let caller = CallingThread { guard: self.guard, call, is_exclusive: false };
+            let syscall = match dispatch::read(&caller) {
+                Ok(syscall) => syscall,
                 Err(errno) => {
                     self.answer(&call, Some(Err(errno)));
-                    next = self.next_of(call.thread, repeats);
+                    next = self.next_of(call.thread, restarts);
                     continue;
                 }
             };
-            let may_repeat = self.listener().may_restart();
-            let kept =
-                if may_repeat { repeats.answer_to(&caller, &request, &self.deliveries.interruptions) } else { None };
-            next = match kept.unwrap_or_else(|| self.carry_out(&caller, &request)) {
-                Ok(Answer::Later(work)) => {
+            let may_restart = self.guard.listener().may_restart();
+            let kept = if may_restart { restarts.kept_reply(&caller, &syscall, &self.interruptions) } else { None };
+            next = match kept.unwrap_or_else(|| dispatch::emulate(&caller, &syscall)) {
+                Ok(CallReply::Deferred(work)) => {
                     let finish = move || {
-                        self.deliver(&caller, request, work(&caller), &mut repeats);
-                        self.handle_in_turn(self.next_of(call.thread, repeats));
+                        self.deliver(&caller, syscall, work(&caller), &mut restarts);
+                        self.handle_in_turn(self.next_of(call.thread, restarts));
                     };
-                    let Err(errno) = self.spawn(finish) else { return };
+                    let Err(errno) = self.guard.spawn(finish) else { return };
                     self.answer(&call, Some(Err(errno)));
-                    self.next_of(call.thread, Repeats::default())
+                    self.next_of(call.thread, Restarts::default())
                 }
-                answer => {
-                    self.deliver(&caller, request, answer, &mut repeats);
-                    self.next_of(call.thread, repeats)
+                reply => {
+                    self.deliver(&caller, syscall, reply, &mut restarts);
+                    self.next_of(call.thread, restarts)
                 }
             };
         }
     }
 
-    fn read(&self, caller: &Caller) -> Result<Request> {
-        if let Some((name, errno)) = self.plan.refusals.judge(caller.call.number, &caller.call.arguments) {
-            self.reporter.refused_call(self, name);
-            return Err(errno);
-        }
-        caller.if_still_waiting(Request::read(caller))
-    }
-
     /// The thread's next call. With none, it is no longer busy.
-    fn next_of(&self, id: i32, repeats: Repeats) -> Option<(Call, Repeats)> {
-        let mut threads = lock(&self.deliveries.threads);
-        if let Some(Thread::Busy(next)) = threads.get_mut(&id)
+    fn next_of(&self, id: i32, restarts: Restarts) -> Option<(Call, Restarts)> {
+        let mut threads = lock(&self.threads);
+        if let Some(ThreadState::Busy(next)) = threads.get_mut(&id)
             && let Some(call) = next.take()
         {
-            return Some((call, repeats));
+            return Some((call, restarts));
         }
-        threads.insert(id, Thread::Idle(repeats));
+        threads.insert(id, ThreadState::Idle(restarts));
         if threads.len() > MAX_THREADS && threads.len().is_power_of_two() {
-            let is_alive = |id: &i32| fs::statat(&self.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
-            threads.retain(|id, thread| matches!(thread, Thread::Busy(_)) || is_alive(id));
+            let is_alive = |id: &i32| fs::statat(&self.guard.proc, id.to_string(), fs::AtFlags::empty()).is_ok();
+            threads.retain(|id, thread| matches!(thread, ThreadState::Busy(_)) || is_alive(id));
         }
         None
     }
 
     /// Returns whether the caller still waited.
     fn answer(&self, call: &Call, result: Option<Result<i64>>) -> bool {
-        self.listener().answer(call, result).inspect_err(|_| self.deliveries.interruptions.note()).is_ok()
+        self.guard.listener().answer(call, result).inspect_err(|_| self.interruptions.note()).is_ok()
     }
 
-    fn deliver(&'static self, caller: &Caller, request: Request, answer: Result<Answer>, repeats: &mut Repeats) {
-        let answer = match answer {
-            Ok(Answer::Opened(opened)) => self.give(caller, opened),
-            answer => answer,
+    fn deliver(
+        &'static self,
+        caller: &CallingThread,
+        syscall: Syscall,
+        reply: Result<CallReply>,
+        restarts: &mut Restarts,
+    ) {
+        let reply = match reply {
+            Ok(CallReply::Opened(opened)) => self.add_fd(caller, opened),
+            reply => reply,
         };
-        let result = match &answer {
-            Ok(Answer::Done) => Some(Ok(0)),
-            Ok(Answer::Given(number)) => Some(Ok((*number).into())),
-            Ok(Answer::Proceed) => None,
-            Ok(Answer::Opened(_) | Answer::Later(_)) => Some(Err(Errno::INTR)),
+        let result = match &reply {
+            Ok(CallReply::Done) => Some(Ok(0)),
+            Ok(CallReply::FdAdded(number)) => Some(Ok((*number).into())),
+            Ok(CallReply::Continue) => None,
+            Ok(CallReply::Opened(_) | CallReply::Deferred(_)) => Some(Err(Errno::INTR)),
             Err(errno) => Some(Err(*errno)),
         };
         let is_delivered = self.answer(&caller.call, result);
-        match answer {
-            Ok(Answer::Proceed) | Err(Errno::INTR) => {}
-            Ok(answer) if is_delivered => repeats.keep_delivered(caller.call, request, answer),
+        match reply {
+            Ok(CallReply::Continue) | Err(Errno::INTR) => {}
+            Ok(reply) if is_delivered => restarts.keep_delivered(caller.call, syscall, reply),
             // A file must not stay open for a caller that has been killed.
-            answer if !is_delivered && caller.is_alive() => repeats.keep_undelivered(request, answer),
+            reply if !is_delivered && caller.is_alive() => restarts.keep_undelivered(syscall, reply),
             _ => {}
         }
     }
 
     /// Our own copy is closed before the call ends. Otherwise a lock on the file would outlast the
     /// caller's `close`, and running the file could fail as busy.
-    fn give(&'static self, caller: &Caller, opened: Opened) -> Result<Answer> {
-        let give = |number| self.listener().give(&caller.call, opened.file.as_fd(), opened.close_on_exec, number);
-        let number = if opened.effect == Effect::Draft { free_draft_descriptor(caller) } else { None };
+    fn add_fd(&'static self, caller: &CallingThread, opened: OpenedFile) -> Result<CallReply> {
+        let give = |number| self.guard.listener().give(&caller.call, opened.file.as_fd(), opened.close_on_exec, number);
+        let number = if opened.effect == OpenEffect::Draft { free_draft_descriptor(caller) } else { None };
         let given = match give(number) {
-            // It lies beyond the caller's limit.
+            // It is beyond the caller's limit.
             Err(Errno::BADF) if number.is_some() => give(None),
             given => given,
         };
         match given {
             Ok(number) => {
-                if opened.effect == Effect::Truncates {
+                if opened.effect == OpenEffect::Truncates {
                     fs::ftruncate(&opened.file, 0)?;
                 }
-                Ok(Answer::Given(number))
+                Ok(CallReply::FdAdded(number))
             }
             // The caller has been interrupted.
-            Err(Errno::NOENT | Errno::SRCH) => Ok(Answer::Opened(opened)),
+            Err(Errno::NOENT | Errno::SRCH) => Ok(CallReply::Opened(opened)),
             Err(errno) => {
                 match opened.effect {
-                    Effect::Created => opening::remove_created(self, &opened.file),
-                    Effect::Draft => git::discard(self, &opened.file),
-                    Effect::None | Effect::Truncates => {}
+                    OpenEffect::Created => opening::remove_created(self.guard, &opened.file),
+                    OpenEffect::Draft => drafts::discard(self.guard, &opened.file),
+                    OpenEffect::None | OpenEffect::Truncates => {}
                 }
                 Err(errno)
             }
@@ -197,7 +165,7 @@ impl Guard {
 }
 
 /// None if the caller has so many open that another of its threads could take that number meanwhile.
-fn free_draft_descriptor(caller: &Caller) -> Option<i32> {
+fn free_draft_descriptor(caller: &CallingThread) -> Option<i32> {
     if caller.has_open(DRAFT_DESCRIPTORS.start - 1) {
         return None;
     }

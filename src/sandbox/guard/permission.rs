@@ -5,81 +5,94 @@ use std::path::Path;
 
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
-use super::{Guard, git};
+use super::calling_thread::CallingThread;
+use super::git::draft;
+use super::state::GuardState;
+use crate::error::quoted;
 use crate::rules::git::{Control, RUN_BY_GIT};
 use crate::rules::{Layer, Protection, Restriction};
 
 /// A protected path that some changes are allowed on.
-pub(super) enum Checked {
+pub(super) enum CheckedPath {
     Tracked(Protection),
     Control(Control),
 }
 
-impl Caller {
+impl CallingThread {
     pub fn may_read(&self, path: &Path) -> Result<()> {
-        if self.guard.plan.rules.denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
+        if self.guard.spec.rules.denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
     }
 
     /// Whether any change to `path` is allowed. It reports nothing.
     pub fn is_unrestricted(&self, path: &Path) -> bool {
-        self.guard.restriction(path).is_none() && git::before_change(self.guard, path).is_ok()
+        self.guard.restriction(path).is_none() && self.guard.open_record(path).is_ok()
     }
 
-    /// Fails if no change to `path` is allowed. Returns nothing if all are.
-    pub fn may_change(&self, path: &Path) -> Result<Option<Checked>> {
+    /// Fails if no change to `path` is allowed. Returns None if all are.
+    pub fn may_change(&self, path: &Path) -> Result<Option<CheckedPath>> {
         let checked = match self.guard.restriction(path) {
             None => None,
             Some(Restriction::Denied) => return Err(Errno::ACCESS),
             Some(Restriction::Protected(protection)) => return Err(self.guard.refuse_protected(path, &protection)),
-            Some(Restriction::Tracked(protection)) => Some(Checked::Tracked(protection)),
-            Some(Restriction::Control(control)) => Some(Checked::Control(control)),
+            Some(Restriction::Tracked(protection)) => Some(CheckedPath::Tracked(protection)),
+            Some(Restriction::Control(control)) => Some(CheckedPath::Control(control)),
         };
         if checked.is_some() {
-            self.require_alone()?;
+            self.require_exclusive()?;
         }
-        git::before_change(self.guard, path)?;
+        self.guard.open_record(path)?;
         Ok(checked)
     }
 
     /// Fails unless all changes to `path` are allowed.
     pub fn may_change_freely(&self, path: &Path) -> Result<()> {
-        self.may_change(path)?.map_or(Ok(()), |checked| Err(self.guard.refuse_checked(path, &checked)))
+        let Some(checked) = self.may_change(path)? else { return Ok(()) };
+        Err(self.guard.refuse_checked(path, &checked))
     }
 }
 
-impl Guard {
-    pub(super) fn restriction(&self, path: &Path) -> Option<Restriction> {
-        if git::is_temporary(path) {
+impl GuardState {
+    pub fn restriction(&self, path: &Path) -> Option<Restriction> {
+        if draft::is_temporary(path) {
             return Some(Restriction::Denied);
         }
-        self.plan.rules.restriction(path, &self.programs)
+        self.spec.rules.restriction(path, &self.programs)
+    }
+
+    fn open_record(&self, path: &Path) -> Result<()> {
+        self.records.before_change(&self.reporter, &self.spec.rules, path)
+    }
+
+    fn report_change(&self, path: &Path, why: impl Display, root: Option<&Path>) {
+        let shown = |path| self.spec.for_user(path).display();
+        let fix = root.map(|root| format!("; `--write {}` allows it", quoted(shown(root)))).unwrap_or_default();
+        self.reporter.refused_change(format!("refused to change {}: {why}{fix}", shown(path)));
     }
 
     /// Tells the user why `path` stays as it is, and that a `write` rule on `root` would allow the change.
-    pub(super) fn refuse(&self, path: &Path, why: impl Display, root: &Path) -> Errno {
-        self.reporter.refused_change(self, path, why, Some(root));
+    pub fn refuse(&self, path: &Path, why: impl Display, root: &Path) -> Errno {
+        self.report_change(path, why, Some(root));
         Errno::ROFS
     }
 
-    pub(super) fn refuse_control(&self, path: &Path, control: &Control) -> Errno {
+    pub fn refuse_control(&self, path: &Path, control: &Control) -> Errno {
         self.refuse(path, RUN_BY_GIT.source(), &control.root)
     }
 
-    pub(super) fn refuse_protected(&self, path: &Path, Protection { root, origin }: &Protection) -> Errno {
+    pub fn refuse_protected(&self, path: &Path, Protection { root, origin }: &Protection) -> Errno {
         match origin.layer {
             // The user wrote that rule, and needs no reminder.
             Layer::Profile => {}
-            Layer::Baseline => self.reporter.refused_change(self, path, origin.source(), Some(root)),
-            Layer::Mandatory => self.reporter.refused_change(self, path, origin.source(), None),
+            Layer::Baseline => self.report_change(path, origin.source(), Some(root)),
+            Layer::Mandatory => self.report_change(path, origin.source(), None),
         }
         Errno::ROFS
     }
 
-    pub(super) fn refuse_checked(&self, path: &Path, checked: &Checked) -> Errno {
+    pub fn refuse_checked(&self, path: &Path, checked: &CheckedPath) -> Errno {
         match checked {
-            Checked::Tracked(protection) => self.refuse_protected(path, protection),
-            Checked::Control(control) => self.refuse_control(path, control),
+            CheckedPath::Tracked(protection) => self.refuse_protected(path, protection),
+            CheckedPath::Control(control) => self.refuse_control(path, control),
         }
     }
 }

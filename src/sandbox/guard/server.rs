@@ -1,0 +1,130 @@
+//! The guard as the init sees it, and the threads that receive calls.
+//!
+//! There is one thread until calls queue up: every waiting thread wakes for every call, so a spare
+//! one only slows a program that makes one call at a time.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use rustix::io::{Errno, Result};
+
+use super::delivery::Deliveries;
+use super::git::drafts;
+use super::reporter::Reporter;
+use super::state::{GuardState, STACK_SIZE};
+use crate::plan::{GuardSpec, guard_filter};
+use crate::sys::process::ForkedChild;
+use crate::sys::seccomp::{self, Call, Instruction, Listener};
+use crate::util::seqpacket::SeqPacket;
+
+const MAX_ADDED: usize = 7;
+/// An added thread ends once another was free for this many calls in a row.
+const MAX_SPARE_CALLS: usize = 200;
+
+pub(crate) struct Guard {
+    state: &'static GuardState,
+    deliveries: Deliveries,
+    /// The threads beside the first.
+    added: AtomicUsize,
+    /// The threads that are not at work on a call.
+    free: AtomicUsize,
+    /// How many calls in a row came while another thread was free too.
+    spare_calls: AtomicUsize,
+}
+
+impl Guard {
+    /// It answers nothing until it is started.
+    pub fn new(spec: &Arc<GuardSpec>, proc: OwnedFd, socket: SeqPacket) -> Result<&'static Self> {
+        let state = Box::leak(Box::new(GuardState::new(spec, proc, Reporter::new(socket))?));
+        let [added, free, spare_calls] = Default::default();
+        Ok(Box::leak(Box::new(Self { state, deliveries: Deliveries::new(state), added, free, spare_calls })))
+    }
+
+    /// Starts the first thread, which keeps the capabilities that this one has now.
+    pub fn start(&'static self, child: &ForkedChild) -> Result<()> {
+        child.spawn_vital(STACK_SIZE, || self.run_first_thread())
+    }
+
+    /// Readable while a call waits.
+    pub fn calls(&self) -> Option<BorrowedFd<'_>> {
+        self.state.listener.get().map(AsFd::as_fd)
+    }
+
+    /// Puts this thread and its future children under `filter`. It must share the init's descriptors.
+    pub fn attach(&self, filter: &[Instruction]) -> Result<()> {
+        self.state.listener.set(Listener::install(filter)?).map_err(|_| Errno::EXIST)
+    }
+
+    /// Has each refusal reported again, so that the next command's user hears of it too.
+    pub fn forget_reports(&self) {
+        self.state.reporter.forget();
+    }
+
+    /// Checks the drafts that have been closed. It blocks for ten seconds at most, and not at all without a draft.
+    pub fn settle_closed_drafts(&self) {
+        drafts::settle_with_timeout(self.state);
+    }
+
+    /// With every process of the jail gone.
+    pub fn finish(&self) {
+        self.settle_closed_drafts();
+    }
+
+    /// Returns only after an error, which ends the jail.
+    fn run_first_thread(&'static self) {
+        // Until a call comes, the init reads nothing of the jail's. So a start does not wait for this filter.
+        let first = self.receive().and_then(|call| seccomp::install_on_all_threads(&guard_filter()).map(|()| call));
+        let _ = first.and_then(|call| self.state.prepare_thread().and_then(|()| self.serve(Some(call), false)));
+    }
+
+    fn serve(&'static self, mut first: Option<Call>, may_end: bool) -> Result<()> {
+        let Self { free, spare_calls, .. } = self;
+        let mut last_caller = 0;
+        loop {
+            free.fetch_add(1, Relaxed);
+            let call = first.take().map_or_else(|| self.receive(), Ok);
+            let others_free = free.fetch_sub(1, Relaxed) - 1;
+            let call = call?;
+            if others_free > 0 {
+                spare_calls.fetch_add(1, Relaxed);
+            } else {
+                spare_calls.store(0, Relaxed);
+                if call.thread != last_caller && self.state.listener().has_calls() {
+                    self.add_worker();
+                }
+            }
+            last_caller = call.thread;
+            self.deliveries.handle(call);
+            if may_end && spare_calls.load(Relaxed) > MAX_SPARE_CALLS {
+                spare_calls.store(0, Relaxed);
+                return Ok(());
+            }
+        }
+    }
+
+    fn receive(&self) -> Result<Call> {
+        loop {
+            match self.state.listener().receive() {
+                // The jail's last process has gone, and the init is about to.
+                Err(Errno::NOENT) if self.state.listener().is_orphaned() => std::thread::park(),
+                // A signal interrupted the call.
+                Err(Errno::NOENT) => {}
+                received => return received,
+            }
+        }
+    }
+
+    /// It counts towards the jail's task limit. Where that is reached, the others do the work.
+    fn add_worker(&'static self) {
+        let processors = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
+        let added = &self.added;
+        let serve = move || {
+            let _ = self.serve(None, true);
+            added.fetch_sub(1, Relaxed);
+        };
+        if added.fetch_add(1, Relaxed) >= (processors - 1).clamp(1, MAX_ADDED) || self.state.spawn(serve).is_err() {
+            added.fetch_sub(1, Relaxed);
+        }
+    }
+}
