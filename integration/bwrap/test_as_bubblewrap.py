@@ -104,7 +104,9 @@ class Host:
 
 @pytest.fixture(params=[0, ORDINARY], ids=["root", "ordinary"])
 def host(request):
-    assert os.geteuid() == 0, "these tests need root"
+    if os.geteuid() != 0:
+        assert "CI" not in os.environ, "these tests need root"
+        pytest.skip("needs root")
     assert (ENGINES / "codex").exists() and (ENGINES / "srt").exists(), f"the engines are not installed in {ENGINES}"
     with tempfile.TemporaryDirectory(prefix="jail-bwrap-", dir="/var/tmp") as top:
         yield Host(Path(top), request.param)

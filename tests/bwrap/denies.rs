@@ -1,6 +1,6 @@
 //! The mandatory denies. bubblewrap runs each probe too, to show that it works.
 
-use crate::support::{Host, as_each_user, have_root};
+use crate::support::{Host, as_each_user, require_root};
 use crate::{ours, with};
 
 const SITE: &str = "home/.config/jail/site.toml";
@@ -131,19 +131,19 @@ fn a_namespace_of_the_commands_own_does_not_free_a_denied_path() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_cannot_unmount_a_mask_or_go_round_it() {
-    if have_root() {
-        let host = Host::new();
-        with_secrets(&host);
-        hidden(&host, "$B --ro-bind / / sh -c 'umount ~/.ssh; cat ~/.ssh/id'");
-        hidden(
-            &host,
-            "$B --ro-bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id' || $B --bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id'",
-        );
-        hidden(&host, "$B --ro-bind / / cat /proc/$$/root$HOME/.ssh/id; true");
-        ours(&host, "$B --ro-bind / / --cap-add ALL true").ends(1, &["CAP_SYS_ADMIN"]);
-        ours(&host, "$S --cap-add CAP_SYS_ADMIN --dir /t mount -t tmpfs none /t").stdout();
-    }
+    require_root();
+    let host = Host::new();
+    with_secrets(&host);
+    hidden(&host, "$B --ro-bind / / sh -c 'umount ~/.ssh; cat ~/.ssh/id'");
+    hidden(
+        &host,
+        "$B --ro-bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id' || $B --bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id'",
+    );
+    hidden(&host, "$B --ro-bind / / cat /proc/$$/root$HOME/.ssh/id; true");
+    ours(&host, "$B --ro-bind / / --cap-add ALL true").ends(1, &["CAP_SYS_ADMIN"]);
+    ours(&host, "$S --cap-add CAP_SYS_ADMIN --dir /t mount -t tmpfs none /t").stdout();
 }
 
 #[test]

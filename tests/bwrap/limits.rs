@@ -14,6 +14,7 @@ fn without_a_site_there_is_no_cgroup() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn memory() {
     with_cgroups(|host| {
         let hog = "$S --unshare-all python3 -Sc 'print(len(b\"x\" * 100_000_000))'";
@@ -24,6 +25,7 @@ fn memory() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn tasks_and_the_cgroup_is_out_of_reach_and_goes() {
     with_cgroups(|host| {
         let many = "$S --dev /dev --unshare-pid --die-with-parent sh -c 'for n in 1 2 3 4 5 6 7 8; do sleep 99 & done'";

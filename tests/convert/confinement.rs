@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::office::{Office, TEXT, assert_has};
-use crate::support::{Background, Host, as_each_user, eventually, have_root, processes_with};
+use crate::support::{Background, Host, as_each_user, eventually, processes_with, require_root};
 
 /// Serves `picture` on loopback. Returns its address, and the count of connections.
 fn serve(picture: Vec<u8>) -> (String, Arc<AtomicUsize>) {
@@ -51,10 +51,9 @@ fn a_link_to_a_decoy_or_a_server_gets_nothing() {
 
 /// Whatever the settings of LibreOffice, and even if a document takes it over.
 #[test]
+#[ignore = "needs root"]
 fn the_converter_sees_its_input_and_nothing_of_the_callers() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     as_each_user(|host| {
         let decoys =
             ["work/other.txt", "work/.venv/pyvenv.cfg", "venv/pyvenv.cfg", "home/.fonts/a", "skills/a", "granted/a"];

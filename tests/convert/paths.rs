@@ -7,7 +7,7 @@ use jail::office::{self, Cancel, Code, Conversion, Format};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::office::{Office, expect};
-use crate::support::{Host, ORDINARY, Run, as_each_user, eventually, have_root, processes_with};
+use crate::support::{Host, ORDINARY, Run, as_each_user, eventually, processes_with, require_root};
 
 #[test]
 fn an_input_lies_in_the_workspace_and_passes_the_policy() {
@@ -60,10 +60,9 @@ fn an_earlier_file_goes_only_when_it_is_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_acts_as_the_owner_of_the_workspace() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let mut host = Host::ordinary();
     host.file("work/a.txt", "text");
     host.user = None;

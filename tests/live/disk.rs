@@ -107,10 +107,9 @@ fn what_others_write_does_not_count() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_default_is_half_of_the_free_space() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     as_each_user(|host| {
         let fill = "for i in $(seq 9); do head -c 10M /dev/zero; sleep 0.05; done";
         for (kind, script) in [
@@ -129,10 +128,9 @@ fn the_default_is_half_of_the_free_space() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_default_caps_neither_size_nor_offset() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     as_each_user(|host| {
         let insert = "import sqlite3, sys
 with sqlite3.connect('db') as db:
@@ -170,10 +168,9 @@ fn outlives(host: &Host, kind: &str, flags: &str, fill: &str, afterwards: &str) 
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_host_may_take_most_of_the_free_space() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     as_each_user(|host| {
         let fill = "head -c 40M /dev/zero > inside; fallocate -l 30M reserved; head -c 10M /dev/zero > ../outside";
         for kind in ["tmpfs", "ext4"] {
@@ -183,11 +180,9 @@ fn the_host_may_take_most_of_the_free_space() {
 }
 
 #[test]
-#[ignore = "slow: it starts 32 jails on new filesystems"]
+#[ignore = "slow, needs root: it starts 32 jails on new filesystems"]
 fn what_the_host_took_does_not_make_the_jails_overwriting_count() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     as_each_user(|host| {
         let overwrite =
             "for i in $(seq 60); do dd if=/dev/zero of=own bs=1M count=1 conv=notrunc,fsync status=none; done";

@@ -79,10 +79,9 @@ fn a_fifo_in_a_read_grant_cannot_be_written() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn roots_setuid_file_loses_its_bit_before_it_can_be_mapped() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let (host, change) =
         (Host::new(), "import mmap; file = open('program', 'r+b'); mmap.mmap(file.fileno(), 0)[:3] = b'new'");
     let after_change = |ran: Ran| (ran.status, host.sh("stat -c %a program; cat program").out);

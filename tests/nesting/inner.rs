@@ -52,6 +52,7 @@ fn the_mandatory_layer_is_handed_down() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn an_inner_jail_has_limits_of_its_own_and_its_hog_spares_the_outer() {
     with_cgroups(|host| {
         let script = "jail run --memory 48MiB -- python3 -c 'bytearray(100 << 20)'; echo $?; jail run -- python3 -c 'bytearray(100 << 20)'; echo $?";
@@ -64,6 +65,7 @@ fn an_inner_jail_has_limits_of_its_own_and_its_hog_spares_the_outer() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn nothing_inside_raises_the_outer_limits() {
     with_cgroups(|host| {
         let raise = "for f in $(find /sys/fs/cgroup -name memory.max -o -name 'memory.*limit_in_bytes'); do echo 1G > $f; done 2> /dev/null";
@@ -83,20 +85,18 @@ fn nothing_inside_raises_the_outer_limits() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_nested_namespace_leaves_no_capability_on_roots_files() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let probe = "touch file && unshare -r python3 -c \"import os; os.setxattr('file', 'security.capability', bytes.fromhex('01000002' + '80000000' + '00' * 12))\"";
     nesting(&Host::ordinary(), &[]).sh(probe).stdout();
     nesting(&Host::new(), &[]).sh(probe).fails("not supported");
 }
 
 #[test]
+#[ignore = "needs root"]
 fn no_setuid_program_comes_of_openat2_either() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let fill = "import ctypes, os
 how = (ctypes.c_uint64 * 3)(os.O_CREAT | os.O_RDWR, 0o6755, 0)
 for name, grow in [(b'a', lambda f: os.write(f, b'x')), (b'b', lambda f: os.ftruncate(f, 1)), (b'c', lambda f: os.posix_fallocate(f, 0, 1))]:

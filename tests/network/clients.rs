@@ -10,6 +10,7 @@ fn reaches_only_what_is_allowed(host: &Host, entry: &str, script: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn curl_python_and_node() {
     online(|host| {
         host.dir("keys");
@@ -25,6 +26,7 @@ fn curl_python_and_node() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn pip() {
     online(|host| {
         crate::indexes::publish_wheel(host.dir("keys"), "demo", "");
@@ -34,6 +36,7 @@ fn pip() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn git_over_https_and_ssh() {
     online(|host| {
         let net = host.repository("source").dir("keys").at("net");

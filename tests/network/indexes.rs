@@ -53,6 +53,7 @@ const VIEW: &str = "npm view --no-update-notifier --fetch-retries 0 @corp/x vers
 const INSTALL: &str = "python3 -m pip -q install --retries 0 -t /tmp/lib demo && cat /tmp/lib/demo.txt";
 
 #[test]
+#[ignore = "needs root"]
 fn pip_stands_for_the_users_mirror_and_its_download_host() {
     online(|host| {
         ["pip", "demo"].iter().for_each(|name| publish_wheel(host, name, "https://files.example.org"));
@@ -75,6 +76,7 @@ fn pip_stands_for_the_users_mirror_and_its_download_host() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_index_cannot_lead_to_the_lan_and_a_site_file_overrides_it() {
     online(|host| {
         ["pip", "demo"].iter().for_each(|name| publish_wheel(host, name, "http://lan.test"));
@@ -90,6 +92,7 @@ fn an_index_cannot_lead_to_the_lan_and_a_site_file_overrides_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn npm_stands_for_the_users_registry() {
     online(|host| {
         publish_package(host, "ms", "https://files.example.org");
@@ -125,6 +128,7 @@ fn asked_for_the_scope(host: &Host) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_scopes_registry_is_asked_on_the_lan_and_through_a_shell() {
     online(|host| {
         use_a_scope(host);
@@ -139,7 +143,7 @@ fn a_scopes_registry_is_asked_on_the_lan_and_through_a_shell() {
 }
 
 #[test]
-#[ignore = "slow: it starts npm, pip and uv under each kind of grant"]
+#[ignore = "slow, needs root: it starts npm, pip and uv under each kind of grant"]
 fn the_settings_hold_under_every_grant_of_the_home() {
     online(|host| {
         use_a_scope(host);
@@ -162,6 +166,7 @@ fn the_settings_hold_under_every_grant_of_the_home() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_file_that_is_granted_by_name_is_not_replaced() {
     online(|host| {
         host.file("dotfiles/npmrc", "registry=https://example.org/\n//example.org/:_authToken=own")
@@ -178,6 +183,7 @@ fn a_file_that_is_granted_by_name_is_not_replaced() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_file_that_a_jail_can_write_chooses_no_host() {
     online(|host| {
         host.file("home/.npmrc", "registry=https://other.test/");
@@ -193,6 +199,7 @@ fn a_file_that_a_jail_can_write_chooses_no_host() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn uv_uses_its_own_index_on_a_host_with_no_pip() {
     online(|host| {
         install_uv(host);
@@ -217,6 +224,7 @@ fn uv_uses_its_own_index_on_a_host_with_no_pip() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_cannot_be_learnt_is_said_when_the_network_is_used() {
     online(|host| {
         remove_pip(host);
@@ -234,6 +242,7 @@ fn what_cannot_be_learnt_is_said_when_the_network_is_used() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_pip_that_requires_a_virtual_environment_still_shows_its_hosts() {
     online(|host| {
         publish_wheel(host, "pip", "https://files.example.org");
@@ -246,6 +255,7 @@ fn a_pip_that_requires_a_virtual_environment_still_shows_its_hosts() {
 
 /// The engine is a script, which fails its rehearsal with the last line that it prints.
 #[test]
+#[ignore = "needs root"]
 fn an_engines_commands_get_the_settings() {
     online(|host| {
         use_a_scope(host);
@@ -263,6 +273,7 @@ fn an_engines_commands_get_the_settings() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn cargo_stands_for_the_source_that_replaces_its_default() {
     online(|host| {
         let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).ran();

@@ -10,6 +10,7 @@ fn reached(jail: Jailed, urls: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_name_covers_itself_and_a_wildcard_what_is_beneath() {
     online(|host| {
         let urls = "example.org EXAMPLE.org. badexample.org example.org.evil.test a.example.org b.a.example.org ads.example.org example.org:8080";
@@ -30,6 +31,7 @@ fn a_name_covers_itself_and_a_wildcard_what_is_beneath() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_local_address_opens_only_by_an_entry_with_its_port() {
     online(|host| {
         let urls = "lan.test loop.test own.test 10.9.8.7 localhost localhost:8080 [::1]:8080";
@@ -46,6 +48,7 @@ fn a_local_address_opens_only_by_an_entry_with_its_port() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_hosts_own_address_in_the_range_of_tunnels_is_not_public() {
     online(|host| {
         let urls = "tunnel.test example.org";
@@ -57,6 +60,7 @@ fn the_hosts_own_address_in_the_range_of_tunnels_is_not_public() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_inner_jail_reaches_the_names_that_the_outer_one_has_on_its_loopback() {
     online(|host| {
         host.file("p.toml", "nesting = true");
@@ -70,6 +74,7 @@ fn an_inner_jail_reaches_the_names_that_the_outer_one_has_on_its_loopback() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_name_that_changes_its_address_gains_nothing() {
     online(|host| {
         assert_eq!(
@@ -81,6 +86,7 @@ fn a_name_that_changes_its_address_gains_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_shared_address_leads_to_no_other_name() {
     let second_request = "import socket
 s = socket.create_connection(('example.org', 80))
@@ -107,6 +113,7 @@ s.recv(999); s.sendall(b'GET / HTTP/1.1\\r\\nHost: other.test\\r\\n\\r\\n'); ass
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_refusal_is_named_once_and_audited() {
     online(|host| {
         for hosts in [&[][..], &["example.org"]] {
@@ -123,6 +130,7 @@ fn a_refusal_is_named_once_and_audited() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn names_resolve_where_the_hosts_resolv_conf_is_a_link_into_run() {
     online(|host| {
         let prepare = "mount -t tmpfs none /run && mkdir /run/resolve upper scratch && cp resolv.conf /run/resolve && ln -s ../run/resolve/resolv.conf upper &&

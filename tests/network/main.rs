@@ -15,9 +15,7 @@ use support::*;
 
 /// Runs `test` as each user, beside the servers of `servers.py`. They serve `net/www` and write `net/log`.
 fn online(test: impl Fn(&Host) + Sync) {
-    if !have_root() {
-        return;
-    }
+    require_root();
     for make in [Host::new, Host::ordinary] {
         std::thread::scope(|scope| {
             scope.spawn(|| {

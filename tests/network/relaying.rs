@@ -5,6 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::*;
 
 #[test]
+#[ignore = "needs root"]
 fn a_client_that_closes_its_sending_side_gets_the_whole_reply() {
     let program = "import socket
 s = socket.create_connection(('example.org', 7)); s.sendall(b'x' * 20_000_000); s.shutdown(socket.SHUT_WR)
@@ -13,6 +14,7 @@ print(len(s.makefile('rb').read()))";
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_a_command_sends_just_before_it_ends_arrives() {
     online(|host| {
         allowing(host, &["localhost:7"], &[]).run(&["bash", "-c", "printf 12345 > /dev/tcp/127.0.0.1/7"]).stdout();
@@ -21,6 +23,7 @@ fn what_a_command_sends_just_before_it_ends_arrives() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn bodies_and_websockets_pass_on_port_80() {
     let upgrade = "import socket
 s = socket.create_connection(('example.org', 80)); f = s.makefile('rb')
@@ -35,6 +38,7 @@ s.sendall(b'not http\\n'); print(f.readline().decode())";
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_server_in_the_jail_is_reached_from_inside_and_when_published() {
     online(|host| {
         host.file("work/index.html", "inside");
@@ -58,6 +62,7 @@ fn a_server_in_the_jail_is_reached_from_inside_and_when_published() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_hosts_proxies_are_used_and_their_password_stays_outside() {
     online(|host| {
         let proxy = "http://user:decoy%40@10.9.8.7:3128";
@@ -89,6 +94,7 @@ fn the_hosts_proxies_are_used_and_their_password_stays_outside() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_gateway_is_confined_and_without_it_there_is_no_network() {
     online(|host| {
         let mut jail = allowing(host, &["example.org"], &[])

@@ -49,10 +49,9 @@ fn check_reports_every_problem_and_warns() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn check_warns_of_a_group_that_is_as_good_as_root() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let script = "mount --bind ../group /etc/group && jail check --user daemon";
     Host::new()
         .file("group", "docker:x:4242:daemon\n")
@@ -63,7 +62,7 @@ fn check_warns_of_a_group_that_is_as_good_as_root() {
 }
 
 #[test]
-fn check_names_the_line_that_an_enclosing_jail_or_unit_lacks() {
+fn check_names_the_line_that_an_enclosing_jail_lacks() {
     let host = Host::new();
     let data = host.dir("data").at("data");
     host.jail(&["--read", "../bin"])
@@ -72,14 +71,20 @@ fn check_names_the_line_that_an_enclosing_jail_or_unit_lacks() {
     host.jail(&["--read", "../bin", "--read", &data])
         .run(&["jail", "check", "--write", &data])
         .ends(0, &[&format!("write = [\"{data}\"]")]);
-    if have_root() {
-        // What ProtectHome=tmpfs does.
-        let script = format!("mount -t tmpfs -o ro none {data} && INVOCATION_ID=1 jail check --read {data}/papers");
-        host.command("unshare")
-            .args(["-m", "sh", "-c", &script])
-            .ran()
-            .ends(1, &[&format!("BindReadOnlyPaths={data}/papers")]);
-    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn check_names_the_line_that_an_enclosing_unit_lacks() {
+    let host = Host::new();
+    let data = host.dir("data").at("data");
+    require_root();
+    // What ProtectHome=tmpfs does.
+    let script = format!("mount -t tmpfs -o ro none {data} && INVOCATION_ID=1 jail check --read {data}/papers");
+    host.command("unshare")
+        .args(["-m", "sh", "-c", &script])
+        .ran()
+        .ends(1, &[&format!("BindReadOnlyPaths={data}/papers")]);
 }
 
 #[test]

@@ -66,10 +66,9 @@ fn no_jail_writes_jails_own_files() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn broad_mode_hides_a_home_that_lies_elsewhere() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::new();
     host.file("broad.toml", "files.mode = 'broad'")
         .file("passwd", "root:x:0:0::/root:/bin/sh\nother:x:4321:4321::/mnt/other:/bin/false\n");

@@ -24,6 +24,7 @@ fn three_hundred_kills_during_the_start_leave_no_orphan() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_next_start_removes_the_cgroups_that_sigkill_left() {
     with_cgroups(|host| {
         let mut jail = host.jail(&[]).start("echo; sleep 100");

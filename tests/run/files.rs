@@ -154,10 +154,9 @@ fn etc_and_dev_hold_only_what_programs_need() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_granted_device_is_usable() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::new();
     host.dir("data").sh("mknod -m 666 ../data/zero c 1 5").stdout();
     // A host's /tmp may allow no devices.
@@ -170,10 +169,9 @@ fn a_granted_device_is_usable() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_mount_beneath_a_read_grant_is_read_only_and_masks_stay_off_the_host() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::new();
     host.dir("data/sub").file("work/secret", "decoy");
     let script = "mount --make-rshared / && mount -t tmpfs none ../data/sub && before=$(cat /proc/self/mountinfo) &&

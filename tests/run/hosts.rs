@@ -29,10 +29,9 @@ fn user_namespaces_that_are_off_or_used_up_are_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn apparmors_restriction_is_named() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     // Ubuntu's kernel has this setting, and then refuses the first use of a capability.
     let script = "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
         $AS_USER strace -f -o /dev/null -e inject=unshare:error=EPERM jail run -- true";
@@ -41,10 +40,9 @@ fn apparmors_restriction_is_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_covered_proc_is_never_replaced_by_the_hosts() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let script = "mount --bind /dev/null /proc/uptime; $AS_USER jail doctor | grep -q unmask=ALL; $AS_USER jail run -- touch ran";
     let mut host = Host::ordinary();
     on_host(&mut host, script).ends(125, &["parts of /proc are covered", "systempaths=unconfined"]);
@@ -52,10 +50,9 @@ fn a_covered_proc_is_never_replaced_by_the_hosts() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn programs_work_from_the_nix_store_from_opt_and_from_a_bin_of_its_own() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let script = "mkdir ../root; mount -t tmpfs none ../root; cd ../root; here=$OLDPWD
         mkdir -p bin nix/store/x/bin opt/tool/bin opt/tool/lib opt/flat old; cp /bin/sh /bin/cat bin
         for dir in usr etc dev proc tmp; do mkdir $dir; mount --rbind /$dir $dir; done; ln -s usr/lib usr/lib64 .
@@ -67,10 +64,9 @@ fn programs_work_from_the_nix_store_from_opt_and_from_a_bin_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_workspace_that_is_writable_only_through_a_group_works() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let mut host = Host::ordinary();
     host.file("group", "team:x:4242:daemon\n").file("work/file", "");
     let script = format!(
@@ -82,10 +78,10 @@ fn a_workspace_that_is_writable_only_through_a_group_works() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_user_who_is_in_no_database_has_a_name() {
-    if have_root() {
-        assert_eq!(Host::ordinary().jail(&[]).sh("whoami; id -gn; echo $USER").stdout(), "jail\njail\njail");
-    }
+    require_root();
+    assert_eq!(Host::ordinary().jail(&[]).sh("whoami; id -gn; echo $USER").stdout(), "jail\njail\njail");
 }
 
 #[test]
@@ -111,9 +107,9 @@ fn with_old_landlock_or_none_the_mounts_hold_the_policy() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_real_time_caller_does_not_lift_the_cpu_limit() {
-    if have_root() {
-        let policy = Host::new().sh("chrt -f 1 jail run -- sh -c 'chrt -p $$ | head -n 1; chrt -f 1 true'");
-        assert!(policy.out.ends_with("SCHED_OTHER") && policy.err.contains(EPERM), "{policy:?}");
-    }
+    require_root();
+    let policy = Host::new().sh("chrt -f 1 jail run -- sh -c 'chrt -p $$ | head -n 1; chrt -f 1 true'");
+    assert!(policy.out.ends_with("SCHED_OTHER") && policy.err.contains(EPERM), "{policy:?}");
 }

@@ -34,10 +34,9 @@ fn new_files_belong_to_the_workspaces_owner() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_runs_the_command_as_the_owner_or_as_the_named_user() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let mut host = Host::ordinary();
     host.user = None;
     // The way to the workspace may be closed to its owner.
@@ -57,10 +56,9 @@ fn only_root_can_name_another_user() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn roots_rights_and_groups_stay_outside() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::new();
     host.file("data/roots", "decoy").mode("data/roots", 0o600).file("data/groups", "decoy").mode("data/groups", 0o060);
     host.sh("chown 1:4242 ../data/groups").stdout();
@@ -74,10 +72,9 @@ fn roots_rights_and_groups_stay_outside() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn roots_workspace_gets_no_setuid_file() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let create = "import os; os.open('made', os.O_CREAT | os.O_WRONLY, 0o4755)";
     let host = Host::new();
     host.jail(&[]).sh("cp /bin/true file && chmod 755 file && chmod u+s file").fails(EPERM);
@@ -88,10 +85,9 @@ fn roots_workspace_gets_no_setuid_file() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn roots_files_are_writable_whatever_their_group() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::new();
     host.file("work/file", "old").sh("chgrp 50 . file").stdout();
     host.jail(&[]).sh("printf new > file && touch other").stdout();
@@ -99,10 +95,9 @@ fn roots_files_are_writable_whatever_their_group() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_filesystem_that_cannot_be_idmapped_names_the_flag() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let script =
         "mount -t ramfs none ../data && chmod 777 ../data && jail run --user daemon --workspace ../data -- true &&
         jail run --workspace ../data -- true";

@@ -15,6 +15,7 @@ except BlockingIOError: pass
 print(made)";
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_memory_limit_kills_a_hog_and_is_named() {
     with_cgroups(|host| {
         assert_eq!(host.jail(&["--memory", "400MiB", "--report", "../report"]).python(HOG).stdout(), "done");
@@ -30,6 +31,7 @@ fn the_memory_limit_kills_a_hog_and_is_named() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn a_parent_that_outlives_its_hog_does_not_hide_the_limit() {
     with_cgroups(|host| {
         let ran =
@@ -42,6 +44,7 @@ fn a_parent_that_outlives_its_hog_does_not_hide_the_limit() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn filling_the_private_places_stops_at_the_memory_limit() {
     with_cgroups(|host| {
         let fill =
@@ -52,6 +55,7 @@ fn filling_the_private_places_stops_at_the_memory_limit() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_task_limit_stops_a_fork_bomb() {
     with_cgroups(|host| {
         assert_eq!(host.jail(&["--tasks", "100"]).python(FORKS).stdout(), "40");
@@ -60,6 +64,7 @@ fn the_task_limit_stops_a_fork_bomb() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_cpu_limit_throttles() {
     with_cgroups(|host| {
         let throttled = |share| {
@@ -106,10 +111,9 @@ fn the_time_limit_holds_while_the_supervisor_is_stopped() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn with_no_cgroup_only_the_defaults_fall_back() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::ordinary();
     let limits = host
         .jail(&["--report", "../report"])
@@ -160,10 +164,9 @@ SECONDS = 30
 }
 
 #[test]
+#[ignore = "needs root"]
 fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::ordinary();
     // Pages that are shared count once, and those that are only mapped not at all.
     let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, limit, mmap.MAP_PRIVATE); in_children(3, int)";
@@ -175,11 +178,9 @@ fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
 }
 
 #[test]
-#[ignore = "slow: each jail fills gigabytes"]
+#[ignore = "slow, needs root: each jail fills gigabytes"]
 fn sampling_sees_each_kind_of_memory() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let host = Host::ordinary();
     for (flags, program) in [
         (&[][..], "open('/tmp/file', 'wb').write(take(0.6)); held = take(0.6)"),
@@ -194,6 +195,7 @@ fn sampling_sees_each_kind_of_memory() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn a_cpu_limit_that_the_host_does_not_offer_is_named() {
     with_cgroups(|host| {
         // As where the controller is missing: the cgroup has no such file.

@@ -81,10 +81,9 @@ fn a_reader_that_leaves_ends_the_writer() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn output_that_cannot_be_written_is_not_lost_in_silence() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let script = "mount -t tmpfs -o size=4k none ../small && jail run -- head -c 20000 /dev/zero > ../small/out";
     Host::new().dir("small").command("unshare").args(["-m", "sh", "-c", script]).ran().ends(125, &["No space left"]);
 }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::{Background, Host, is_root};
 
-/// Runs `test` as a user who can have cgroups. Where the tests' own user cannot, CI fails.
+/// Runs a test that is marked `#[ignore = "needs a cgroup"]`, as the user who runs the tests.
 pub fn with_cgroups(test: impl Fn(&Host)) {
     let host = Host::new();
-    if is_root() || std::env::var_os("CI").is_some() || host.jail(&["--tasks", "9"]).sh("true").status == 0 {
-        test(&host);
+    if !is_root() {
+        let probe = host.jail(&["--tasks", "9"]).sh("true");
+        assert_eq!(probe.status, 0, "this test needs a cgroup: {}", probe.err);
     }
+    test(&host);
 }
 
 /// The directories of a process's cgroups.

@@ -23,15 +23,15 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Whether a test that needs root can go on. In CI, it must.
-pub fn have_root() -> bool {
-    assert!(is_root() || std::env::var_os("CI").is_none(), "this test needs root");
-    is_root()
+/// Starts a test that is marked `#[ignore = "needs root"]`.
+#[track_caller]
+pub fn require_root() {
+    assert!(is_root(), "this test needs root");
 }
 
 /// What makes a new host, for root and for an ordinary user. Without root, only for the one who runs the tests.
 pub fn each_user() -> impl Iterator<Item = fn() -> Host> {
-    have_root().then_some(Host::new as fn() -> Host).into_iter().chain([Host::ordinary as fn() -> Host])
+    is_root().then_some(Host::new as fn() -> Host).into_iter().chain([Host::ordinary as fn() -> Host])
 }
 
 pub fn as_each_user(test: impl Fn(&Host)) {
