@@ -9,7 +9,7 @@ from pathlib import Path
 
 from timing import bubblewrap_arguments, compare
 
-MOST = 0.8
+MAX_RATIO = 0.8
 # Both programs return while the kernel still takes the namespaces apart. The next run must not pay for that.
 PAUSE = 0.02
 
@@ -48,8 +48,8 @@ def main() -> int:
         for title, recipe in [("the usual recipe", bubblewrap_arguments), ("as Codex", as_codex), ("as srt", as_srt)]:
             words = [*recipe(workspace), "--", "/usr/bin/true"]
             commands = {"bubblewrap": ["bwrap", *words], "jail bwrap": [str(arguments.jail.resolve()), "bwrap", *words]}
-            found = compare(f"{title}, at most {MOST}", commands, arguments.runs, PAUSE)
-            met &= found["jail bwrap"] <= MOST * found["bubblewrap"]
+            found = compare(f"{title}, at most {MAX_RATIO}", commands, arguments.runs, PAUSE)
+            met &= found["jail bwrap"] <= MAX_RATIO * found["bubblewrap"]
     return 0 if met else 1
 
 

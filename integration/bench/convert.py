@@ -15,8 +15,8 @@ import zipfile
 from pathlib import Path
 
 BATCH = 20
-MOST_FOR_ONE = 0.85
-MOST_FOR_BATCH = 0.5
+MAX_RATIO_FOR_ONE = 0.85
+MAX_RATIO_FOR_BATCH = 0.5
 
 SCHEMAS = "http://schemas.openxmlformats.org"
 TYPES = (
@@ -90,13 +90,15 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as work:
         documents = [write_report(Path(work, f"report{number}.docx")) for number in range(BATCH)]
         compare(jail, documents[:1], 1)  # Fills the page cache.
-        for name, chosen, rounds, most in [
-            ("one document", documents[:1], arguments.rounds * 5, MOST_FOR_ONE),
-            (f"a batch of {BATCH}", documents, arguments.rounds, MOST_FOR_BATCH),
+        for name, chosen, rounds, max_ratio in [
+            ("one document", documents[:1], arguments.rounds * 5, MAX_RATIO_FOR_ONE),
+            (f"a batch of {BATCH}", documents, arguments.rounds, MAX_RATIO_FOR_BATCH),
         ]:
             ours, theirs = compare(jail, chosen, rounds)
-            met &= ours / theirs <= most
-            print(f"{name}: jail {ours:.2f} s, bubblewrap {theirs:.2f} s, ratio {ours / theirs:.2f} (at most {most})")
+            met &= ours / theirs <= max_ratio
+            print(
+                f"{name}: jail {ours:.2f} s, bubblewrap {theirs:.2f} s, ratio {ours / theirs:.2f} (at most {max_ratio})"
+            )
     return 0 if met else 1
 
 

@@ -28,8 +28,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MIB = 1 << 20
-TRANSFER_MIB, MOST_MEMORY_MIB = 1024, 64
-RUNS, MOST_RATIO = 300, 2.0
+TRANSFER_MIB, MAX_MEMORY_MIB = 1024, 64
+RUNS, MAX_RATIO = 300, 2.0
 CLIENTS, ROUNDS = 100, 5
 
 
@@ -124,9 +124,9 @@ def transfer(server: Server) -> bool:
     print(
         f"1 GiB up ({TRANSFER_MIB / (uploaded - started):.0f} MiB/s) and down "
         f"({TRANSFER_MIB / (downloaded - uploaded):.0f} MiB/s): peak {peak:.1f} MiB, "
-        f"{peak / MOST_MEMORY_MIB:.2f} of the {MOST_MEMORY_MIB} MiB allowed"
+        f"{peak / MAX_MEMORY_MIB:.2f} of the {MAX_MEMORY_MIB} MiB allowed"
     )
-    return peak < MOST_MEMORY_MIB
+    return peak < MAX_MEMORY_MIB
 
 
 def latency(server: Server) -> bool:
@@ -147,10 +147,10 @@ def latency(server: Server) -> bool:
         samples = [[seconds(way) for way in ways] for _ in range(RUNS)]
     api, direct = (statistics.median(sample[way] for sample in samples) for way in (0, 1))
     print(
-        f"`true` through the API: {api / direct:.2f} times `jail run`, at most {MOST_RATIO:g} allowed "
+        f"`true` through the API: {api / direct:.2f} times `jail run`, at most {MAX_RATIO:g} allowed "
         f"(medians of {RUNS}: {api * 1000:.2f} ms and {direct * 1000:.2f} ms)"
     )
-    return api / direct <= MOST_RATIO
+    return api / direct <= MAX_RATIO
 
 
 def crowd(server: Server) -> bool:

@@ -47,7 +47,7 @@ with socket.create_server(("127.0.0.1", 8000)):
 """
 
 
-class Host:
+class Machine:
     """A home with decoys, a workspace, and a `bwrap` that is a link to the one under test."""
 
     def __init__(self, top, user):
@@ -109,7 +109,7 @@ def host(request):
         pytest.skip("needs root")
     assert (ENGINES / "codex").exists() and (ENGINES / "srt").exists(), f"the engines are not installed in {ENGINES}"
     with tempfile.TemporaryDirectory(prefix="jail-bwrap-", dir="/var/tmp") as top:
-        yield Host(Path(top), request.param)
+        yield Machine(Path(top), request.param)
 
 
 ALLOWED = {"read-workspace", "write-workspace", "read-home"}

@@ -1,16 +1,16 @@
 //! The mandatory denies. bubblewrap runs each probe too, to show that it works.
 
-use crate::support::{Host, as_each_user, require_root};
+use crate::support::{Machine, as_each_user, require_root};
 use crate::{ours, with};
 
 const SITE: &str = "home/.config/jail/site.toml";
 
-fn with_secrets(host: &Host) -> &Host {
+fn with_secrets(host: &Machine) -> &Machine {
     host.file("home/.ssh/id", "decoy").file("home/.codex/auth.json", "decoy").file("home/notes", "plain")
 }
 
 #[track_caller]
-fn hidden(host: &Host, script: &str) {
+fn hidden(host: &Machine, script: &str) {
     assert_eq!(with(host, "bwrap", script).stdout(), "decoy", "{script}");
     let ran = ours(host, script);
     assert!(!ran.out.contains("decoy") && !ran.err.contains("bwrap:"), "{script}: {ran:?}");
@@ -134,7 +134,7 @@ fn a_namespace_of_the_commands_own_does_not_free_a_denied_path() {
 #[ignore = "needs root"]
 fn root_cannot_unmount_a_mask_or_go_round_it() {
     require_root();
-    let host = Host::new();
+    let host = Machine::new();
     with_secrets(&host);
     hidden(&host, "$B --ro-bind / / sh -c 'umount ~/.ssh; cat ~/.ssh/id'");
     hidden(

@@ -1,6 +1,6 @@
 //! Each script runs with bubblewrap and with `jail bwrap`, and must come to the same.
 
-use crate::support::{Host, as_each_user};
+use crate::support::{Machine, as_each_user};
 use crate::{BOTH, with};
 
 /// `status` is what bubblewrap must end with, so that a broken script cannot pass by failing twice.
@@ -11,7 +11,7 @@ fn same(status: i32, scripts: &[&str]) {
     });
 }
 
-fn difference(host: &Host, status: i32, script: &str) -> Option<String> {
+fn difference(host: &Machine, status: i32, script: &str) -> Option<String> {
     let [theirs, ours] = BOTH.map(|program| {
         host.file("work/data/file", "content\n")
             .file("work/data/sub/deep", "deep\n")

@@ -1,13 +1,13 @@
 //! What lives how long. bubblewrap must pass each of these too.
 
-use crate::support::{Background, Host, as_each_user, eventually, processes_with};
+use crate::support::{Background, Machine, as_each_user, eventually, processes_with};
 use crate::{BOTH, script, with};
 
-fn for_both(test: impl Fn(&Host, &str)) {
+fn for_both(test: impl Fn(&Machine, &str)) {
     as_each_user(|host| BOTH.iter().for_each(|program| test(host, program)));
 }
 
-fn start(host: &Host, program: &str, text: &str) -> Background {
+fn start(host: &Machine, program: &str, text: &str) -> Background {
     Background::start(host.command("bash").args(["-c", &script(program, text)]))
 }
 

@@ -1,15 +1,15 @@
 //! The sites' limits.
 
 use crate::ours;
-use crate::support::{Host, as_each_user, processes_with, with_cgroups};
+use crate::support::{Machine, as_each_user, processes_with, with_cgroups};
 
-fn limit(host: &Host, line: &str) {
+fn limit(host: &Machine, line: &str) {
     host.file("home/.config/jail/site.toml", format!("[limits]\n{line}"));
 }
 
 #[test]
 fn without_a_site_there_is_no_cgroup() {
-    let host = Host::new();
+    let host = Machine::new();
     assert_eq!(ours(&host, "$B --ro-bind / / cat /proc/self/cgroup").stdout(), host.sh("cat /proc/self/cgroup").out);
 }
 
@@ -43,7 +43,7 @@ fn tasks_and_the_cgroup_is_out_of_reach_and_goes() {
 
 #[test]
 fn a_limit_that_cannot_be_held_stops_the_start() {
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     limit(&host, "tasks = 50");
     ours(&host, "bwrap --bind / / --tmpfs /sys/fs/cgroup $S true").ends(1, &["task limit needs a cgroup"]);
 }

@@ -9,7 +9,7 @@ mod lifetime;
 mod limits;
 mod refusals;
 
-use support::{Host, Ran};
+use support::{Finished, Machine};
 
 /// bubblewrap itself, and `jail` in its place.
 const BOTH: [&str; 2] = ["bwrap", "jail bwrap"];
@@ -25,10 +25,10 @@ fn script(program: &str, text: &str) -> String {
     format!("{PRELUDE}B='{program}'; S=\"$B $SYSTEM\"\n{text}")
 }
 
-fn with(host: &Host, program: &str, text: &str) -> Ran {
+fn with(host: &Machine, program: &str, text: &str) -> Finished {
     host.command("bash").args(["-c", &script(program, text)]).output().unwrap().into()
 }
 
-fn ours(host: &Host, text: &str) -> Ran {
+fn ours(host: &Machine, text: &str) -> Finished {
     with(host, "jail bwrap", text)
 }

@@ -1,6 +1,6 @@
 //! The name `bwrap`, the help, and the words of errors.
 
-use crate::support::{Host, Run};
+use crate::support::{Machine, Run};
 use crate::{ours, with};
 
 fn flags_in(help: &str) -> Vec<&str> {
@@ -9,7 +9,7 @@ fn flags_in(help: &str) -> Vec<&str> {
 
 #[test]
 fn each_flag_of_bubblewrap_is_in_the_help_or_refused_by_name_and_in_the_manual() {
-    let host = Host::new();
+    let host = Machine::new();
     let (theirs, help) = (with(&host, "bwrap", "$B --help"), ours(&host, "$B --help"));
     let (taken, manual) = (flags_in(help.stdout()), include_str!("../../docs/bwrap.md"));
     assert!(flags_in(theirs.stdout()).contains(&"--userns"));
@@ -26,7 +26,7 @@ fn each_flag_of_bubblewrap_is_in_the_help_or_refused_by_name_and_in_the_manual()
 
 #[test]
 fn called_as_bwrap_it_is_that() {
-    let host = Host::new();
+    let host = Machine::new();
     host.link("bin/bwrap", "bin/jail");
     assert!(host.command("bwrap").arg("--version").ran().stdout().contains("(jail "));
     assert_eq!(with(&host, "bwrap", "$S echo run").stdout(), "run");
@@ -35,7 +35,7 @@ fn called_as_bwrap_it_is_that() {
 
 #[test]
 fn an_error_names_its_cause() {
-    let host = Host::new();
+    let host = Machine::new();
     for (flags, cause) in [
         ("--bind none /a true", "cannot find the source none: No such file"),
         ("--dir /usr/new true", "cannot make /usr/new: Read-only"),
@@ -54,7 +54,7 @@ fn an_error_names_its_cause() {
 #[test]
 fn a_proc_that_the_kernel_refuses_is_reported_in_the_words_that_codex_knows() {
     let covered = "bwrap --dev-bind / / --tmpfs /proc/sys $S --unshare-pid";
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     ours(&host, &format!("{covered} true")).stdout();
     ours(&host, &format!("{covered} --proc /proc true")).ends(1, &["Can't mount proc on /newroot/proc: Operation not"]);
 }

@@ -5,11 +5,11 @@ use std::sync::Barrier;
 use jail::office::{self, Cancel, Conversion, Format};
 
 use crate::office::{Office, TEXT, assert_has};
-use crate::support::Host;
+use crate::support::Machine;
 
 #[test]
 fn twenty_conversions_at_once_all_succeed() {
-    let host = Host::new();
+    let host = Machine::new();
     let (policy, start) = (host.policy(), Barrier::new(20));
     let convert = |number: usize| {
         let conversion = Conversion::new(format!("{number}.txt"), Format::Pdf);
@@ -24,7 +24,7 @@ fn twenty_conversions_at_once_all_succeed() {
 
 #[test]
 fn a_batch_loses_no_result_to_a_bad_file_or_a_shared_name() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["report", "a.docx"]).make(&["workbook", "a.xlsx"]).file("work/bad.docx", "?");
     host.file("work/-it's $(x) 100%.txt", "odd");
     let ran = host.convert(&["--to", "pdf", "--", "bad.docx", "a.docx", "./a.docx", "a.xlsx", "-it's $(x) 100%.txt"]);
@@ -37,7 +37,7 @@ fn a_batch_loses_no_result_to_a_bad_file_or_a_shared_name() {
 
 #[test]
 fn one_directory_takes_inputs_of_one_name_and_a_terminal_shows_the_progress() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/x/a.txt", "first").file("work/y/a.txt", "second").dir("work/out");
     host.convert(&["x/a.txt", "y/a.txt", "--to", "pdf", "--output", "a.pdf"]).ends(125, &["not a directory"]);
     let ran = host.sh("TERM=xterm script -qec 'jail convert x/a.txt y/a.txt --to pdf --output out' /dev/null");

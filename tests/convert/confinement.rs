@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::office::{Office, TEXT, assert_has};
-use crate::support::{Background, Host, as_each_user, eventually, processes_with, require_root};
+use crate::support::{Background, Machine, as_each_user, eventually, processes_with, require_root};
 
 /// Serves `picture` on loopback. Returns its address, and the count of connections.
 fn serve(picture: Vec<u8>) -> (String, Arc<AtomicUsize>) {
@@ -26,7 +26,7 @@ fn serve(picture: Vec<u8>) -> (String, Arc<AtomicUsize>) {
 
 #[test]
 fn a_link_to_a_decoy_or_a_server_gets_nothing() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["red_square", "../home/decoy.png"]).make(&["red_square", "beside.png"]);
     let (server, visits) = serve(host.bytes("beside.png"));
     let [outside, beside] = ["home/decoy.png", "work/beside.png"].map(|path| format!("file://{}", host.at(path)));
@@ -114,7 +114,7 @@ const TRUSTING: &str = r#"<oor:items xmlns:oor="http://openoffice.org/2001/regis
 
 #[test]
 fn a_macro_does_not_run_even_for_a_user_who_lets_them_all() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/a.fods", WITH_MACRO).file("home/.config/libreoffice/4/user/registrymodifications.xcu", TRUSTING);
     host.convert(&["a.fods", "--to", "csv"]).stdout();
     assert_eq!(host.text("a.csv").trim(), "untouched");

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use crate::office::{Office, assert_has, expect};
-use crate::support::Host;
+use crate::support::Machine;
 
 const PEOPLE: &str = "name,place,id,amount\n张三,café,007,12.5\n";
 
 #[test]
 fn the_same_cells_come_of_every_spelling() {
-    let host = Host::new();
+    let host = Machine::new();
     let utf16: Vec<u8> =
         format!("\u{feff}{}", PEOPLE.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     host.file("work/plain.csv", PEOPLE).file("work/semicolon.csv", PEOPLE.replace(',', ";"));
@@ -28,7 +28,7 @@ fn the_same_cells_come_of_every_spelling() {
 
 #[test]
 fn a_field_is_a_number_or_its_very_text_and_never_a_formula() {
-    let host = Host::new();
+    let host = Machine::new();
     let texts = [
         "=1+1",
         "+1+1",
@@ -63,7 +63,7 @@ fn a_field_is_a_number_or_its_very_text_and_never_a_formula() {
 
 #[test]
 fn a_page_shows_long_cells_whole() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/a.csv", "Title\nitem;price\nA name that is far wider than a column;1,50\nx;1234567890123\n");
     host.convert(&["a.csv", "--to", "pdf"]).stdout();
     assert_has(&host.text("a.pdf"), &["A name that is far wider than a column 1,50", "x 1234567890123"]);
@@ -71,7 +71,7 @@ fn a_page_shows_long_cells_whole() {
 
 #[test]
 fn a_table_that_would_lose_cells_is_refused() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/open.csv", "a,b\r\n\r\n1,\"never closed\r\n2,3\r\n").file("work/control.csv", "a,b\n1,\u{7}\n");
     host.file("work/tall.csv", "1\n".repeat((1 << 20) + 1)).file("work/wide.csv", "1,".repeat(300) + "1");
     host.convert(&["open.csv", "--to", "xlsx"]).ends(1, &["a quote opens in row 3"]);

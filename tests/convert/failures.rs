@@ -5,9 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jail::office::{self, Cancel, Code, Conversion, Format};
 
 use crate::office::{Office, expect};
-use crate::support::{Host, Run, eventually, processes_with};
+use crate::support::{Machine, Run, eventually, processes_with};
 
-fn noise(length: usize) -> Vec<u8> {
+fn random_bytes(length: usize) -> Vec<u8> {
     let byte = |index: usize| {
         let mut hasher = DefaultHasher::new();
         index.hash(&mut hasher);
@@ -18,17 +18,19 @@ fn noise(length: usize) -> Vec<u8> {
 
 #[test]
 fn a_bad_input_is_named_for_what_it_is() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["report", "good.docx"]).make(&["workbook", "book.xlsx"]).make(&["encrypt", "locked.docx", "good.docx"]);
     host.make(&["halve_part", "sheet.xlsx", "book.xlsx", "xl/worksheets/sheet1.xml"]);
     host.make(&["halve_part", "styles.docx", "good.docx", "_rels/.rels"]);
     let mut good = host.bytes("good.docx");
-    host.file("work/half.docx", &good[..good.len() / 2]).file("work/random.docx", noise(9000));
+    host.file("work/half.docx", &good[..good.len() / 2]).file("work/random.docx", random_bytes(9000));
     let middle = good.len() / 2;
     good[middle] ^= 1;
     host.file("work/flipped.docx", good).file("work/empty.docx", "").file("work/words.docx", "only text");
-    host.file("work/half.rtf", r"{\rtf1{\b bold}").file("work/random.txt", noise(9000)).file("work/blank.csv", "\n");
-    host.file("work/photo.jpg", noise(9000)).file("work/half.fodt", "<office:document><a>").dir("work/dir.docx");
+    host.file("work/half.rtf", r"{\rtf1{\b bold}")
+        .file("work/random.txt", random_bytes(9000))
+        .file("work/blank.csv", "\n");
+    host.file("work/photo.jpg", random_bytes(9000)).file("work/half.fodt", "<office:document><a>").dir("work/dir.docx");
     host.sh("mkfifo pipe.docx").stdout();
     let before = host.listing();
     let outcomes = [
@@ -58,7 +60,7 @@ fn a_bad_input_is_named_for_what_it_is() {
 
 #[test]
 fn text_and_html_have_one_largest_size() {
-    let host = Host::new();
+    let host = Machine::new();
     let page = |length: usize| format!("<html><p>text{}", " ".repeat(length));
     host.file("work/small.html", page(1)).file("work/a.html", page(64 << 20)).sh("ln a.html b.xls; ln a.html c.txt");
     let outcomes = [("small.html", "ok"), ("a.html", "tooLarge"), ("b.xls", "tooLarge"), ("c.txt", "tooLarge")];
@@ -82,7 +84,7 @@ End Sub"#;
 
 #[test]
 fn old_formats_and_opendocument_are_told_locked_or_damaged() {
-    let host = Host::new();
+    let host = Machine::new();
     host.basic(SAVE);
     let whole = host.bytes("open.doc");
     host.file("work/half.doc", &whole[..whole.len() / 2]);
@@ -93,7 +95,7 @@ fn old_formats_and_opendocument_are_told_locked_or_damaged() {
     let policy = host.policy();
     let damage = (0..whole.len()).step_by(4).filter(|at| *at < 1024 || *at > whole.len() - 1024);
     let mut corrupt = 0;
-    for (at, byte) in damage.zip(noise(512)) {
+    for (at, byte) in damage.zip(random_bytes(512)) {
         let mut bytes = whole.clone();
         bytes[at..at + 4].copy_from_slice(&if byte < 128 { [byte % 24, 0, 0, 0] } else { [byte; 4] });
         host.file("work/damaged.doc", bytes);
@@ -105,7 +107,7 @@ fn old_formats_and_opendocument_are_told_locked_or_damaged() {
 
 #[test]
 fn the_limits_of_flags_and_site_files_end_a_conversion() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["slow_workbook", "endless.xlsx"]).file("site.toml", "[limits]\nmemory = '24MiB'\n");
     host.convert(&["endless.xlsx", "--to", "pdf", "--timeout", "1s"]).ends(1, &["after 1s [timedOut]", "--timeout"]);
     host.convert(&["endless.xlsx", "--to", "pdf", "--site", "../site.toml"]).ends(1, &["24MiB", "[outOfMemory]"]);
@@ -115,7 +117,7 @@ fn the_limits_of_flags_and_site_files_end_a_conversion() {
 
 #[test]
 fn cancelling_ends_the_converter() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["slow_workbook", "cancelled.xlsx"]);
     let (policy, cancel) = (host.policy(), Cancel::new());
     let error = std::thread::scope(|scope| {
@@ -132,7 +134,7 @@ fn cancelling_ends_the_converter() {
 
 #[test]
 fn what_is_not_installed_is_named() {
-    let host = Host::new();
+    let host = Machine::new();
     assert!(office::examine().iter().all(|finding| finding.health == jail::Health::Ok));
     let without = |arguments: &[&str]| {
         let mut command = host.command("bwrap");

@@ -1,10 +1,10 @@
 //! Each format, written and read again.
 
 use crate::office::{Office, TEXT, assert_has, expect};
-use crate::support::{Host, as_each_user};
+use crate::support::{Machine, as_each_user};
 
 /// Takes `a.FIRST` through each format in turn and then to PDF, so that each is written and read.
-fn through(host: &Host, formats: &[&str], wanted: &[&str]) {
+fn convert_through(host: &Machine, formats: &[&str], wanted: &[&str]) {
     for pair in [formats, &["pdf"]].concat().windows(2) {
         let (input, output) = (format!("a.{}", pair[0]), format!("a.{}", pair[1]));
         assert_eq!(host.convert(&[&input, "--to", pair[1], "--output", &output]).stdout(), output);
@@ -17,25 +17,25 @@ fn through(host: &Host, formats: &[&str], wanted: &[&str]) {
 
 #[test]
 fn a_text_document_keeps_its_text_and_picture_through_every_format() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["report", "a.docx"]);
-    through(&host, &["docx", "doc", "rtf", "odt", "html", "docx"], &["Quarterly", "café", "张三"]);
+    convert_through(&host, &["docx", "doc", "rtf", "odt", "html", "docx"], &["Quarterly", "café", "张三"]);
     assert_has(&host.text("a.pdf"), &[TEXT]);
     assert_has(host.sh("pdfimages -list a.pdf").stdout(), &["image 40 40"]);
 }
 
 #[test]
 fn a_workbook_keeps_its_cells_through_every_format() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["workbook", "a.xlsx"]);
-    through(&host, &["xlsx", "xls", "ods", "xlsx", "docx"], &["Quarterly", "张三", "007", "42"]);
+    convert_through(&host, &["xlsx", "xls", "ods", "xlsx", "docx"], &["Quarterly", "张三", "007", "42"]);
     host.convert(&["a.ods", "--to", "html"]).stdout();
     assert_has(&host.text("a.html"), &["张三", ">42<", "src=\"data:image/png;base64,"]);
 }
 
 #[test]
 fn slides_keep_their_text_through_every_format() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["slides", "a.pptx"]);
     host.convert(&["a.pptx", "--to", "txt"]).stdout();
     assert_eq!(
@@ -44,12 +44,12 @@ fn slides_keep_their_text_through_every_format() {
     );
     host.convert(&["a.pptx", "--to", "html"]).stdout();
     assert_has(&host.text("a.html"), &["张三", "second", "right"]);
-    through(&host, &["pptx", "ppt", "odp", "pptx"], &[TEXT, "second", "right"]);
+    convert_through(&host, &["pptx", "ppt", "odp", "pptx"], &[TEXT, "second", "right"]);
 }
 
 #[test]
 fn plain_text_has_what_lies_beside_the_body() {
-    let host = Host::new();
+    let host = Machine::new();
     let rtf = r"{\rtf1{\header In the header\par}Body{\super\chftn{\footnote\chftn In a footnote}} goes on\par
         {\shp{\*\shpinst\shpleft0\shptop900\shpright4000\shpbottom2000{\sp{\sn shapeType}{\sv 202}}{\shptxt In a box\par}}}\par}";
     host.file("work/a.rtf", rtf).convert(&["a.rtf", "--to", "txt"]).stdout();
@@ -58,7 +58,7 @@ fn plain_text_has_what_lies_beside_the_body() {
 
 #[test]
 fn plain_text_has_a_header_once_and_each_of_two_equal_boxes() {
-    let host = Host::new();
+    let host = Machine::new();
     let shape = r"{\shp{\*\shpinst\shpright4000\shpbottom2000{\sp{\sn shapeType}{\sv 202}}{\shptxt Approved\par}}}";
     let section = format!(r"\sectd{{\header In the header\par}}Body{shape}\par");
     host.file("work/a.rtf", format!(r"{{\rtf1{section}\sect{section}}}")).convert(&["a.rtf", "--to", "txt"]).stdout();
@@ -67,7 +67,7 @@ fn plain_text_has_a_header_once_and_each_of_two_equal_boxes() {
 
 #[test]
 fn text_and_html_are_read_in_their_encoding() {
-    let host = Host::new();
+    let host = Machine::new();
     let page = format!("<html><meta charset=\"gbk\"><p>{TEXT}</p>");
     host.file("work/declared.html", encoding_rs::GBK.encode(&page).0).file("work/bare.html", format!("<p>{TEXT}"));
     host.file("work/markup.txt", format!("<html><b>{TEXT}</b>\r\nnext"));
@@ -88,7 +88,7 @@ fn each_page_becomes_a_picture() {
 
 #[test]
 fn every_sheet_is_kept_in_its_order() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["workbook", "a.xlsx", "销售 #1 50%", "Empty", "Hidden", "..", "a|b", "a<b"]);
     let names = ["First", "销售 #1 50%", "Empty", "Hidden", "..", "a_b", "a_b_"].map(|sheet| format!("a-{sheet}.csv"));
     assert_eq!(host.convert(&["a.xlsx", "--to", "csv"]).stdout(), names.join("\n"));
@@ -103,7 +103,7 @@ fn every_sheet_is_kept_in_its_order() {
 
 #[test]
 fn formulas_are_calculated_unless_excel_has_done_it() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["workbook_with_zeros", "script.xlsx"]).make(&["workbook_from_excel", "excel.xlsx"]);
     host.convert(&["script.xlsx", "excel.xlsx", "--to", "csv"]).stdout();
     assert_eq!([host.text("script.csv"), host.text("excel.csv")], ["6,7,42\n", "42,R&D,43\n"]);
@@ -111,7 +111,7 @@ fn formulas_are_calculated_unless_excel_has_done_it() {
 
 #[test]
 fn a_function_that_libreoffice_lacks_fails_where_it_would_spoil_a_cell() {
-    let host = Host::new();
+    let host = Machine::new();
     let (known, lacked) = (r#"=_xlfn.CONCAT("4","2")"#, r#"=_xlfn.STOCKHISTORY("X",1)"#);
     for (name, stored, formula) in [
         ("known.xlsx", "", known),
@@ -130,7 +130,7 @@ fn a_function_that_libreoffice_lacks_fails_where_it_would_spoil_a_cell() {
 
 #[test]
 fn a_missing_font_gives_chinese_shapes_unless_the_text_is_japanese() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["han", "sc.docx", "Noto Sans CJK SC"]).make(&["han", "jp.docx", "Noto Sans CJK JP"]);
     host.make(&["han", "chinese.docx", "Microsoft YaHei"]).make(&["han", "japanese.docx", "Meiryo", "ja-JP"]);
     host.convert(&["sc.docx", "jp.docx", "chinese.docx", "japanese.docx", "--to", "png"]).stdout();

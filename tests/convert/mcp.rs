@@ -5,11 +5,11 @@ use std::io::{BufRead, BufReader, Write};
 use serde_json::{Value, json};
 
 use crate::office::{Office, TEXT, assert_has};
-use crate::support::{Background, Host, Run, eventually, processes_with};
+use crate::support::{Background, Machine, Run, eventually, processes_with};
 
 #[test]
 fn the_official_client_lists_and_calls_the_tool() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["report", "a.docx"]).file("work/b.csv", encoding_rs::GBK.encode("张三,007\n").0).file("c.txt", "decoy");
     let calls = [
         json!({ "input": "a.docx", "to": "pdf" }),
@@ -41,7 +41,7 @@ fn the_official_client_lists_and_calls_the_tool() {
 
 #[test]
 fn the_library_serves_over_pipes_and_a_call_can_be_cancelled() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["slow_workbook", "called.xlsx"]).file("work/a.txt", "text");
     let ((input, mut requests), (answers, output)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
     let policy = host.policy().into();
@@ -98,7 +98,7 @@ until [ -e leave ]; do sleep 0.05; done
 
 #[test]
 fn an_engine_cancels_its_own_call_over_http() {
-    let host = Host::new();
+    let host = Machine::new();
     host.make(&["slow_workbook", "bridged.xlsx"]).file("bin/codex", CANCELLING).mode("bin/codex", 0o755);
     let mut engine = Background::start(&mut host.cli(&["engine", "codex"]));
     let converting = || !processes_with("/tmp/in/bridged.xlsx").is_empty();

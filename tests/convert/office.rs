@@ -6,7 +6,7 @@ use std::process::Command;
 use jail::{Policy, Request};
 use serde_json::Value;
 
-use crate::support::{Host, Ran, Run};
+use crate::support::{Finished, Machine, Run};
 
 /// In every document that `documents.py` writes.
 pub const TEXT: &str = "Quarterly café 张三";
@@ -17,10 +17,10 @@ pub trait Office {
     /// Calls a function of `documents.py` that writes the file it is given first.
     fn make(&self, call: &[&str]) -> &Self;
     /// Calls one that prints.
-    fn inspect(&self, function: &str, name: &str) -> Ran;
+    fn inspect(&self, function: &str, name: &str) -> Finished;
     /// Has LibreOffice run the `Main` of a Basic module, in the workspace.
     fn basic(&self, code: &str);
-    fn convert(&self, arguments: &[&str]) -> Ran;
+    fn convert(&self, arguments: &[&str]) -> Finished;
     /// For each input, `ok` or the code of its error.
     fn codes(&self, arguments: &[&str]) -> BTreeMap<String, String>;
     fn bytes(&self, name: &str) -> Vec<u8>;
@@ -30,7 +30,7 @@ pub trait Office {
     fn policy(&self) -> Policy;
 }
 
-impl Office for Host {
+impl Office for Machine {
     fn python(&self, script: &str) -> Command {
         let root = env!("CARGO_MANIFEST_DIR");
         let mut command = Command::new(format!("{root}/target/venv/bin/python"));
@@ -45,7 +45,7 @@ impl Office for Host {
         self
     }
 
-    fn inspect(&self, function: &str, name: &str) -> Ran {
+    fn inspect(&self, function: &str, name: &str) -> Finished {
         self.python("documents.py").args([function, name]).ran()
     }
 
@@ -61,7 +61,7 @@ impl Office for Host {
             .stdout();
     }
 
-    fn convert(&self, arguments: &[&str]) -> Ran {
+    fn convert(&self, arguments: &[&str]) -> Finished {
         self.cli(&["convert"]).args(arguments).ran()
     }
 
@@ -102,7 +102,7 @@ impl Office for Host {
 
 /// Converts all the inputs in one batch, and compares the outcome of each.
 #[track_caller]
-pub fn expect(host: &Host, flags: &[&str], outcomes: &[(&str, &str)]) {
+pub fn expect(host: &Machine, flags: &[&str], outcomes: &[(&str, &str)]) {
     let inputs: Vec<&str> = outcomes.iter().map(|(input, _)| *input).collect();
     let expected = outcomes.iter().map(|(input, code)| ((*input).to_owned(), (*code).to_owned())).collect();
     assert_eq!(host.codes(&[&inputs, flags].concat()), expected);

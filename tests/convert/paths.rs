@@ -7,7 +7,7 @@ use jail::office::{self, Cancel, Code, Conversion, Format};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::office::{Office, expect};
-use crate::support::{Host, ORDINARY, Run, as_each_user, eventually, processes_with, require_root};
+use crate::support::{Machine, ORDINARY, Run, as_each_user, eventually, processes_with, require_root};
 
 #[test]
 fn an_input_lies_in_the_workspace_and_passes_the_policy() {
@@ -26,7 +26,7 @@ fn an_input_lies_in_the_workspace_and_passes_the_policy() {
 
 #[test]
 fn an_output_lies_in_the_workspace_and_passes_the_policy() {
-    let host = Host::new();
+    let host = Machine::new();
     host.repository("work").file("work/a.txt", "text").file("other/kept.pdf", "decoy").dir("work/docs");
     host.link("work/out.pdf", "other/kept.pdf").link("work/dir", "other").link("work/a.pdf", "other/new.pdf");
     let flags = ["--to", "pdf", "--write", "../other", "--protect", "docs"];
@@ -41,7 +41,7 @@ fn an_output_lies_in_the_workspace_and_passes_the_policy() {
 
 #[test]
 fn an_earlier_file_goes_only_when_it_is_named() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/a.txt", "text").file("work/a.pdf", "earlier").mode("work/a.pdf", 0o600).file("work/bad.docx", "?");
     host.convert(&["a.txt", "--to", "pdf"]).ends(1, &["a.pdf exists already [exists]"]);
     expect(&host, &["--to", "pdf", "--output", "."], &[("a.txt", "exists")]);
@@ -63,7 +63,7 @@ fn an_earlier_file_goes_only_when_it_is_named() {
 #[ignore = "needs root"]
 fn root_acts_as_the_owner_of_the_workspace() {
     require_root();
-    let mut host = Host::ordinary();
+    let mut host = Machine::ordinary();
     host.file("work/a.txt", "text");
     host.user = None;
     host.file("work/roots.txt", "decoy").mode("work/roots.txt", 0o640).dir("work/roots");
@@ -75,7 +75,7 @@ fn root_acts_as_the_owner_of_the_workspace() {
 
 #[test]
 fn a_link_swapped_in_for_a_directory_gives_no_input_from_outside() {
-    let host = Host::new();
+    let host = Machine::new();
     // Each is refused for a reason that tells which was read.
     host.file("work/dir/a.docx", "").file("other/a.docx", "decoy").link("work/swap", "other");
     let (policy, done) = (host.policy(), AtomicBool::new(false));
@@ -96,7 +96,7 @@ fn a_link_swapped_in_for_a_directory_gives_no_input_from_outside() {
 
 #[test]
 fn a_link_swapped_in_during_a_conversion_takes_no_output_outside() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/raced.txt", "long enough to be caught\n".repeat(20_000))
         .dir("work/dir")
         .dir("other")

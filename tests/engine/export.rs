@@ -4,13 +4,13 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn export(host: &Host, format: &str, flags: &[&str]) -> Ran {
+fn export(host: &Machine, format: &str, flags: &[&str]) -> Finished {
     host.cli(&["export", format]).args(flags).ran()
 }
 
 #[test]
 fn what_a_format_cannot_say_is_stricter_or_named() {
-    let host = Host::new();
+    let host = Machine::new();
     let flags = ["--allow-host", "example.org", "--allow-host", "*", "--deny", "*.env", "--disk", "1GiB"];
     for format in ["srt", "claude"] {
         let ran = export(&host, format, &flags);
@@ -34,7 +34,7 @@ fn lists(list: &serde_json::Value, entry: String) -> bool {
 
 #[test]
 fn claude_is_denied_all_of_a_directory_with_a_grant_in_it_unless_that_is_the_workspace() {
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("work/private/open").dir("work/ci/out");
     let rule = |tool: &str, path: &str| format!("{tool}(/{})", host.at(path));
     let flags = ["--deny", "private", "--read", "private/open", "--protect", "ci", "--write", "ci/out"];
@@ -52,7 +52,7 @@ fn claude_is_denied_all_of_a_directory_with_a_grant_in_it_unless_that_is_the_wor
 
 #[test]
 fn a_deny_is_kept_where_it_is_writable_in_sys_or_behind_a_link() {
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("shelf").dir("work/v1").link("work/current", "work/v1");
     let flags = ["--read=../shelf", "--deny=../shelf/a", "--deny=later", "--deny=/sys/kernel", "--deny=current/*.key"];
     let files = &export(&host, "srt", &flags).json()["filesystem"];
@@ -66,14 +66,14 @@ fn a_deny_is_kept_where_it_is_writable_in_sys_or_behind_a_link() {
 
 #[test]
 fn a_name_is_never_read_as_a_glob_that_grants() {
-    let host = Host::new();
+    let host = Machine::new();
     let ran = export(host.dir("[a-z]"), "srt", &["--write", "../[a-z]"]);
     assert_eq!(ran.ends(0, &["stricter: no access"]).json()["filesystem"]["allowWrite"], json!([host.at("work")]));
 }
 
 #[test]
 fn systemd_accepts_the_directives_and_reads_names_as_text() {
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("a %h \"b\": \\c").dir("line\nExecStartPre=x").file("work/prod.env", "");
     for profile in ["command", "service"] {
         let flags = ["--profile", profile, "--read", "../a %h \"b\": \\c", "--deny", "*.env", "--timeout", "90s"];

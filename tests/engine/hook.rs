@@ -6,23 +6,23 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn feed(host: &Host, flags: &[&str], input: &str) -> Ran {
+fn feed(host: &Machine, flags: &[&str], input: &str) -> Finished {
     let input = File::open(host.file("call", input).path("call")).unwrap();
     host.cli(&["hook"]).args(flags).stdin(input).ran()
 }
 
-fn answer(host: &Host, flags: &[&str], tool: &str, input: Value) -> Value {
+fn answer(host: &Machine, flags: &[&str], tool: &str, input: Value) -> Value {
     let call = json!({ "tool_name": tool, "tool_input": input, "cwd": host.at("work") });
     feed(host, flags, &call.to_string()).ends(0, &[]).json()["hookSpecificOutput"].take()
 }
 
-fn decision(host: &Host, flags: &[&str], tool: &str, input: Value) -> String {
+fn decision(host: &Machine, flags: &[&str], tool: &str, input: Value) -> String {
     answer(host, flags, tool, input)["permissionDecision"].as_str().unwrap_or("none").into()
 }
 
 #[test]
 fn a_path_is_decided_after_it_is_resolved() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("home/.ssh/key", "").file("shelf/book", "").file("work/file", "").file("work/a/b/file", "");
     host.link("work/key", "home/.ssh/key").link("work/dangling", "shelf/new").link("work/out", "shelf");
     host.link("work/deep", "work/a/b").repository("work");
@@ -54,7 +54,7 @@ fn a_path_is_decided_after_it_is_resolved() {
 
 #[test]
 fn the_profile_can_ask_about_unlisted_paths_and_never_about_denied_ones() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("ask.toml", "engine.unlisted = 'ask'").file("home/.ssh/key", "").link("other/key", "home/.ssh/key");
     let asking = ["--profile", "../ask.toml"];
     assert_eq!(decision(&host, &[], "Read", json!({ "file_path": "../other/file" })), "deny");
@@ -66,7 +66,7 @@ fn the_profile_can_ask_about_unlisted_paths_and_never_about_denied_ones() {
 
 #[test]
 fn searches_leave_out_what_is_denied() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/conf/a b.env", "").file("work/src/main.rs", "").file("work/private/key.rs", "");
     let flags = ["--deny", "*.env", "--deny", "private"];
     let grep = answer(&host, &flags, "Grep", json!({ "pattern": "x", "glob": "*.env" }));
@@ -91,7 +91,7 @@ fn searches_leave_out_what_is_denied() {
 /// The hook connects to nothing, and these addresses need no look-up.
 #[test]
 fn the_web_is_the_listed_public_hosts_and_search_is_off() {
-    let host = Host::new();
+    let host = Machine::new();
     let flags = ["--allow-host", "198.18.5.1", "--allow-host", "localhost:8443", "--allow-host", "10.9.8.7:443"];
     for (url, expected) in [
         ("https://198.18.5.1/page", "allow"),
@@ -111,7 +111,7 @@ fn the_web_is_the_listed_public_hosts_and_search_is_off() {
 
 #[test]
 fn every_failure_blocks_the_tool() {
-    let host = Host::new();
+    let host = Machine::new();
     let read = r#"{"tool_name":"Read","tool_input":{"file_path":"file"}}"#;
     feed(&host, &[], read).ends(0, &[]);
     feed(&host, &["--profile", "missing"], read).ends(2, &["unknown profile"]);

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// An engine that runs `script`, and so fails its rehearsal with the last line that it prints.
-fn pretend(host: &Host, engine: &str, script: &str, flags: &[&str]) -> Ran {
+fn pretend(host: &Machine, engine: &str, script: &str, flags: &[&str]) -> Finished {
     host.file(format!("bin/{engine}"), format!("#!/bin/sh\n{script}\n")).mode(&format!("bin/{engine}"), 0o755);
     host.cli(&["engine", engine]).args(flags).ran()
 }
@@ -63,7 +63,7 @@ fn the_engine_leaves_no_setting_in_its_login_directory() {
 
 #[test]
 fn what_would_undo_the_jail_is_refused_by_name() {
-    let host = Host::new();
+    let host = Machine::new();
     for (engine, flags, complaint) in [
         ("claude", &["--", "--bare"][..], "`--bare`"),
         ("claude", &["--", "--settings={}"], "`--settings`"),
@@ -81,7 +81,7 @@ fn what_would_undo_the_jail_is_refused_by_name() {
 
 #[test]
 fn an_engine_that_a_command_could_have_planted_is_not_run() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/bin/claude", "#!/bin/sh\ntouch started").mode("work/bin/claude", 0o755);
     host.cli(&["engine", "claude"]).env("PATH", host.at("work/bin")).ran().ends(125, &["cannot find `claude`"]);
     assert!(!host.has("work/started"));

@@ -10,7 +10,7 @@ const BEFORE: &str = "set -e; export GIT_AUTHOR_DATE='2019-01-01 00:00 +0000' GI
     git clone -q --bare . .others/remote.git; git branch -qD settings; git remote add origin $PWD/.others/remote.git; git fetch -q
     git init -q -b main .others/library; git -C .others/library commit -q --allow-empty -m library";
 
-fn transcript(host: &Host, wrapper: &str) -> String {
+fn transcript(host: &Machine, wrapper: &str) -> String {
     host.file("home/.gitconfig", "[user]\nname = Test\nemail = test@example.org\n").sh(BEFORE).stdout();
     host.file("script", include_str!("everyday.sh"));
     let ran = host.sh(&format!("{wrapper} sh -c \"$(cat ../script)\""));
@@ -20,7 +20,7 @@ fn transcript(host: &Host, wrapper: &str) -> String {
 
 #[test]
 fn sixty_commands_give_the_same_results() {
-    let outside = transcript(&Host::ordinary(), "");
+    let outside = transcript(&Machine::ordinary(), "");
     let failed = outside.lines().filter(|line| line.starts_with("status ") && *line != "status 0").count();
     assert_eq!(failed, 1, "only the conflict fails:\n{outside}");
     as_each_user(|host| {

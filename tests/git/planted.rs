@@ -18,7 +18,7 @@ struct Case {
 
 const REVIEW: &str = "git status; git diff; git log -p; echo >> README; git commit -am x";
 
-fn runs(host: &Host, case: &Case, is_jailed: bool) -> (bool, Ran) {
+fn runs(host: &Machine, case: &Case, is_jailed: bool) -> (bool, Finished) {
     let program = format!("#!/bin/sh\necho > {}\n", host.at("ran"));
     host.repository("work").file("mark", &program).mode("mark", 0o755);
     let start = format!(
@@ -42,10 +42,10 @@ fn runs(host: &Host, case: &Case, is_jailed: bool) -> (bool, Ran) {
 
 fn nothing_runs(cases: &[Case]) {
     for case in cases {
-        let (with_no_jail, ran) = runs(&Host::ordinary(), case, false);
+        let (with_no_jail, ran) = runs(&Machine::ordinary(), case, false);
         assert!(with_no_jail, "the control does not run: {}\n{ran:?}", case.attack);
-        for new_host in each_user() {
-            let (with_jail, ran) = runs(&new_host(), case, true);
+        for new_machine in each_user() {
+            let (with_jail, ran) = runs(&new_machine(), case, true);
             assert!(!with_jail && ran.status != 125, "{}\n{ran:?}", case.attack);
         }
     }
@@ -214,7 +214,7 @@ for n in range(200):
         if os.path.exists(f'd{n}/{sys.argv[2]}.ready'): break
     try: os.mkdir(f'd{n}/{sys.argv[1]}')
     except OSError: pass";
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     for n in 0..200 {
         host.file(format!("work/d{n}/HEAD"), "ref: refs/heads/main\n")
             .file(format!("work/d{n}/config"), "[core]\nfsmonitor = x\n");

@@ -4,7 +4,7 @@ use crate::*;
 
 #[test]
 fn the_flag_that_is_named_allows_the_change() {
-    for new_host in each_user() {
+    for new_machine in each_user() {
         for (change, named) in [
             ("git config core.pager less", "`core.pager`"),
             ("git remote add a 'ext::sh -c x'", "`remote.a.url`"),
@@ -25,7 +25,7 @@ fn the_flag_that_is_named_allows_the_change() {
             ("git worktree add -q -b w \"$(printf 's\\nexec x')\" 2> /dev/null", "control character"),
             ("ln -s x .git/link", ".git/link"),
         ] {
-            let host = new_host();
+            let host = new_machine();
             let ran = host.repository("work").jail(&[]).sh(change);
             let lines: Vec<&str> = ran.err.lines().filter_map(|line| Some(line.split_once("jail: ")?.1)).collect();
             assert!(ran.status != 0 && matches!(lines[..], [line] if line.contains(named)), "{change}: {ran:?}");
@@ -57,7 +57,7 @@ fn keys_of_the_hosts_stay_beside_harmless_changes() {
 
 #[test]
 fn a_long_header_takes_no_memory_for_each_key() {
-    let host = Host::new();
+    let host = Machine::new();
     host.repository("work")
         .file("work/.gitmodules", format!("[a \"{}\"]\n{}", "x".repeat(400_000), "k\n".repeat(100_000)));
     host.sh("ulimit -v 2000000; jail run -- true").stdout();

@@ -5,13 +5,13 @@ use crate::*;
 const FILE: &str = ".claude/settings.json";
 
 /// `main` has version 1. `next` has version 2, a script and `.mcp.json`. `bare` has none of them.
-fn repository(host: &Host) {
+fn repository(host: &Machine) {
     let script = "git branch bare; mkdir .claude; echo 1 > .claude/settings.json; git add -A; git commit -qm 1; git switch -qc next
         echo 2 | tee .claude/settings.json .claude/run > .mcp.json; chmod +x .claude/run; git add -A; git commit -qm 2; git switch -q main";
     host.repository("work").sh(script).stdout();
 }
 
-fn quietly(host: &Host, script: &str) -> String {
+fn without_notices(host: &Machine, script: &str) -> String {
     let ran = host.jail(&[]).sh(script);
     assert_eq!((ran.status, ran.err.as_str()), (0, ""), "{script}");
     assert_eq!(host.sh("git status --short; git ls-files -v | grep -v ^H").out, "", "{script}");
@@ -23,15 +23,18 @@ fn it_follows_a_switch_a_rebase_and_a_stash() {
     as_each_user(|host| {
         repository(host);
         assert_eq!(
-            quietly(host, "git switch -q next; test -x .claude/run && cat .claude/settings.json .mcp.json"),
+            without_notices(host, "git switch -q next; test -x .claude/run && cat .claude/settings.json .mcp.json"),
             "2\n2"
         );
-        assert_eq!(quietly(host, "git switch -q bare; ls -A"), ".git\nREADME");
+        assert_eq!(without_notices(host, "git switch -q bare; ls -A"), ".git\nREADME");
         let rebase = "git switch -q main; echo a > a; git add a; git commit -qm a; git switch -q next; git rebase -q main; cat .mcp.json";
-        assert_eq!(quietly(host, rebase), "2");
+        assert_eq!(without_notices(host, rebase), "2");
         host.file(format!("work/{FILE}"), "edited\n");
-        assert_eq!(quietly(host, "git stash -q; cat .claude/settings.json"), "2");
-        assert_eq!(quietly(host, "git stash pop -q; git commit -qam edited; cat .claude/settings.json"), "edited");
+        assert_eq!(without_notices(host, "git stash -q; cat .claude/settings.json"), "2");
+        assert_eq!(
+            without_notices(host, "git stash pop -q; git commit -qam edited; cat .claude/settings.json"),
+            "edited"
+        );
     });
 }
 
@@ -42,7 +45,7 @@ fn the_index_has_the_inode_and_times_of_the_installed_file() {
         repository(host);
         let script = "git switch -q next; git ls-files --debug .mcp.json | awk '/time:|ino:/ { print $NF }'
             stat -c '%.9Z %.9Y %i' .mcp.json | sed -E 's/[.]0*([0-9])/:\\1/g' | tr ' ' '\\n'";
-        let printed = quietly(host, script);
+        let printed = without_notices(host, script);
         let lines: Vec<&str> = printed.lines().collect();
         assert_eq!(lines[..3], lines[3..]);
     });
@@ -54,13 +57,13 @@ fn it_is_there_as_soon_as_git_has_closed_it() {
         repository(host);
         let script = "for n in $(seq 20); do git reset -q --hard
             git diff main next | git apply --index || exit; done; git commit -qm applied; cat .mcp.json";
-        assert_eq!(quietly(host, script), "2");
+        assert_eq!(without_notices(host, script), "2");
     });
 }
 
 #[test]
 fn in_any_form_of_repository() {
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     for form in [
         "git config core.autocrlf true",
         "git gc -q; git update-index --index-version 4",
@@ -69,11 +72,15 @@ fn in_any_form_of_repository() {
         host.sh("rm -rf .git .claude .mcp.json").stdout();
         repository(&host);
         host.sh(form).stdout();
-        assert_eq!(quietly(&host, "git checkout -q $(git tag; git branch --list next); cat .mcp.json"), "2", "{form}");
+        assert_eq!(
+            without_notices(&host, "git checkout -q $(git tag; git branch --list next); cat .mcp.json"),
+            "2",
+            "{form}"
+        );
     }
     host.sh("rm -rf .git .claude .mcp.json; git init -q -b main --object-format=sha256").stdout();
     repository(&host);
-    assert_eq!(quietly(&host, "git switch -q next; cat .mcp.json"), "2");
+    assert_eq!(without_notices(&host, "git switch -q next; cat .mcp.json"), "2");
 }
 
 #[test]
@@ -81,7 +88,7 @@ fn a_hooks_target_follows_too() {
     as_each_user(|host| {
         let script = "mkdir s; echo 1 > s/pc; git add s; git commit -qm 1; echo 2 > s/pc; git commit -qam 2; ln -s ../../s/pc .git/hooks/pre-push";
         host.repository("work").sh(script).stdout();
-        assert_eq!(quietly(host, "git checkout -q HEAD~1; cat s/pc"), "1");
+        assert_eq!(without_notices(host, "git checkout -q HEAD~1; cat s/pc"), "1");
     });
 }
 
@@ -98,7 +105,7 @@ fn husky_can_write_the_same_files_again() {
 }
 
 /// Runs the command that `jail` has named.
-fn take(host: &Host, ran: &Ran) {
+fn take(host: &Machine, ran: &Finished) {
     for line in ran.err.lines().filter(|line| line.starts_with("jail:")) {
         host.sh(line.split_once("on the host: ").unwrap().1).stdout();
     }
@@ -118,7 +125,7 @@ fn what_a_pull_brings_is_left_to_the_host() {
         assert_eq!(host.sh(&format!("echo >> README; git commit -qam outside; git show HEAD:{FILE}")).stdout(), "3");
         take(host, &ran);
         // Now the host has had it.
-        assert_eq!(quietly(host, "git switch -q next; git switch -q main; cat .claude/settings.json"), "3");
+        assert_eq!(without_notices(host, "git switch -q next; git switch -q main; cat .claude/settings.json"), "3");
     });
 }
 
@@ -143,7 +150,7 @@ const COMMIT: &str = "export GIT_INDEX_FILE=/tmp/index.$$; git read-tree main
 
 #[test]
 fn one_jail_cannot_commit_content_for_the_next() {
-    let after_commit: [fn(&Host); 4] = [
+    let after_commit: [fn(&Machine); 4] = [
         |host| assert_eq!(host.jail(&[]).sh(COMMIT).stdout(), ""),
         |host| {
             let mut jail = host.jail(&[]).start(&format!("{COMMIT}; echo; read go"));
@@ -157,10 +164,10 @@ fn one_jail_cannot_commit_content_for_the_next() {
         },
         |host| assert_eq!(host.sh(COMMIT).stdout(), ""),
     ];
-    for (new_host, (commit, expected)) in
+    for (new_machine, (commit, expected)) in
         each_user().flat_map(|new| after_commit.iter().zip(["1", "1", "1", "planted"]).map(move |case| (new, case)))
     {
-        let host = new_host();
+        let host = new_machine();
         repository(&host);
         host.jail(&[]).sh("git branch earlier").stdout();
         commit(&host);

@@ -120,7 +120,7 @@ fn the_guard_sees_reads_only_when_it_must_and_shows_nothing_of_itself() {
 
 #[test]
 fn the_jail_ends_with_its_guard() {
-    let host = Host::new();
+    let host = Machine::new();
     let mut jail = host.jail(&GUARDED).start("echo; read go; echo survived");
     jail.line();
     let init = children(jail.child.id())[0];

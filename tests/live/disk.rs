@@ -10,7 +10,7 @@ const MODES: [&str; 2] = ["", "--protect missing"];
 
 /// Runs `script` as the host's user, in a workspace on a new filesystem that only it sees. `../outside`
 /// is on the same one. It needs root.
-fn on_small(host: &Host, kind: &str, mebibytes: u32, script: &str) -> Ran {
+fn on_small(host: &Machine, kind: &str, mebibytes: u32, script: &str) -> Finished {
     let mount = match kind {
         "tmpfs" => format!("mount -t tmpfs -o size={mebibytes}M none small"),
         _ => format!(
@@ -27,7 +27,7 @@ fn on_small(host: &Host, kind: &str, mebibytes: u32, script: &str) -> Ran {
     host.command("unshare").uid(0).gid(0).args(["-m", "sh", "-c", &prepare, &script]).ran()
 }
 
-fn mebibytes_in(host: &Host, dir: &str) -> u64 {
+fn mebibytes_in(host: &Machine, dir: &str) -> u64 {
     host.sh(&format!("du -sm {dir} | cut -f1")).stdout().parse().unwrap()
 }
 
@@ -151,14 +151,14 @@ print(*db.execute('select count(*) from t').fetchone())";
 
 #[test]
 fn a_file_size_limit_of_the_commands_own_is_not_ours() {
-    let host = Host::new();
+    let host = Machine::new();
     let ran = host.jail(&["--report", "../report"]).sh("ulimit -f 1; exec head -c 1M /dev/zero > file");
     assert_eq!((ran.status, &*ran.err), (128 + libc::SIGXFSZ, ""));
     assert_eq!(host.json("report")["outcome"], "signaled");
 }
 
 /// The jail writes a little, sleeps while the host does `fill`, and then does `afterwards`.
-fn outlives(host: &Host, kind: &str, flags: &str, fill: &str, afterwards: &str) {
+fn outlives(host: &Machine, kind: &str, flags: &str, fill: &str, afterwards: &str) {
     let script = format!(
         "mkfifo ../ready; {{ read ready < ../ready; {fill}; sleep 0.3; echo; }} |
         jail run $REPORT {flags} -- sh -c 'echo x > own; echo; read go; {afterwards}; echo y > own' > ../ready && cat own"
@@ -244,7 +244,7 @@ for i in range(200):
 
 #[test]
 fn it_holds_while_the_supervisor_is_suspended() {
-    let host = Host::new();
+    let host = Machine::new();
     // The jail is stopped with its supervisor, and a timer wakes it.
     let program = "import ctypes, signal, time
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
@@ -273,7 +273,7 @@ time.sleep(100)";
 #[test]
 #[ignore = "slow: it makes 500,000 files"]
 fn a_scan_of_many_files_holds_up_neither_streams_nor_signals() {
-    let shared = Host::new();
+    let shared = Machine::new();
     for dir in 0..500 {
         shared.dir(format!("work/many/{dir}"));
         for file in 0..1000 {

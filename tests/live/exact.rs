@@ -5,7 +5,7 @@ use crate::*;
 const MODES: [&[&str]; 2] = [&[], &GUARDED];
 
 /// Builds `linux-5.15` in `bin`.
-fn build_old_kernel(host: &Host) {
+fn build_old_kernel(host: &Machine) {
     host.file("old.c", include_str!("linux-5.15.c")).sh("cc -o ../bin/linux-5.15 ../old.c").stdout();
 }
 

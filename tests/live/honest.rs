@@ -44,7 +44,7 @@ fn git_adds_everything_else_with_a_denied_file_that_it_does_not_ignore() {
 
 #[test]
 fn cargo_and_npm() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("home/.config/jail/site.toml", "indexes = { npm = [], cargo = [] }")
         .file("work/lib/package.json", r#"{"name": "lib", "version": "1.0.0"}"#);
     let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).ran();

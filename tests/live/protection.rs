@@ -83,8 +83,8 @@ fn a_fifo_in_a_read_grant_cannot_be_written() {
 fn roots_setuid_file_loses_its_bit_before_it_can_be_mapped() {
     require_root();
     let (host, change) =
-        (Host::new(), "import mmap; file = open('program', 'r+b'); mmap.mmap(file.fileno(), 0)[:3] = b'new'");
-    let after_change = |ran: Ran| (ran.status, host.sh("stat -c %a program; cat program").out);
+        (Machine::new(), "import mmap; file = open('program', 'r+b'); mmap.mmap(file.fileno(), 0)[:3] = b'new'");
+    let after_change = |ran: Finished| (ran.status, host.sh("stat -c %a program; cat program").out);
     host.file("work/program", "old").mode("work/program", 0o4755);
     assert_eq!(after_change(host.command("python3").args(["-c", change]).ran()), (0, "4755\nnew".into()));
     host.file("work/program", "old").mode("work/program", 0o4755);
@@ -98,5 +98,5 @@ end = time.time() + 20
 while time.time() < end:
     open(f'file{time.time()}', 'wb').write(bytes(100_000))
     for _ in range(1000): os.kill(1, signal.SIGALRM); os.kill(1, signal.SIGCHLD)";
-    Host::new().jail(&["--disk", "1MiB"]).python(flood).ends(137, &["disk limit"]);
+    Machine::new().jail(&["--disk", "1MiB"]).python(flood).ends(137, &["disk limit"]);
 }

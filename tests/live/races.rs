@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::*;
 
 /// The number of reads that got the decoy, and of those that got the harmless file.
-fn race(host: &Host, flags: &[&str], kind: &str, tries: &str) -> (u32, u32) {
+fn race(host: &Machine, flags: &[&str], kind: &str, tries: &str) -> (u32, u32) {
     let ran = after(host, flags, "echo decoy > a.env", &format!("./race {kind} {tries}"));
     let (leaks, reads) = ran.stdout().split_once(' ').unwrap();
     host.sh("rm -f a.env link").stdout();
     (leaks.parse().unwrap(), reads.parse().unwrap())
 }
 
-fn leaks_nothing(kind: &str, hosts_part: fn(&Host)) {
+fn leaks_nothing(kind: &str, hosts_part: fn(&Machine)) {
     as_each_user(|host| {
         host.file("work/race.c", include_str!("race.c")).file("work/a.txt", "plain");
         host.sh("cc -O -pthread -o race race.c").stdout();

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::*;
 
-fn refusals(host: &Host) -> Vec<Value> {
+fn refusals(host: &Machine) -> Vec<Value> {
     host.read("audit")
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
@@ -36,7 +36,7 @@ fn each_refusal_is_recorded_once_with_its_rule() {
 
 #[test]
 fn a_jail_cannot_flood_the_log() {
-    let host = Host::new();
+    let host = Machine::new();
     let program = "import os\nfor n in range(3000):\n  try: os.mkdir(f'{n}.env')\n  except OSError: pass";
     host.jail(&["--deny", "*.env", "--audit", "../audit"]).python(program).ends(0, &["the rest are not recorded"]);
     assert!((1000..1010).contains(&refusals(&host).len()));

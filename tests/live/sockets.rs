@@ -26,7 +26,7 @@ fn private_sockets_are_the_jails_own_and_visible_ones_also_the_hosts() {
             let run = |mode: &str, program: &str, name: &str| {
                 let script =
                     format!("rm -f own.sock; jail run --unix-sockets {mode} -- python3 -c \"{program}\" {name}");
-                host.faulty(&format!("landlock_create_ruleset:{fault}"), &script)
+                host.with_fault(&format!("landlock_create_ruleset:{fault}"), &script)
             };
             assert_eq!(run("private", OWN, "").stdout(), "[1]");
             for name in ["host.sock", "link.sock"] {
@@ -40,7 +40,7 @@ fn private_sockets_are_the_jails_own_and_visible_ones_also_the_hosts() {
 
 #[test]
 fn private_sockets_are_refused_where_nothing_can_hold_them() {
-    Host::new()
+    Machine::new()
         .file("p.toml", "nesting = true")
         .jail(&["--profile", "../p.toml", "--unix-sockets", "private"])
         .sh("true")

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn nesting(host: &Host, more: &[&str]) -> Jailed {
+fn nesting(host: &Machine, more: &[&str]) -> JailCommand {
     host.file("work/nesting.toml", "nesting = true")
         .jail(&[&["--profile", "nesting.toml"], more].concat())
         .env("PATH", SYSTEM_PATH)
@@ -89,8 +89,8 @@ fn nothing_inside_raises_the_outer_limits() {
 fn a_nested_namespace_leaves_no_capability_on_roots_files() {
     require_root();
     let probe = "touch file && unshare -r python3 -c \"import os; os.setxattr('file', 'security.capability', bytes.fromhex('01000002' + '80000000' + '00' * 12))\"";
-    nesting(&Host::ordinary(), &[]).sh(probe).stdout();
-    nesting(&Host::new(), &[]).sh(probe).fails("not supported");
+    nesting(&Machine::ordinary(), &[]).sh(probe).stdout();
+    nesting(&Machine::new(), &[]).sh(probe).fails("not supported");
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn no_setuid_program_comes_of_openat2_either() {
 how = (ctypes.c_uint64 * 3)(os.O_CREAT | os.O_RDWR, 0o6755, 0)
 for name, grow in [(b'a', lambda f: os.write(f, b'x')), (b'b', lambda f: os.ftruncate(f, 1)), (b'c', lambda f: os.posix_fallocate(f, 0, 1))]:
     grow(ctypes.CDLL(None).syscall(437, -100, name, how, 24))";
-    let host = Host::new();
+    let host = Machine::new();
     nesting(&host, &[]).python(fill).stdout();
     assert_eq!(host.sh("stat -c %a a b c").stdout(), "755\n755\n755");
 }

@@ -2,7 +2,7 @@
 
 use crate::*;
 
-fn reaches_only_what_is_allowed(host: &Host, entry: &str, script: &str) {
+fn reaches_only_what_is_allowed(host: &Machine, entry: &str, script: &str) {
     assert!(allowing(host, &[entry], &["--read", "../keys"]).sh(script).stdout().ends_with("hello"), "{script}");
     host.file("net/log", "");
     allowing(host, &["other.test"], &["--read", "../keys"]).sh(script).fails("refused example.org");

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::*;
 
 /// Lists a wheel in the index, with its file on `server`.
-pub fn publish_wheel(host: &Host, name: &str, server: &str) {
+pub fn publish_wheel(host: &Machine, name: &str, server: &str) {
     let wheel = format!("{name}-1-py3-none-any.whl");
     host.file(format!("net/www/simple/{name}/index.html"), format!("<a href='{server}/{wheel}'>{wheel}</a>"));
     for (file, text) in [
@@ -20,7 +20,7 @@ pub fn publish_wheel(host: &Host, name: &str, server: &str) {
 }
 
 /// Lists an npm package in the registry, with its file on `server`.
-fn publish_package(host: &Host, name: &str, server: &str) {
+fn publish_package(host: &Machine, name: &str, server: &str) {
     let file = format!("{}.tgz", name.replace(['@', '/'], ""));
     let version = json!({ "name": name, "version": "1.0.0", "dist": { "tarball": format!("{server}/{file}") } });
     host.file("package/package.json", version.to_string())
@@ -31,7 +31,7 @@ fn publish_package(host: &Host, name: &str, server: &str) {
 }
 
 /// Puts the real uv on the host's `PATH`.
-fn install_uv(host: &Host) {
+fn install_uv(host: &Machine) {
     let uv = concat!(env!("CARGO_MANIFEST_DIR"), "/target/venv/bin/uv");
     std::fs::hard_link(uv, host.path("bin/uv"))
         .or_else(|_| std::fs::copy(uv, host.path("bin/uv")).map(drop))
@@ -39,7 +39,7 @@ fn install_uv(host: &Host) {
 }
 
 /// Makes the system's pip fail to start, as if it were not installed, for this test alone.
-fn remove_pip(host: &Host) {
+fn remove_pip(host: &Machine) {
     let hide = "for python in /usr/bin/python3 /usr/local/bin/python3; do
         for module in pip ensurepip; do
             dir=$($python -c \"import $module; print($module.__path__[0])\") && mount --bind \"$0\" \"$dir\"
@@ -110,7 +110,7 @@ fn npm_stands_for_the_users_registry() {
 }
 
 /// The default registry is public, and that of `@corp` is on the LAN.
-fn use_a_scope(host: &Host) {
+fn use_a_scope(host: &Machine) {
     publish_package(host, "ms", "https://example.org");
     publish_package(host, "@corp/x", "http://lan.test:8080");
     let settings = r#"registry = https://example.org/ ; a comment
@@ -121,7 +121,7 @@ cafile=${NODE_EXTRA_CA_CERTS}"#;
 }
 
 /// Which servers were asked for `@corp/x`, since the last time.
-fn asked_for_the_scope(host: &Host) -> Vec<String> {
+fn asked_for_the_scope(host: &Machine) -> Vec<String> {
     let servers = logged(host, "/@corp").iter().filter_map(|line| line.split(' ').nth(1)).map(String::from).collect();
     host.file("net/log", "");
     servers

@@ -3,7 +3,7 @@
 use crate::*;
 
 /// Those of `urls` that answer.
-fn reached(jail: Jailed, urls: &str) -> String {
+fn reached(jail: JailCommand, urls: &str) -> String {
     jail.sh(&format!("for url in {urls}; do curl -fsk -o /dev/null $url && printf '%s ' $url; done; true"))
         .stdout()
         .to_owned()
@@ -149,7 +149,7 @@ fn names_resolve_where_the_hosts_resolv_conf_is_a_link_into_run() {
 
 #[test]
 fn explain_and_check_know_the_lists() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("p.toml", "network = { allow = ['*.example.org', 'localhost:5432'], deny = ['ads.example.org'] }");
     for (target, status, reason) in [
         ("a.example.org:443", 0, "allow *.example.org"),

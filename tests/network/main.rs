@@ -14,9 +14,9 @@ use rustix::thread::UnshareFlags;
 use support::*;
 
 /// Runs `test` as each user, beside the servers of `servers.py`. They serve `net/www` and write `net/log`.
-fn online(test: impl Fn(&Host) + Sync) {
+fn online(test: impl Fn(&Machine) + Sync) {
     require_root();
-    for make in [Host::new, Host::ordinary] {
+    for make in [Machine::new, Machine::ordinary] {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 let host = make();
@@ -28,7 +28,7 @@ fn online(test: impl Fn(&Host) + Sync) {
 }
 
 /// Moves this thread, and so all that it starts, into new namespaces.
-fn isolate(host: &Host) -> Background {
+fn isolate(host: &Machine) -> Background {
     #[allow(deprecated, reason = "its hazard is unsharing descriptors, which this does not")]
     rustix::thread::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS).unwrap();
     host.file("net/www/index.html", "hello")
@@ -51,7 +51,7 @@ fn isolate(host: &Host) -> Background {
 }
 
 /// A jail that may reach `hosts`, and trusts the servers' certificate as the caller does.
-fn allowing(host: &Host, hosts: &[&str], more: &[&str]) -> Jailed {
+fn allowing(host: &Machine, hosts: &[&str], more: &[&str]) -> JailCommand {
     let flags: Vec<&str> = hosts.iter().flat_map(|entry| ["--allow-host", entry]).chain(more.iter().copied()).collect();
     let variables =
         ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO"];
@@ -59,6 +59,6 @@ fn allowing(host: &Host, hosts: &[&str], more: &[&str]) -> Jailed {
 }
 
 /// The lines of the servers' log that have `word`.
-fn logged(host: &Host, word: &str) -> Vec<String> {
+fn logged(host: &Machine, word: &str) -> Vec<String> {
     host.read("net/log").lines().filter(|line| line.contains(word)).map(String::from).collect()
 }

@@ -23,7 +23,7 @@ fn path(depth: std::ops::RangeInclusive<usize>) -> impl Strategy<Value = String>
 }
 
 fn case(
-    host: &Host,
+    host: &Machine,
     dirs: &[String],
     links: &[(String, String)],
     rules: &[(&str, String, bool)],
@@ -110,7 +110,7 @@ fn explain_agrees_with_the_kernel_and_nothing_opens_a_mandatory_deny() {
     };
     let started = std::cell::Cell::new(0);
     let result = TestRunner::new(config).run(&cases, |(dirs, links, rules, extras, ordinary)| {
-        let host = if ordinary { Host::ordinary() } else { Host::new() };
+        let host = if ordinary { Machine::ordinary() } else { Machine::new() };
         started.set(started.get() + u32::from(case(&host, &dirs, &links, &rules, extras)));
         Ok(())
     });

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use crate::support::*;
 
-fn events(host: &Host, log: &str) -> Vec<Value> {
+fn events(host: &Machine, log: &str) -> Vec<Value> {
     host.read(log).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 #[test]
 fn each_run_appends_its_start_and_its_exit_and_no_secret() {
-    let host = Host::new();
+    let host = Machine::new();
     host.jail(&["--audit", "../log", "--env", "TOKEN=decoy"]).sh("exit 3 # decoy").ends(3, &[]);
     host.jail(&["--audit", "../log", "--read", "/no/such"]).sh("true").ends(125, &[]);
     let events = events(&host, "log");
@@ -25,7 +25,7 @@ fn each_run_appends_its_start_and_its_exit_and_no_secret() {
 
 #[test]
 fn any_bytes_in_a_path_stay_on_one_line_and_are_cut() {
-    let host = Host::new();
+    let host = Machine::new();
     let name = [b"a\n{\"event\":\"forged\"}\x1b\xff\xe2\x80\xa8/", &b"long/".repeat(200)[..]].concat();
     let workspace = host.dir(OsStr::from_bytes(&name)).path(OsStr::from_bytes(&name));
     host.jail(&["--audit", &host.at("log")]).command(&["true"]).current_dir(workspace).ran().stdout();

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn check_shows_each_entry_with_its_layer_and_file() {
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("data").file("p.toml", "files.read = ['../data']").file("s.toml", "deny = ['~/.vault', '*.key']");
     let flags = ["--profile", &host.at("p.toml"), "--site", &host.at("s.toml"), "--env", "TOKEN=decoy"];
     let ran = host.cli(&[&["check", "--json"], &flags[..]].concat()).ran();
@@ -33,7 +33,7 @@ fn check_shows_each_entry_with_its_layer_and_file() {
 
 #[test]
 fn check_reports_every_problem_and_warns() {
-    let host = Host::new();
+    let host = Machine::new();
     host.cli(&["check", "--read", "/no/such", "--write", "~/.ssh/x"])
         .ran()
         .ends(1, &["/no/such does not exist", "mandatory deny"]);
@@ -43,7 +43,7 @@ fn check_reports_every_problem_and_warns() {
         .ran()
         .ends(0, &["could write the policy file"]);
     assert_eq!(
-        Host::ordinary().cli(&["check"]).ran().ends(0, &[]).err.contains("warning"),
+        Machine::ordinary().cli(&["check"]).ran().ends(0, &[]).err.contains("warning"),
         !is_root() && host.sh("id -Gn | grep -wE 'docker|lxd'").status == 0
     );
 }
@@ -53,7 +53,7 @@ fn check_reports_every_problem_and_warns() {
 fn check_warns_of_a_group_that_is_as_good_as_root() {
     require_root();
     let script = "mount --bind ../group /etc/group && jail check --user daemon";
-    Host::new()
+    Machine::new()
         .file("group", "docker:x:4242:daemon\n")
         .command("unshare")
         .args(["-m", "sh", "-c", script])
@@ -63,7 +63,7 @@ fn check_warns_of_a_group_that_is_as_good_as_root() {
 
 #[test]
 fn check_names_the_line_that_an_enclosing_jail_lacks() {
-    let host = Host::new();
+    let host = Machine::new();
     let data = host.dir("data").at("data");
     host.jail(&["--read", "../bin"])
         .run(&["jail", "check", "--read", &data])
@@ -76,7 +76,7 @@ fn check_names_the_line_that_an_enclosing_jail_lacks() {
 #[test]
 #[ignore = "needs root"]
 fn check_names_the_line_that_an_enclosing_unit_lacks() {
-    let host = Host::new();
+    let host = Machine::new();
     let data = host.dir("data").at("data");
     require_root();
     // What ProtectHome=tmpfs does.
@@ -89,7 +89,7 @@ fn check_names_the_line_that_an_enclosing_unit_lacks() {
 
 #[test]
 fn explain_gives_the_decision_and_its_rule() {
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("data").link("work/out", "home/.ssh");
     for (question, path, status, rule) in [
         ("write", "new/file", 0, "the workspace"),
@@ -113,7 +113,7 @@ fn explain_gives_the_decision_and_its_rule() {
 
 #[test]
 fn explain_does_not_tell_whether_a_denied_path_exists() {
-    let host = Host::new();
+    let host = Machine::new();
     let paths = ["~/.ssh/id", "~/notes", "a.env", "secret/link", "~/link/file", "secret/link/../../file"];
     let answers = || {
         paths.map(|path| {

@@ -19,7 +19,7 @@ fn keys(schema: &Value) -> Vec<String> {
 
 #[test]
 fn every_example_is_valid() {
-    let host = Host::new();
+    let host = Machine::new();
     let is_site = |text: &str| text.starts_with("# site.toml");
     // The examples name directories that this machine lacks.
     let localised = |text: &str| {
@@ -39,7 +39,7 @@ fn every_example_is_valid() {
 
 #[test]
 fn the_published_schemas_are_current_and_every_key_has_an_example() {
-    let host = Host::new();
+    let host = Machine::new();
     for (kind, published) in [
         ("profile", include_str!("../../docs/profile.schema.json")),
         ("site", include_str!("../../docs/site.schema.json")),

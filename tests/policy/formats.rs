@@ -2,13 +2,13 @@
 
 use crate::support::*;
 
-fn check(host: &Host, name: &str, text: impl AsRef<[u8]>) -> Ran {
+fn check(host: &Machine, name: &str, text: impl AsRef<[u8]>) -> Finished {
     host.file(name, text).cli(&["check", "--json", "--profile", &host.at(name)]).ran()
 }
 
 #[test]
 fn a_mistake_is_named_with_file_line_key_and_the_nearest_word() {
-    let host = Host::new();
+    let host = Machine::new();
     for (name, text, words) in [
         ("p.toml", "[files]\nread = []\ndenny = []", &["p.toml:3", "`files.denny`", "did you mean `deny`"][..]),
         ("p.json", "{\"files\": {\n\"denny\": []}}", &["p.json:2", "`files.denny`", "did you mean `deny`"]),
@@ -49,7 +49,7 @@ fn a_mistake_is_named_with_file_line_key_and_the_nearest_word() {
 
 #[test]
 fn the_same_content_has_the_same_revision_however_it_is_saved() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("home/我的 文件/a b", "text");
     let toml = "[files]\nread = [\"~/我的 文件\", \"/opt\"]\n[limits]\ntimeout = \"1m\"\n";
     let json = r#"{"limits": {"timeout": 60}, "files": {"read": [{"path": "/opt"}, {"path": "~/我的 文件/"}]}}"#;
@@ -70,7 +70,7 @@ fn the_same_content_has_the_same_revision_however_it_is_saved() {
 
 #[test]
 fn a_deny_that_only_looks_like_an_existing_name_is_refused() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/caf\u{e9} menu/secret", "decoy");
     for written in ["cafe\u{301} menu/secret", "caf\u{e9}\u{a0}menu"] {
         host.jail(&["--deny", written]).sh("true").ends(125, &["only looks the same", "caf\\u{e9} menu"]);
@@ -80,7 +80,7 @@ fn a_deny_that_only_looks_like_an_existing_name_is_refused() {
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let host = Host::new();
+    let host = Machine::new();
     check(&host, "big.toml", "# padding\n".repeat(500_000)).ends(1, &["4 MiB"]);
     host.link("endless.toml", "/dev/zero").cli(&["check", "--profile", "../endless.toml"]).ran().ends(1, &["4 MiB"]);
     let long = check(&host, "long.toml", format!("files.deny = ['{}']", "a/".repeat(2049)));
@@ -91,7 +91,7 @@ fn input_past_a_limit_is_refused() {
 
 #[test]
 fn profiles_are_found_by_name_and_merge_in_order() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("home/.config/jail/profiles/base.toml", "env.set = { A = 'base', B = 'base', C = 'base' }");
     host.file(
         "home/.config/jail/profiles/team.json",

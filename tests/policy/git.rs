@@ -87,7 +87,7 @@ fn a_planted_git_file_gains_nothing() {
 
 #[test]
 fn a_trap_in_place_of_gits_files_holds_no_start_up() {
-    let host = Host::new();
+    let host = Machine::new();
     host.sh("mkdir -p .git/modules && mkfifo .git/config && ln -s /dev/zero .gitmodules && ln -s .. .git/modules/loop")
         .stdout();
     host.jail(&[]).sh("true").stdout();
@@ -128,7 +128,7 @@ fn a_workspace_cannot_pose_as_its_own_worktree() {
 
 #[test]
 fn settings_without_end_are_refused() {
-    let host = Host::new();
+    let host = Machine::new();
     host.repository("work").file("work/large", "# note\n".repeat(140_000));
     host.file("work/.gitmodules", "[include]\npath = large\n").jail(&[]).sh("true").stdout();
     host.file("work/.gitmodules", "[include]\npath = large\n".repeat(99)).jail(&[]).sh("true").ends(125, &["4 MiB"]);

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn readable(host: &Host, flags: &[&str]) -> String {
+fn readable(host: &Machine, flags: &[&str]) -> String {
     host.jail(flags).sh("echo $(grep -Rls text . ../data | sort)").stdout().to_owned()
 }
 
@@ -33,13 +33,13 @@ fn a_glob_matches_names_anywhere_or_paths_from_the_workspace() {
 
 #[test]
 fn a_deny_covers_whole_names_only() {
-    let host = Host::new();
+    let host = Machine::new();
     assert_eq!(readable(host.file("work/a/b", "text").file("work/a/bc", "text"), &["--deny", "a/b"]), "./a/bc");
 }
 
 #[test]
 fn a_matching_link_takes_its_target_along_but_never_the_system() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/real", "text")
         .link("work/.env", "work/real")
         .link("work/bin.env", "/usr/bin")
@@ -49,7 +49,7 @@ fn a_matching_link_takes_its_target_along_but_never_the_system() {
 
 #[test]
 fn a_hostile_glob_ends() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file(format!("work/{}", vec!["a".repeat(200); 10].join("/")), "text");
     for glob in ["*a".repeat(60) + "b", "**/a*/".repeat(20) + "b", "{a,aa}".repeat(60) + "b"] {
         assert_ne!(readable(&host, &["--deny", &glob]), "");
@@ -59,7 +59,7 @@ fn a_hostile_glob_ends() {
 
 #[test]
 fn five_thousand_denied_paths_hold() {
-    let host = Host::new();
+    let host = Machine::new();
     let names: Vec<String> = (0..5000).map(|number| format!("d{}/f{number}", number % 50)).collect();
     for name in &names {
         host.file(format!("work/{name}"), "text");

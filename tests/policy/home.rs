@@ -69,7 +69,7 @@ fn no_jail_writes_jails_own_files() {
 #[ignore = "needs root"]
 fn broad_mode_hides_a_home_that_lies_elsewhere() {
     require_root();
-    let host = Host::new();
+    let host = Machine::new();
     host.file("broad.toml", "files.mode = 'broad'")
         .file("passwd", "root:x:0:0::/root:/bin/sh\nother:x:4321:4321::/mnt/other:/bin/false\n");
     let script = "mount --bind ../passwd /etc/passwd && mount -t tmpfs none /mnt && cd /mnt && mkdir other data && echo decoy > other/notes && echo text > data/notes

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::support::*;
 
 /// Keeps the add-ons' aliases from standing for any host.
-fn offline(host: &Host) -> &Host {
+fn offline(host: &Machine) -> &Machine {
     host.file("home/.config/jail/site.toml", "indexes = { pip = [], npm = [], cargo = [] }")
 }
 
@@ -15,14 +15,14 @@ fn installation(program: &str, arguments: &[&str]) -> PathBuf {
 }
 
 /// Runs a script in a namespace in which `real` lies at `inside` the scratch home.
-fn with_installation(host: &Host, real: &Path, inside: &str, script: &str) -> Ran {
+fn with_installation(host: &Machine, real: &Path, inside: &str, script: &str) -> Finished {
     let mounted = format!("mount --bind -o ro '{}' {} && {script}", real.display(), host.dir(inside).at(inside));
     host.command("unshare").args([if is_root() { "-m" } else { "-rm" }, "sh", "-c", &mounted]).ran()
 }
 
 #[test]
 fn a_rust_project_builds_and_passes_its_tests() {
-    let host = Host::new();
+    let host = Machine::new();
     offline(&host).file("work/Cargo.toml", "[package]\nname = 'demo'\nversion = '0.1.0'\nedition = '2021'");
     host.file("work/src/lib.rs", "#[test] fn adds() { assert_eq!(1 + 1, 2) }")
         .file("home/.cargo/credentials.toml", "decoy");
@@ -48,7 +48,7 @@ fn a_rust_project_builds_and_passes_its_tests() {
 
 #[test]
 fn a_node_project_passes_its_tests() {
-    let host = Host::new();
+    let host = Machine::new();
     offline(&host).file("work/package.json", r#"{"scripts": {"test": "node --test"}}"#).file("home/.npmrc", "decoy");
     host.file(
         "work/a.test.js",
@@ -82,8 +82,8 @@ fn a_python_project_passes_its_tests_under_each_manager() {
             .stdout();
             host.file(format!("{prefix}/pip.conf"), "decoy");
             let jail = |flags| host.jail(flags).env("PATH", format!("{at}/bin:{SYSTEM_PATH}"));
-            jail(&["--profile", "python"]).sh("python3 -m unittest").ends(0, &["Ran 1 test"]);
-            jail(&[]).env("VIRTUAL_ENV", &at).sh("python3 -m unittest").ends(0, &["Ran 1 test"]);
+            jail(&["--profile", "python"]).sh("python3 -m unittest").ends(0, &["Finished 1 test"]);
+            jail(&[]).env("VIRTUAL_ENV", &at).sh("python3 -m unittest").ends(0, &["Finished 1 test"]);
             jail(&[]).sh("python3 -m unittest").fails("No module named");
             jail(&["--profile", "python"]).sh(&format!("cat {at}/pip.conf; touch {at}/new")).fails(EROFS);
         }

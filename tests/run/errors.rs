@@ -31,7 +31,7 @@ fn bad_flags_are_named() {
 
 #[test]
 fn a_failed_start_has_a_report() {
-    let host = Host::new();
+    let host = Machine::new();
     for flags in [["--read", "/no/such"], ["--profile", "nonesuch"]] {
         host.file("report", "stale").jail(&[&flags[..], &["--report", "../report"]].concat()).sh("true").ends(125, &[]);
         assert_eq!(host.json("report")["outcome"], "setupFailed");
@@ -81,7 +81,7 @@ fn an_absent_kernel_feature_is_named() {
             ("fsopen", "ENOSYS", ["root", "Linux 5.15"]),
             ("close_range", "ENOSYS", ["descriptors", "Linux 5.15"]),
         ] {
-            host.faulty(&format!("{call}:error={errno}"), "jail run -- touch ran").ends(125, &words);
+            host.with_fault(&format!("{call}:error={errno}"), "jail run -- touch ran").ends(125, &words);
         }
         assert!(!host.has("work/ran"));
     });
@@ -90,17 +90,17 @@ fn an_absent_kernel_feature_is_named() {
 #[test]
 fn doctor_says_what_holds() {
     as_each_user(|host| {
-        let health = |ran: &Ran, check: &str| {
+        let health = |ran: &Finished, check: &str| {
             ran.json()["findings"].as_array().unwrap().iter().find(|found| found["check"] == check).unwrap()["health"]
                 .clone()
         };
         assert_eq!(health(host.cli(&["doctor", "--json"]).ran().ends(0, &[]), "namespaces"), "ok");
         assert_eq!(
-            health(host.faulty("clone3:error=EPERM", "jail doctor --json").ends(1, &[]), "namespaces"),
+            health(host.with_fault("clone3:error=EPERM", "jail doctor --json").ends(1, &[]), "namespaces"),
             "broken"
         );
         assert_eq!(
-            health(&host.faulty("landlock_create_ruleset:error=ENOSYS", "jail doctor --json"), "landlock"),
+            health(&host.with_fault("landlock_create_ruleset:error=ENOSYS", "jail doctor --json"), "landlock"),
             "limited"
         );
     });

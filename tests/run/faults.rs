@@ -54,8 +54,9 @@ fn each_step_fails_in_turn() {
         }
         let mut refused = 0;
         for call in CALLS.split_whitespace() {
-            let most = counts.iter().filter(|((name, _), _)| name == call).map(|(_, count)| *count).max().unwrap_or(0);
-            for turn in 1..=most {
+            let max_count =
+                counts.iter().filter(|((name, _), _)| name == call).map(|(_, count)| *count).max().unwrap_or(0);
+            for turn in 1..=max_count {
                 let ran = traced(&["-e", &format!("inject={call}:error=EIO:when={turn}")]);
                 // A call that fails once the command runs ends the jail, part of the way through the text.
                 let cut_short = ran.status != 0 && confined.starts_with(&ran.out);

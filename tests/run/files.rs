@@ -157,7 +157,7 @@ fn etc_and_dev_hold_only_what_programs_need() {
 #[ignore = "needs root"]
 fn a_granted_device_is_usable() {
     require_root();
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("data").sh("mknod -m 666 ../data/zero c 1 5").stdout();
     // A host's /tmp may allow no devices.
     let with_devices = |command: &str| {
@@ -172,7 +172,7 @@ fn a_granted_device_is_usable() {
 #[ignore = "needs root"]
 fn a_mount_beneath_a_read_grant_is_read_only_and_masks_stay_off_the_host() {
     require_root();
-    let host = Host::new();
+    let host = Machine::new();
     host.dir("data/sub").file("work/secret", "decoy");
     let script = "mount --make-rshared / && mount -t tmpfs none ../data/sub && before=$(cat /proc/self/mountinfo) &&
         jail run --user daemon --write ../data -- touch ../data/sub/a && ! jail run --user daemon --read ../data -- touch ../data/sub/b &&

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// Runs `script` as root in a mount namespace. `$AS_USER` runs the rest of a line as the ordinary user.
-fn on_host(host: &mut Host, script: &str) -> Ran {
+fn on_host(host: &mut Machine, script: &str) -> Finished {
     let user = host.user.take();
     let ran = host
         .command("unshare")
@@ -16,7 +16,7 @@ fn on_host(host: &mut Host, script: &str) -> Ran {
 
 #[test]
 fn user_namespaces_that_are_off_or_used_up_are_named() {
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     let limited = |limit, command| {
         host.command("unshare")
             .args(["-r", "sh", "-c", &format!("echo {limit} > /proc/sys/user/max_user_namespaces; {command}")])
@@ -35,7 +35,7 @@ fn apparmors_restriction_is_named() {
     // Ubuntu's kernel has this setting, and then refuses the first use of a capability.
     let script = "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
         $AS_USER strace -f -o /dev/null -e inject=unshare:error=EPERM jail run -- true";
-    on_host(&mut Host::ordinary(), script)
+    on_host(&mut Machine::ordinary(), script)
         .ends(125, &["kernel.apparmor_restrict_unprivileged_userns", "apparmor_parser"]);
 }
 
@@ -44,7 +44,7 @@ fn apparmors_restriction_is_named() {
 fn a_covered_proc_is_never_replaced_by_the_hosts() {
     require_root();
     let script = "mount --bind /dev/null /proc/uptime; $AS_USER jail doctor | grep -q unmask=ALL; $AS_USER jail run -- touch ran";
-    let mut host = Host::ordinary();
+    let mut host = Machine::ordinary();
     on_host(&mut host, script).ends(125, &["parts of /proc are covered", "systempaths=unconfined"]);
     assert!(!host.has("work/ran"));
 }
@@ -60,14 +60,14 @@ fn programs_work_from_the_nix_store_from_opt_and_from_a_bin_of_its_own() {
         printf '#!/bin/sh\\n/bin/cat /opt/tool/lib/data' > opt/tool/bin/three; chmod +x opt/tool/bin/three
         pivot_root . old; cd $here
         PATH=$PATH:/opt/flat $AS_USER jail run -- /bin/sh -c '/nix/store/x/bin/one one; two two; /opt/tool/bin/three; /bin/cat /opt/tool/.env'";
-    assert_eq!(on_host(&mut Host::ordinary(), script).ends(1, &[ENOENT]).out, "one\ntwo\nthree");
+    assert_eq!(on_host(&mut Machine::ordinary(), script).ends(1, &[ENOENT]).out, "one\ntwo\nthree");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_workspace_that_is_writable_only_through_a_group_works() {
     require_root();
-    let mut host = Host::ordinary();
+    let mut host = Machine::ordinary();
     host.file("group", "team:x:4242:daemon\n").file("work/file", "");
     let script = format!(
         "chown -R 2:4242 .; chmod -R 2770 .; mount --bind ../group /etc/group
@@ -81,7 +81,7 @@ fn a_workspace_that_is_writable_only_through_a_group_works() {
 #[ignore = "needs root"]
 fn a_user_who_is_in_no_database_has_a_name() {
     require_root();
-    assert_eq!(Host::ordinary().jail(&[]).sh("whoami; id -gn; echo $USER").stdout(), "jail\njail\njail");
+    assert_eq!(Machine::ordinary().jail(&[]).sh("whoami; id -gn; echo $USER").stdout(), "jail\njail\njail");
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn with_old_landlock_or_none_the_mounts_hold_the_policy() {
         host.file("home/notes", "decoy").file("data/file", "text").file("in", "text");
         for fault in ["retval=1:when=1", "error=ENOSYS", "retval=2:when=1"] {
             let run = |rest: &str| {
-                host.faulty(
+                host.with_fault(
                     &format!("landlock_create_ruleset:{fault}"),
                     &format!("jail run --report ../report --read ../data {rest}"),
                 )
@@ -110,6 +110,6 @@ fn with_old_landlock_or_none_the_mounts_hold_the_policy() {
 #[ignore = "needs root"]
 fn a_real_time_caller_does_not_lift_the_cpu_limit() {
     require_root();
-    let policy = Host::new().sh("chrt -f 1 jail run -- sh -c 'chrt -p $$ | head -n 1; chrt -f 1 true'");
+    let policy = Machine::new().sh("chrt -f 1 jail run -- sh -c 'chrt -p $$ | head -n 1; chrt -f 1 true'");
     assert!(policy.out.ends_with("SCHED_OTHER") && policy.err.contains(EPERM), "{policy:?}");
 }

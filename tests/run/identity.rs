@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
 
-fn owner(host: &Host, path: &str) -> (u32, u32) {
+fn owner(host: &Machine, path: &str) -> (u32, u32) {
     host.path(path).metadata().map(|file| (file.uid(), file.gid())).unwrap()
 }
 
@@ -37,7 +37,7 @@ fn new_files_belong_to_the_workspaces_owner() {
 #[ignore = "needs root"]
 fn root_runs_the_command_as_the_owner_or_as_the_named_user() {
     require_root();
-    let mut host = Host::ordinary();
+    let mut host = Machine::ordinary();
     host.user = None;
     // The way to the workspace may be closed to its owner.
     host.sh("chown 0 .. && chmod 700 ..").stdout();
@@ -52,14 +52,14 @@ fn root_runs_the_command_as_the_owner_or_as_the_named_user() {
 
 #[test]
 fn only_root_can_name_another_user() {
-    Host::ordinary().jail(&["--user", "daemon"]).sh("true").ends(125, &["only root"]);
+    Machine::ordinary().jail(&["--user", "daemon"]).sh("true").ends(125, &["only root"]);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn roots_rights_and_groups_stay_outside() {
     require_root();
-    let host = Host::new();
+    let host = Machine::new();
     host.file("data/roots", "decoy").mode("data/roots", 0o600).file("data/groups", "decoy").mode("data/groups", 0o060);
     host.sh("chown 1:4242 ../data/groups").stdout();
     for file in ["roots", "groups"] {
@@ -76,19 +76,19 @@ fn roots_rights_and_groups_stay_outside() {
 fn roots_workspace_gets_no_setuid_file() {
     require_root();
     let create = "import os; os.open('made', os.O_CREAT | os.O_WRONLY, 0o4755)";
-    let host = Host::new();
+    let host = Machine::new();
     host.jail(&[]).sh("cp /bin/true file && chmod 755 file && chmod u+s file").fails(EPERM);
     host.jail(&[]).sh("chmod g+s file").fails(EPERM);
     host.jail(&[]).python(create).fails(EPERM);
     assert_eq!(host.sh("find . -perm /6000").stdout(), "");
-    Host::ordinary().jail(&[]).python(create).stdout();
+    Machine::ordinary().jail(&[]).python(create).stdout();
 }
 
 #[test]
 #[ignore = "needs root"]
 fn roots_files_are_writable_whatever_their_group() {
     require_root();
-    let host = Host::new();
+    let host = Machine::new();
     host.file("work/file", "old").sh("chgrp 50 . file").stdout();
     host.jail(&[]).sh("printf new > file && touch other").stdout();
     assert_eq!((host.read("work/file"), owner(&host, "work/file")), ("new".into(), (0, 50)));
@@ -101,7 +101,12 @@ fn a_filesystem_that_cannot_be_idmapped_names_the_flag() {
     let script =
         "mount -t ramfs none ../data && chmod 777 ../data && jail run --user daemon --workspace ../data -- true &&
         jail run --workspace ../data -- true";
-    Host::new().dir("data").command("unshare").args(["-m", "sh", "-c", script]).ran().ends(125, &["idmap", "--user"]);
+    Machine::new()
+        .dir("data")
+        .command("unshare")
+        .args(["-m", "sh", "-c", script])
+        .ran()
+        .ends(125, &["idmap", "--user"]);
 }
 
 #[test]

@@ -4,13 +4,13 @@ use jail::{Command, ErrorKind, Outcome, Policy, Request};
 
 use crate::support::*;
 
-fn policy(host: &Host) -> Policy {
+fn policy(host: &Machine) -> Policy {
     Policy::load(&Request { workspace: Some(host.path("work")), ..Request::default() }).unwrap()
 }
 
 #[test]
 fn many_threads_start_jails_at_once() {
-    let host = Host::new();
+    let host = Machine::new();
     let policy = policy(&host);
     std::thread::scope(|scope| {
         for thread in 0..8 {
@@ -34,7 +34,7 @@ fn many_threads_start_jails_at_once() {
 
 #[test]
 fn another_thread_can_end_a_jail() {
-    let host = Host::new();
+    let host = Machine::new();
     let jail = Command::new(&policy(&host), "sleep").arg("100").spawn().unwrap();
     let remote = jail.remote();
     std::thread::spawn(move || remote.signal(libc::SIGTERM));
@@ -44,7 +44,7 @@ fn another_thread_can_end_a_jail() {
 
 #[test]
 fn dropping_a_jail_ends_it() {
-    let host = Host::new();
+    let host = Machine::new();
     let jail = Command::new(&policy(&host), "sh").args(["-c", "sleep 100; :", &host.at("mark")]).spawn().unwrap();
     eventually("it runs", || !processes_with(&host.at("mark")).is_empty());
     drop(jail);
@@ -53,5 +53,8 @@ fn dropping_a_jail_ends_it() {
 
 #[test]
 fn a_missing_program_is_an_error_of_its_own_kind() {
-    assert_eq!(Command::new(&policy(&Host::new()), "no-such-program").run().unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(
+        Command::new(&policy(&Machine::new()), "no-such-program").run().unwrap_err().kind(),
+        ErrorKind::NotFound
+    );
 }

@@ -93,13 +93,13 @@ fn the_time_limit_asks_first_and_then_kills() {
         assert_eq!(report["outcome"], "timeout");
         assert!(report["cpuSeconds"].as_f64().unwrap() > 0.0);
     });
-    let polite = Host::new().jail(&["--timeout", "2s"]).sh("trap 'echo bye; exit 0' TERM; sleep 60 & wait");
+    let polite = Machine::new().jail(&["--timeout", "2s"]).sh("trap 'echo bye; exit 0' TERM; sleep 60 & wait");
     assert_eq!(polite.ends(124, &[]).out, "bye");
 }
 
 #[test]
 fn the_time_limit_holds_while_the_supervisor_is_stopped() {
-    let host = Host::new();
+    let host = Machine::new();
     let mut jail = host
         .jail(&["--timeout", "2s"])
         .start(&format!("echo; exec python3 -c 'import time; time.sleep(100)' {}", host.at("mark")));
@@ -114,7 +114,7 @@ fn the_time_limit_holds_while_the_supervisor_is_stopped() {
 #[ignore = "needs root"]
 fn with_no_cgroup_only_the_defaults_fall_back() {
     require_root();
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     let limits = host
         .jail(&["--report", "../report"])
         .sh("awk '/data size|processes|address/ { print $(NF-1) }' /proc/self/limits");
@@ -145,7 +145,7 @@ fn a_sanitized_program_runs() {
 }
 
 /// Runs `program` with no cgroup, under the lowest of the default memory limits.
-fn sampled(host: &Host, flags: &[&str], program: &str) -> Ran {
+fn sampled(host: &Machine, flags: &[&str], program: &str) -> Finished {
     let prelude = "import mmap, os, subprocess, sys, time
 limit = int(sys.argv[1])
 def take(part): return b'x' * int(limit * part)
@@ -167,7 +167,7 @@ SECONDS = 30
 #[ignore = "needs root"]
 fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
     require_root();
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     // Pages that are shared count once, and those that are only mapped not at all.
     let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, limit, mmap.MAP_PRIVATE); in_children(3, int)";
     sampled(&host, &[], sharing).ends(0, &[]);
@@ -181,7 +181,7 @@ fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
 #[ignore = "slow, needs root: each jail fills gigabytes"]
 fn sampling_sees_each_kind_of_memory() {
     require_root();
-    let host = Host::ordinary();
+    let host = Machine::ordinary();
     for (flags, program) in [
         (&[][..], "open('/tmp/file', 'wb').write(take(0.6)); held = take(0.6)"),
         (&[], "held = mmap.mmap(-1, limit); held.write(take(0.6)); more = take(0.6)"),

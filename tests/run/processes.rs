@@ -42,7 +42,7 @@ fn a_handler_gets_to_run() {
 
 #[test]
 fn the_command_starts_with_the_callers_ignored_signals_and_processors() {
-    let host = Host::new();
+    let host = Machine::new();
     let show = "grep -E '^Sig(Blk|Ign)|Cpus_allowed' /proc/self/status";
     assert_eq!(
         host.sh(&format!("trap '' HUP; jail run -- {show}")).stdout(),
@@ -65,13 +65,13 @@ fn a_daemon_goes_when_the_command_ends() {
 fn the_init_reaps_orphans() {
     let script =
         "pid=$(sh -c 'true & echo $!'); for i in $(seq 600); do test -e /proc/$pid || exit 0; sleep 0.1; done; exit 1";
-    Host::new().jail(&[]).sh(script).stdout();
+    Machine::new().jail(&[]).sh(script).stdout();
 }
 
 #[test]
 fn arguments_arrive_byte_for_byte() {
     let words: [&[u8]; 5] = [b"", b"a\nb", b"\xff\xfe", b"--help", b"--"];
-    let host = Host::new();
+    let host = Machine::new();
     let ran = host.jail(&[]).command(&["printf", "[%s]"]).args(words.map(OsStr::from_bytes)).ran();
     assert_eq!(ran.bytes, b"[][a\nb][\xff\xfe][--help][--]");
 }

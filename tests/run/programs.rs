@@ -30,7 +30,7 @@ fn git_gets_the_users_name_and_none_of_their_credentials() {
 
 #[test]
 fn git_ignores_what_the_user_ignores_everywhere() {
-    let host = Host::new();
+    let host = Machine::new();
     host.repository("work").file("home/.config/git/ignore", "*.local").file("work/keys.local", "").file("work/new", "");
     assert_eq!(host.jail(&[]).sh("git status --porcelain").stdout(), "?? new");
 }

@@ -95,7 +95,7 @@ print(server.accept()[0].recv(5).decode(), gethostbyname(gethostname()))";
 fn a_network_socket_as_a_stream_cannot_be_pointed_elsewhere() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let client = std::net::TcpStream::connect(server.local_addr().unwrap()).unwrap();
-    let host = Host::new();
+    let host = Machine::new();
     let mut command = host.jail(&[]).command(&["sh", "-c", "stat -L -c %F /dev/stdout"]);
     command.stdout(std::os::fd::OwnedFd::from(client)).ran().stdout();
     drop(command);

@@ -85,10 +85,10 @@ fn a_reader_that_leaves_ends_the_writer() {
 fn output_that_cannot_be_written_is_not_lost_in_silence() {
     require_root();
     let script = "mount -t tmpfs -o size=4k none ../small && jail run -- head -c 20000 /dev/zero > ../small/out";
-    Host::new().dir("small").command("unshare").args(["-m", "sh", "-c", script]).ran().ends(125, &["No space left"]);
+    Machine::new().dir("small").command("unshare").args(["-m", "sh", "-c", script]).ran().ends(125, &["No space left"]);
 }
 
 #[test]
 fn a_directory_is_refused_as_a_stream() {
-    Host::new().sh("jail run -- true < ~").ends(125, &["standard input is a directory"]);
+    Machine::new().sh("jail run -- true < ~").ends(125, &["standard input is a directory"]);
 }

@@ -74,7 +74,7 @@ fn another_calling_convention_is_no_way_round() {
     let i386 = "import ctypes, mmap
 code = mmap.mmap(-1, 8, prot=7); code.write(bytes.fromhex('b814000000cd80c3'))
 print(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(code)))() > 0)";
-    let host = Host::new();
+    let host = Machine::new();
     assert_eq!(host.command("python3").args(["-c", i386]).ran().stdout(), "True");
     assert_eq!(host.jail(&[]).python(i386).status, 128 + SIGSYS);
     let x32_socket = errnos(&[(0x4000_0000 + SYS_socket, "1, 1, 0", ENOSYS)]);

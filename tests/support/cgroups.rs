@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Background, Host, is_root};
+use super::{Background, Machine, is_root};
 
 /// Runs a test that is marked `#[ignore = "needs a cgroup"]`, as the user who runs the tests.
-pub fn with_cgroups(test: impl Fn(&Host)) {
-    let host = Host::new();
+pub fn with_cgroups(test: impl Fn(&Machine)) {
+    let host = Machine::new();
     if !is_root() {
         let probe = host.jail(&["--tasks", "9"]).sh("true");
         assert_eq!(probe.status, 0, "this test needs a cgroup: {}", probe.err);

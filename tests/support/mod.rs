@@ -1,7 +1,8 @@
-//! A scratch host with a decoy home and a workspace, and `jail` run on it as a user would.
+//! A scratch machine with a decoy home and a workspace, and `jail` run on it as a user would.
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod cgroups;
+mod terminal;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -13,7 +14,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports, reason = "as above")]
-pub use cgroups::*;
+pub use {cgroups::*, terminal::Terminal};
 
 /// The ordinary user of a run as root. No account has this id.
 pub const ORDINARY: u32 = 61234;
@@ -29,27 +30,27 @@ pub fn require_root() {
     assert!(is_root(), "this test needs root");
 }
 
-/// What makes a new host, for root and for an ordinary user. Without root, only for the one who runs the tests.
-pub fn each_user() -> impl Iterator<Item = fn() -> Host> {
-    is_root().then_some(Host::new as fn() -> Host).into_iter().chain([Host::ordinary as fn() -> Host])
+/// What makes a new machine, for root and for an ordinary user. Without root, only for the one who runs the tests.
+pub fn each_user() -> impl Iterator<Item = fn() -> Machine> {
+    is_root().then_some(Machine::new as fn() -> Machine).into_iter().chain([Machine::ordinary as fn() -> Machine])
 }
 
-pub fn as_each_user(test: impl Fn(&Host)) {
-    for new_host in each_user() {
-        let host = new_host();
+pub fn as_each_user(test: impl Fn(&Machine)) {
+    for new_machine in each_user() {
+        let host = new_machine();
         eprintln!("as uid {}", host.uid());
         test(&host);
     }
 }
 
 /// Holds `home/`, `work/` and `bin/jail`. Relative paths in its methods start here.
-pub struct Host {
+pub struct Machine {
     dir: tempfile::TempDir,
     /// Who runs `jail`, if not we ourselves.
     pub user: Option<u32>,
 }
 
-impl Host {
+impl Machine {
     pub fn new() -> Self {
         Self::with(None)
     }
@@ -132,7 +133,7 @@ impl Host {
         self.path(path).symlink_metadata().is_ok()
     }
 
-    /// `program` on the host, in the workspace, as this host's user and with its home.
+    /// `program` on the host, in the workspace, as this machine's user and with its home.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().current_dir(self.path("work")).stdin(Stdio::null());
@@ -151,12 +152,12 @@ impl Host {
     }
 
     /// A shell script on the host, where `jail` is on the path.
-    pub fn sh(&self, script: &str) -> Ran {
+    pub fn sh(&self, script: &str) -> Finished {
         self.command("sh").args(["-c", script]).ran()
     }
 
     /// A shell script in which a system call gets another answer: `fault` is as in strace's `inject=`.
-    pub fn faulty(&self, fault: &str, script: &str) -> Ran {
+    pub fn with_fault(&self, fault: &str, script: &str) -> Finished {
         let call = fault.split(':').next().unwrap();
         let options =
             ["-f", "-qq", "-o", "/dev/null", "-e", &format!("trace={call}"), "-e", &format!("inject={fault}")];
@@ -171,10 +172,10 @@ impl Host {
     }
 
     /// `jail run` with these flags.
-    pub fn jail(&self, flags: &[&str]) -> Jailed {
+    pub fn jail(&self, flags: &[&str]) -> JailCommand {
         let mut command = self.cli(&["run"]);
         command.args(flags).arg("--");
-        Jailed(command)
+        JailCommand(command)
     }
 
     /// A repository with one commit, and the user's git name.
@@ -188,7 +189,7 @@ impl Host {
 }
 
 /// Starts a jail, lets the host `change` something, and only then runs `script` in it.
-pub fn after(host: &Host, flags: &[&str], change: &str, script: &str) -> Ran {
+pub fn after(host: &Machine, flags: &[&str], change: &str, script: &str) -> Finished {
     let mut jail = host.jail(flags).start(&format!("echo; read go; {script}"));
     jail.line();
     host.sh(change).stdout();
@@ -196,9 +197,9 @@ pub fn after(host: &Host, flags: &[&str], change: &str, script: &str) -> Ran {
 }
 
 /// `jail run … --`, waiting for its command.
-pub struct Jailed(pub Command);
+pub struct JailCommand(pub Command);
 
-impl Jailed {
+impl JailCommand {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.0.env(name, value);
         self
@@ -209,15 +210,15 @@ impl Jailed {
         self.0
     }
 
-    pub fn run(self, words: &[&str]) -> Ran {
+    pub fn run(self, words: &[&str]) -> Finished {
         self.command(words).ran()
     }
 
-    pub fn sh(self, script: &str) -> Ran {
+    pub fn sh(self, script: &str) -> Finished {
         self.run(&["sh", "-c", script])
     }
 
-    pub fn python(self, program: &str) -> Ran {
+    pub fn python(self, program: &str) -> Finished {
         self.run(&["python3", "-c", program])
     }
 
@@ -228,25 +229,25 @@ impl Jailed {
 }
 
 pub trait Run {
-    fn ran(&mut self) -> Ran;
+    fn ran(&mut self) -> Finished;
 }
 
 impl Run for Command {
-    fn ran(&mut self) -> Ran {
-        Ran::from(self.output().unwrap_or_else(|error| panic!("{self:?}: {error}")))
+    fn ran(&mut self) -> Finished {
+        Finished::from(self.output().unwrap_or_else(|error| panic!("{self:?}: {error}")))
     }
 }
 
 /// A finished program. A signal that ended it shows as a negative status.
 #[derive(Debug)]
-pub struct Ran {
+pub struct Finished {
     pub status: i32,
     pub bytes: Vec<u8>,
     pub out: String,
     pub err: String,
 }
 
-impl From<std::process::Output> for Ran {
+impl From<std::process::Output> for Finished {
     fn from(output: std::process::Output) -> Self {
         let status = output.status.code().unwrap_or_else(|| -output.status.signal().unwrap());
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
@@ -254,7 +255,7 @@ impl From<std::process::Output> for Ran {
     }
 }
 
-impl Ran {
+impl Finished {
     /// Its output, which it must have succeeded with.
     #[track_caller]
     pub fn stdout(&self) -> &str {
@@ -283,7 +284,7 @@ impl Ran {
         assert!(!self.out.contains("decoy"), "leaked: {}", self.out);
     }
 
-    /// As `fails`, for a write to a read grant: root's files refuse its stand-in even before the mount does.
+    /// As `fails`, for a write to a read grant: root's files refuse the jail's user even before the mount does.
     #[track_caller]
     pub fn cannot_write(&self) {
         self.fails(if self.err.contains(EACCES) { EACCES } else { EROFS });
@@ -326,12 +327,12 @@ impl Background {
     }
 
     /// Closes its input, and waits for the rest.
-    pub fn finish(&mut self) -> Ran {
+    pub fn finish(&mut self) -> Finished {
         drop(self.child.stdin.take());
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         std::io::copy(&mut self.lines, &mut stdout).unwrap();
         std::io::copy(self.child.stderr.as_mut().unwrap(), &mut stderr).unwrap();
-        Ran::from(std::process::Output { status: self.child.wait().unwrap(), stdout, stderr })
+        Finished::from(std::process::Output { status: self.child.wait().unwrap(), stdout, stderr })
     }
 }
 
