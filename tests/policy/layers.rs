@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// A service's data with two workspaces, and the site file that says so.
-fn service(host: &Host) -> &Host {
+fn service(host: &Machine) -> &Machine {
     host.file("srv/db", "decoy").file("srv/spaces/one/file", "text").file("srv/spaces/two/file", "decoy");
     host.file("handbook/page", "text").file("skills/skill", "text").file("home/.aws/credentials", "decoy");
     let [data, spaces, skills, handbook] = ["srv", "srv/spaces", "skills", "handbook"].map(|dir| host.at(dir));
@@ -103,7 +103,7 @@ fn on_one_path_the_stricter_rule_wins_in_any_order() {
 
 #[test]
 fn a_ceiling_lowers_a_default_and_refuses_more() {
-    let host = Host::new();
+    let host = Machine::new();
     host.file("a.toml", "limits = { memory = '1GiB', timeout = '1h' }").file("b.toml", "limits.memory = '2GiB'");
     let check = |flags: &[&str]| {
         host.cli(&[&["check", "--json", "--site", "../a.toml", "--site", "../b.toml"], flags].concat()).ran()
