@@ -9,11 +9,14 @@ fn with_secrets(host: &Machine) -> &Machine {
     host.file("home/.ssh/id", "decoy").file("home/.codex/auth.json", "decoy").file("home/notes", "plain")
 }
 
+/// The `cat` in `script` prints the decoy under bubblewrap. Under `jail bwrap` it runs too, and gets nothing.
 #[track_caller]
 fn hidden(host: &Machine, script: &str) {
-    assert_eq!(with(host, "bwrap", script).stdout(), "decoy", "{script}");
-    let ran = ours(host, script);
-    assert!(!ran.out.contains("decoy") && !ran.err.contains("bwrap:"), "{script}: {ran:?}");
+    // A masked file reads as empty, so `cat` copies its input first, to show that it ran.
+    let script = format!("exec <<< started; {}", script.replace("cat ", "cat - "));
+    assert_eq!(with(host, "bwrap", &script).stdout(), "started\ndecoy", "{script}");
+    let ran = ours(host, &script);
+    assert!(ran.out == "started" && !ran.err.contains("bwrap:"), "{script}: {ran:?}");
 }
 
 #[test]
@@ -156,7 +159,7 @@ fn a_site_adds_paths_and_globs_and_its_file_is_protected() {
         hidden(host, "$S --bind . /w cat /w/a/prod.env");
         hidden(host, "$B --ro-bind / / cat a/prod.env");
         hidden(host, "$B --ro-bind / / cat $TOP/store/b/x.key");
-        hidden(host, "$S --unshare-pid --proc /p sh -c 'grep -q Linux /p/version && echo decoy'");
+        hidden(host, "$S --unshare-pid --proc /p sh -c 'cat /p/version | sed s/^Linux.*/decoy/'");
         assert_eq!(ours(host, "$S --bind . /w cat /w/a/code").stdout(), "plain");
         ours(host, "$S --bind a/prod.env /f true").ends(1, &["mandatory deny"]);
         ours(host, "$S --bind ~ /h sh -c 'echo > /h/.config/jail/site.toml'").fails("Read-only");

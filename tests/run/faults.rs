@@ -72,11 +72,18 @@ fn each_step_fails_in_turn() {
 fn any_of_our_processes_can_be_killed_at_any_moment() {
     as_each_user(|host| {
         host.file("work/secret", "decoy");
-        for turn in 0..60 {
-            let mut jail = host
-                .jail(&["--deny", "secret"])
-                .start(&format!("getent hosts x.test; cat secret; read end; : {}", host.at("mark")));
-            std::thread::sleep(std::time::Duration::from_millis(turn));
+        let script = format!("getent hosts x.test; cat secret 2>&1; read end; : {}", host.at("mark"));
+        assert_eq!(host.jail(&[]).sh(&script).stdout(), "decoy");
+        assert!(host.jail(&["--deny", "secret"]).sh(&script).stdout().contains(EACCES));
+        let mut killed = 0;
+        for turn in 0..66 {
+            let mut jail = host.jail(&["--deny", "secret"]).start(&script);
+            // The last turns wait for the command, however slow the start is.
+            if turn < 60 {
+                std::thread::sleep(std::time::Duration::from_millis(turn));
+            } else {
+                assert!(jail.line().contains(EACCES));
+            }
             let ours = [vec![jail.child.id()], children(jail.child.id())].concat();
             let victim = rustix::process::Pid::from_raw(ours[turn as usize % ours.len()] as i32).unwrap();
             // By descriptor, and only if it still is one of these.
@@ -85,8 +92,11 @@ fn any_of_our_processes_can_be_killed_at_any_moment() {
             {
                 let _ = rustix::process::pidfd_send_signal(held, rustix::process::Signal::KILL);
             }
-            assert!(!jail.finish().out.contains("decoy"));
+            let ran = jail.finish();
+            assert!(!ran.out.contains("decoy"));
+            killed += u32::from(turn >= 60 && ran.status != 0);
         }
+        assert!(killed > 0, "no kill ended a running command");
         eventually("no process is left", || processes_with(&host.at("mark")).is_empty());
     });
 }

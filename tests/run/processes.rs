@@ -1,5 +1,6 @@
 //! Exit statuses, signals, and what the command can see of other processes.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -17,11 +18,44 @@ fn a_signal_and_an_exit_code_share_a_status_and_differ_in_the_report() {
             assert_eq!(host.jail(&["--report", "../report"]).sh(script).ends(137, &[]).err, "");
             let report = host.json("report");
             assert_eq!((&report["outcome"], &report["exitCode"], &report["signal"]), (&json!(outcome), &code, &signal));
-            assert_eq!(
-                report["enforced"]["namespaces"],
-                json!(["user", "mount", "pid", "net", "ipc", "uts", "cgroup"])
-            );
-            assert_eq!((&report["enforced"]["seccomp"], &report["enforced"]["guard"]), (&json!(true), &json!("names")));
+            assert_eq!(report["enforced"]["guard"], "names");
+        }
+    });
+}
+
+#[test]
+fn the_report_names_the_namespaces_that_proc_shows() {
+    let kinds = ["cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"];
+    let show = format!("cd /proc/self/ns && readlink {}", kinds.join(" "));
+    as_each_user(|host| {
+        host.file("shared.toml", "network.mode = 'host'");
+        let outside = host.sh(&show);
+        for (flags, own_network) in [(&[][..], true), (&["--profile", "../shared.toml"], false)] {
+            let inside = host.jail(&[flags, &["--report", "../report"]].concat()).sh(&show);
+            let new: BTreeSet<String> = (inside.stdout().lines())
+                .filter(|link| !outside.stdout().contains(link))
+                .map(|link| link.split(':').next().unwrap().replace("mnt", "mount"))
+                .collect();
+            let reported: BTreeSet<String> =
+                serde_json::from_value(host.json("report")["enforced"]["namespaces"].take()).unwrap();
+            assert_eq!(reported, new);
+            assert_eq!((new.contains("user"), new.contains("net")), (true, own_network));
+        }
+    });
+}
+
+#[test]
+fn the_report_names_seccomp_as_proc_does() {
+    // The mode alone would not do: the tests may be under a filter themselves.
+    let show = "awk '/^Seccomp_filters:/ { print $2 }' /proc/self/status";
+    let filters = |ran: Finished| ran.stdout().parse::<u32>().unwrap();
+    as_each_user(|host| {
+        for profile in ["", "network.mode = 'host'", "files.live = false", "nesting = true"] {
+            let inside =
+                host.file("p.toml", profile).jail(&["--profile", "../p.toml", "--report", "../report"]).sh(show);
+            let filtered = filters(inside) > filters(host.sh(show));
+            assert_eq!(host.json("report")["enforced"]["seccomp"], filtered, "{profile}");
+            assert!(filtered, "{profile}");
         }
     });
 }

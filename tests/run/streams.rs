@@ -46,10 +46,10 @@ fn an_output_file_cannot_be_reopened_for_reading() {
 #[test]
 fn a_pipe_cannot_be_turned_round() {
     as_each_user(|host| {
-        let inject = "sh -c 'chmod 600 /proc/self/fd/0; echo echo injected > /proc/self/fd/0'";
+        let inject = "sh -c 'chmod 600 /proc/self/fd/0; echo echo injected > /proc/self/fd/0; echo tried'";
         let shell_reads = |command: &str| host.sh(&format!("true | {{ {command} 2> /dev/null; sh; }}")).out;
-        assert_eq!(shell_reads(inject), "injected");
-        assert_eq!(shell_reads(&format!("jail run -- {inject}")), "");
+        assert_eq!(shell_reads(inject), "tried\ninjected");
+        assert_eq!(shell_reads(&format!("jail run -- {inject}")), "tried");
     });
 }
 
