@@ -1,0 +1,93 @@
+//! Only a jail's user, or root, gets in, and only from where the jail was started.
+
+use std::os::unix::process::CommandExt;
+
+use crate::*;
+
+/// A script that sends `jail` the request to end, without the `jail` program.
+fn raw_stop(jail: &NamedJail) -> String {
+    jail.host.file("work/stop.py", include_str!("stop.py"));
+    format!("python3 stop.py {} {}", jail.host.uid(), jail.name)
+}
+
+/// Scripts that `sh` runs see the jail's socket, and can do nothing with it. Those on the host can.
+fn assert_kept_out(jail: &NamedJail, sh: impl Fn(&str) -> Finished) {
+    let (host, name) = (jail.host, &jail.name);
+    let mut cat = jail.cat();
+    sh(&format!("grep -q @agent-jail/{}/{name} /proc/net/unix", host.uid())).stdout();
+
+    assert!(host.sh("jail ps --json").stdout().contains(name));
+    assert!(!sh("jail ps --json").stdout().contains(name));
+    assert_eq!(host.sh(&format!("jail exec {name} -- echo entered")).stdout(), "entered");
+    assert_eq!(sh(&format!("jail exec {name} -- echo entered")).ends(125, &["jail: "]).out, "");
+    for subcommand in ["stop", "kill"] {
+        let ran = sh(&format!("jail {subcommand} {name}"));
+        assert!(ran.status != 0 && ran.err.contains("jail: "), "{ran:?}");
+    }
+    assert_eq!(sh(&raw_stop(jail)).stdout(), "asked");
+    jail.assert_alive();
+    assert_echoes(&mut cat);
+
+    host.sh(&raw_stop(jail)).stdout();
+    eventually("the same request from the host ends it", || jail.listing().is_none());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_user_is_kept_out() {
+    require_root();
+    as_each_user(|host| {
+        let stranger = ORDINARY + 1;
+        assert_kept_out(&start(host, &[]), |script| {
+            host.command("sh").args(["-c", script]).uid(stranger).gid(stranger).ran()
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_gets_into_a_users_jail_as_that_user() {
+    require_root();
+    let (root, host) = (Machine::new(), Machine::ordinary());
+    for subcommand in ["stop", "kill"] {
+        let jail = start(&host, &[]);
+        assert_eq!(root.cli(&["exec", &jail.name, "--", "id", "-u"]).ran().stdout(), ORDINARY.to_string());
+        root.cli(&[subcommand, &jail.name]).ran().stdout();
+        eventually("it is gone", || jail.listing().is_none());
+    }
+}
+
+#[test]
+fn a_jail_on_the_hosts_network_is_kept_out() {
+    as_each_user(|host| {
+        // A nesting jail has no Landlock, which could refuse the connection.
+        for nesting in [false, true] {
+            host.file("p.toml", format!("nesting = {nesting}\nnetwork.mode = 'host'"));
+            let flags = ["--profile", "../p.toml", "--unix-sockets", "visible", "--read", "../bin"];
+            assert_kept_out(&start(host, &[]), |script| host.jail(&flags).sh(script));
+        }
+    });
+}
+
+#[test]
+fn a_bwrap_sandbox_with_the_hosts_network_and_pids_is_kept_out() {
+    as_each_user(|host| {
+        assert_kept_out(&start(host, &[]), |script| {
+            host.cli(&["bwrap", "--dev-bind", "/", "/", "sh", "-c", script]).ran()
+        });
+    });
+}
+
+#[test]
+fn start_and_exec_work_within_one_nesting_jail() {
+    as_each_user(|host| {
+        let script = "jail start --name inner
+            jail exec inner -- sh -c 'echo text > /tmp/note'
+            jail exec inner -- cat /tmp/note
+            test ! -e /tmp/note
+            jail stop inner
+            jail exec inner -- true || echo $?";
+        let outer = host.file("p.toml", "nesting = true").jail(&["--profile", "../p.toml"]).env("PATH", SYSTEM_PATH);
+        assert_eq!(outer.run(&["sh", "-ec", script]).stdout(), "text\n125");
+    });
+}
