@@ -1,6 +1,10 @@
 #!/usr/bin/env python3
-"""Start-up, idle memory and a compile, beside bubblewrap. Usage: start.py BINARY"""
+"""Start-up, idle memory and a compile, beside bubblewrap. Usage: start.py BINARY [--start-only]
 
+BEFORE names a second binary, whose `jail run` joins the comparison of starts.
+"""
+
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -38,14 +43,29 @@ def idle_memory(jail: str) -> None:
     )
 
 
-def main(jail: str, workspace: Path) -> None:
+@contextlib.contextmanager
+def started(jail: str) -> Iterator[str]:
+    """The name of a jail that stays. If the benchmark is killed, `--idle` ends it."""
+    name = f"bench-{os.getpid()}"
+    subprocess.run([jail, "start", "--name", name, "--idle", "5m"], check=True)
+    try:
+        yield name
+    finally:
+        subprocess.run([jail, "kill", name], check=True)
+
+
+def main(jail: str, before: str | None, workspace: Path) -> None:
     run = [jail, "run", "--"]
     bubblewrap = ["bwrap", *bubblewrap_arguments(workspace)]
     report = subprocess.check_output([jail, "run", "--report", "/dev/stdout", "--", "true"])
     print("Enforced:", json.dumps(json.loads(report)["enforced"]))
     commands = {"bubblewrap": [*bubblewrap, "true"], "jail": [*run, "true"], "no sandbox": ["true"]}
     runs = int(os.environ.get("RUNS", "500"))
-    compare("Start", commands, runs)
+    with started(jail) as jail_name:
+        more = {"jail exec": [jail, "exec", jail_name, "--", "true"]}
+        if before:
+            more["jail, before"] = [before, "run", "--", "true"]
+        compare("Start", commands | more, runs)
     if "--start-only" in sys.argv:
         return
     others = {"jail, with a deny glob": [jail, "run", "--deny", "*.env", "--", "true"]}
@@ -79,5 +99,7 @@ def main(jail: str, workspace: Path) -> None:
 
 
 if __name__ == "__main__":
+    # `prepare` changes the directory.
+    earlier = os.path.abspath(os.environ["BEFORE"]) if os.environ.get("BEFORE") else None
     with prepare() as (binary, directory):
-        main(binary, directory)
+        main(binary, earlier, directory)
