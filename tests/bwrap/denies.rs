@@ -1,19 +1,22 @@
 //! The mandatory denies. bubblewrap runs each probe too, to show that it works.
 
-use crate::support::{Host, as_each_user, have_root};
+use crate::support::{Machine, as_each_user, require_root};
 use crate::{ours, with};
 
 const SITE: &str = "home/.config/jail/site.toml";
 
-fn with_secrets(host: &Host) -> &Host {
+fn with_secrets(host: &Machine) -> &Machine {
     host.file("home/.ssh/id", "decoy").file("home/.codex/auth.json", "decoy").file("home/notes", "plain")
 }
 
+/// The `cat` in `script` prints the decoy under bubblewrap. Under `jail bwrap` it runs too, and gets nothing.
 #[track_caller]
-fn hidden(host: &Host, script: &str) {
-    assert_eq!(with(host, "bwrap", script).stdout(), "decoy", "{script}");
-    let ran = ours(host, script);
-    assert!(!ran.out.contains("decoy") && !ran.err.contains("bwrap:"), "{script}: {ran:?}");
+fn hidden(host: &Machine, script: &str) {
+    // A masked file reads as empty, so `cat` copies its input first, to show that it ran.
+    let script = format!("exec <<< started; {}", script.replace("cat ", "cat - "));
+    assert_eq!(with(host, "bwrap", &script).stdout(), "started\ndecoy", "{script}");
+    let ran = ours(host, &script);
+    assert!(ran.out == "started" && !ran.err.contains("bwrap:"), "{script}: {ran:?}");
 }
 
 #[test]
@@ -131,19 +134,19 @@ fn a_namespace_of_the_commands_own_does_not_free_a_denied_path() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_cannot_unmount_a_mask_or_go_round_it() {
-    if have_root() {
-        let host = Host::new();
-        with_secrets(&host);
-        hidden(&host, "$B --ro-bind / / sh -c 'umount ~/.ssh; cat ~/.ssh/id'");
-        hidden(
-            &host,
-            "$B --ro-bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id' || $B --bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id'",
-        );
-        hidden(&host, "$B --ro-bind / / cat /proc/$$/root$HOME/.ssh/id; true");
-        ours(&host, "$B --ro-bind / / --cap-add ALL true").ends(1, &["CAP_SYS_ADMIN"]);
-        ours(&host, "$S --cap-add CAP_SYS_ADMIN --dir /t mount -t tmpfs none /t").stdout();
-    }
+    require_root();
+    let host = Machine::new();
+    with_secrets(&host);
+    hidden(&host, "$B --ro-bind / / sh -c 'umount ~/.ssh; cat ~/.ssh/id'");
+    hidden(
+        &host,
+        "$B --ro-bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id' || $B --bind / / unshare -Urm sh -c 'umount ~/.ssh; cat ~/.ssh/id'",
+    );
+    hidden(&host, "$B --ro-bind / / cat /proc/$$/root$HOME/.ssh/id; true");
+    ours(&host, "$B --ro-bind / / --cap-add ALL true").ends(1, &["CAP_SYS_ADMIN"]);
+    ours(&host, "$S --cap-add CAP_SYS_ADMIN --dir /t mount -t tmpfs none /t").stdout();
 }
 
 #[test]
@@ -156,7 +159,7 @@ fn a_site_adds_paths_and_globs_and_its_file_is_protected() {
         hidden(host, "$S --bind . /w cat /w/a/prod.env");
         hidden(host, "$B --ro-bind / / cat a/prod.env");
         hidden(host, "$B --ro-bind / / cat $TOP/store/b/x.key");
-        hidden(host, "$S --unshare-pid --proc /p sh -c 'grep -q Linux /p/version && echo decoy'");
+        hidden(host, "$S --unshare-pid --proc /p sh -c 'cat /p/version | sed s/^Linux.*/decoy/'");
         assert_eq!(ours(host, "$S --bind . /w cat /w/a/code").stdout(), "plain");
         ours(host, "$S --bind a/prod.env /f true").ends(1, &["mandatory deny"]);
         ours(host, "$S --bind ~ /h sh -c 'echo > /h/.config/jail/site.toml'").fails("Read-only");

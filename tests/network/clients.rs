@@ -2,7 +2,7 @@
 
 use crate::*;
 
-fn reaches_only_what_is_allowed(host: &Host, entry: &str, script: &str) {
+fn reaches_only_what_is_allowed(host: &Machine, entry: &str, script: &str) {
     assert!(allowing(host, &[entry], &["--read", "../keys"]).sh(script).stdout().ends_with("hello"), "{script}");
     host.file("net/log", "");
     allowing(host, &["other.test"], &["--read", "../keys"]).sh(script).fails("refused example.org");
@@ -10,6 +10,7 @@ fn reaches_only_what_is_allowed(host: &Host, entry: &str, script: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn curl_python_and_node() {
     online(|host| {
         host.dir("keys");
@@ -25,6 +26,7 @@ fn curl_python_and_node() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn pip() {
     online(|host| {
         crate::indexes::publish_wheel(host.dir("keys"), "demo", "");
@@ -34,6 +36,7 @@ fn pip() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn git_over_https_and_ssh() {
     online(|host| {
         let net = host.repository("source").dir("keys").at("net");

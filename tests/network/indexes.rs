@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::*;
 
 /// Lists a wheel in the index, with its file on `server`.
-pub fn publish_wheel(host: &Host, name: &str, server: &str) {
+pub fn publish_wheel(host: &Machine, name: &str, server: &str) {
     let wheel = format!("{name}-1-py3-none-any.whl");
     host.file(format!("net/www/simple/{name}/index.html"), format!("<a href='{server}/{wheel}'>{wheel}</a>"));
     for (file, text) in [
@@ -20,7 +20,7 @@ pub fn publish_wheel(host: &Host, name: &str, server: &str) {
 }
 
 /// Lists an npm package in the registry, with its file on `server`.
-fn publish_package(host: &Host, name: &str, server: &str) {
+fn publish_package(host: &Machine, name: &str, server: &str) {
     let file = format!("{}.tgz", name.replace(['@', '/'], ""));
     let version = json!({ "name": name, "version": "1.0.0", "dist": { "tarball": format!("{server}/{file}") } });
     host.file("package/package.json", version.to_string())
@@ -31,7 +31,7 @@ fn publish_package(host: &Host, name: &str, server: &str) {
 }
 
 /// Puts the real uv on the host's `PATH`.
-fn install_uv(host: &Host) {
+fn install_uv(host: &Machine) {
     let uv = concat!(env!("CARGO_MANIFEST_DIR"), "/target/venv/bin/uv");
     std::fs::hard_link(uv, host.path("bin/uv"))
         .or_else(|_| std::fs::copy(uv, host.path("bin/uv")).map(drop))
@@ -39,7 +39,7 @@ fn install_uv(host: &Host) {
 }
 
 /// Makes the system's pip fail to start, as if it were not installed, for this test alone.
-fn remove_pip(host: &Host) {
+fn remove_pip(host: &Machine) {
     let hide = "for python in /usr/bin/python3 /usr/local/bin/python3; do
         for module in pip ensurepip; do
             dir=$($python -c \"import $module; print($module.__path__[0])\") && mount --bind \"$0\" \"$dir\"
@@ -53,6 +53,7 @@ const VIEW: &str = "npm view --no-update-notifier --fetch-retries 0 @corp/x vers
 const INSTALL: &str = "python3 -m pip -q install --retries 0 -t /tmp/lib demo && cat /tmp/lib/demo.txt";
 
 #[test]
+#[ignore = "needs root"]
 fn pip_stands_for_the_users_mirror_and_its_download_host() {
     online(|host| {
         ["pip", "demo"].iter().for_each(|name| publish_wheel(host, name, "https://files.example.org"));
@@ -75,6 +76,7 @@ fn pip_stands_for_the_users_mirror_and_its_download_host() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_index_cannot_lead_to_the_lan_and_a_site_file_overrides_it() {
     online(|host| {
         ["pip", "demo"].iter().for_each(|name| publish_wheel(host, name, "http://lan.test"));
@@ -90,6 +92,7 @@ fn an_index_cannot_lead_to_the_lan_and_a_site_file_overrides_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn npm_stands_for_the_users_registry() {
     online(|host| {
         publish_package(host, "ms", "https://files.example.org");
@@ -107,7 +110,7 @@ fn npm_stands_for_the_users_registry() {
 }
 
 /// The default registry is public, and that of `@corp` is on the LAN.
-fn use_a_scope(host: &Host) {
+fn use_a_scope(host: &Machine) {
     publish_package(host, "ms", "https://example.org");
     publish_package(host, "@corp/x", "http://lan.test:8080");
     let settings = r#"registry = https://example.org/ ; a comment
@@ -118,13 +121,14 @@ cafile=${NODE_EXTRA_CA_CERTS}"#;
 }
 
 /// Which servers were asked for `@corp/x`, since the last time.
-fn asked_for_the_scope(host: &Host) -> Vec<String> {
+fn asked_for_the_scope(host: &Machine) -> Vec<String> {
     let servers = logged(host, "/@corp").iter().filter_map(|line| line.split(' ').nth(1)).map(String::from).collect();
     host.file("net/log", "");
     servers
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_scopes_registry_is_asked_on_the_lan_and_through_a_shell() {
     online(|host| {
         use_a_scope(host);
@@ -139,7 +143,7 @@ fn a_scopes_registry_is_asked_on_the_lan_and_through_a_shell() {
 }
 
 #[test]
-#[ignore = "slow: it starts npm, pip and uv under each kind of grant"]
+#[ignore = "slow, needs root: it starts npm, pip and uv under each kind of grant"]
 fn the_settings_hold_under_every_grant_of_the_home() {
     online(|host| {
         use_a_scope(host);
@@ -162,6 +166,7 @@ fn the_settings_hold_under_every_grant_of_the_home() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_file_that_is_granted_by_name_is_not_replaced() {
     online(|host| {
         host.file("dotfiles/npmrc", "registry=https://example.org/\n//example.org/:_authToken=own")
@@ -178,6 +183,7 @@ fn a_file_that_is_granted_by_name_is_not_replaced() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_file_that_a_jail_can_write_chooses_no_host() {
     online(|host| {
         host.file("home/.npmrc", "registry=https://other.test/");
@@ -193,6 +199,7 @@ fn a_file_that_a_jail_can_write_chooses_no_host() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn uv_uses_its_own_index_on_a_host_with_no_pip() {
     online(|host| {
         install_uv(host);
@@ -217,6 +224,7 @@ fn uv_uses_its_own_index_on_a_host_with_no_pip() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_cannot_be_learnt_is_said_when_the_network_is_used() {
     online(|host| {
         remove_pip(host);
@@ -234,6 +242,7 @@ fn what_cannot_be_learnt_is_said_when_the_network_is_used() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_pip_that_requires_a_virtual_environment_still_shows_its_hosts() {
     online(|host| {
         publish_wheel(host, "pip", "https://files.example.org");
@@ -246,6 +255,7 @@ fn a_pip_that_requires_a_virtual_environment_still_shows_its_hosts() {
 
 /// The engine is a script, which fails its rehearsal with the last line that it prints.
 #[test]
+#[ignore = "needs root"]
 fn an_engines_commands_get_the_settings() {
     online(|host| {
         use_a_scope(host);
@@ -263,6 +273,7 @@ fn an_engines_commands_get_the_settings() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn cargo_stands_for_the_source_that_replaces_its_default() {
     online(|host| {
         let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).ran();

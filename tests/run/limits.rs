@@ -15,6 +15,7 @@ except BlockingIOError: pass
 print(made)";
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_memory_limit_kills_a_hog_and_is_named() {
     with_cgroups(|host| {
         assert_eq!(host.jail(&["--memory", "400MiB", "--report", "../report"]).python(HOG).stdout(), "done");
@@ -30,6 +31,7 @@ fn the_memory_limit_kills_a_hog_and_is_named() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn a_parent_that_outlives_its_hog_does_not_hide_the_limit() {
     with_cgroups(|host| {
         let ran =
@@ -42,6 +44,7 @@ fn a_parent_that_outlives_its_hog_does_not_hide_the_limit() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn filling_the_private_places_stops_at_the_memory_limit() {
     with_cgroups(|host| {
         let fill =
@@ -52,6 +55,7 @@ fn filling_the_private_places_stops_at_the_memory_limit() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_task_limit_stops_a_fork_bomb() {
     with_cgroups(|host| {
         assert_eq!(host.jail(&["--tasks", "100"]).python(FORKS).stdout(), "40");
@@ -60,6 +64,7 @@ fn the_task_limit_stops_a_fork_bomb() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn the_cpu_limit_throttles() {
     with_cgroups(|host| {
         let throttled = |share| {
@@ -88,13 +93,13 @@ fn the_time_limit_asks_first_and_then_kills() {
         assert_eq!(report["outcome"], "timeout");
         assert!(report["cpuSeconds"].as_f64().unwrap() > 0.0);
     });
-    let polite = Host::new().jail(&["--timeout", "2s"]).sh("trap 'echo bye; exit 0' TERM; sleep 60 & wait");
+    let polite = Machine::new().jail(&["--timeout", "2s"]).sh("trap 'echo bye; exit 0' TERM; sleep 60 & wait");
     assert_eq!(polite.ends(124, &[]).out, "bye");
 }
 
 #[test]
 fn the_time_limit_holds_while_the_supervisor_is_stopped() {
-    let host = Host::new();
+    let host = Machine::new();
     let mut jail = host
         .jail(&["--timeout", "2s"])
         .start(&format!("echo; exec python3 -c 'import time; time.sleep(100)' {}", host.at("mark")));
@@ -106,11 +111,10 @@ fn the_time_limit_holds_while_the_supervisor_is_stopped() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn with_no_cgroup_only_the_defaults_fall_back() {
-    if !have_root() {
-        return;
-    }
-    let host = Host::ordinary();
+    require_root();
+    let host = Machine::ordinary();
     let limits = host
         .jail(&["--report", "../report"])
         .sh("awk '/data size|processes|address/ { print $(NF-1) }' /proc/self/limits");
@@ -141,7 +145,7 @@ fn a_sanitized_program_runs() {
 }
 
 /// Runs `program` with no cgroup, under the lowest of the default memory limits.
-fn sampled(host: &Host, flags: &[&str], program: &str) -> Ran {
+fn sampled(host: &Machine, flags: &[&str], program: &str) -> Finished {
     let prelude = "import mmap, os, subprocess, sys, time
 limit = int(sys.argv[1])
 def take(part): return b'x' * int(limit * part)
@@ -160,11 +164,10 @@ SECONDS = 30
 }
 
 #[test]
+#[ignore = "needs root"]
 fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
-    if !have_root() {
-        return;
-    }
-    let host = Host::ordinary();
+    require_root();
+    let host = Machine::ordinary();
     // Pages that are shared count once, and those that are only mapped not at all.
     let sharing = "SECONDS = 1.5; held = take(0.4), mmap.mmap(-1, limit, mmap.MAP_PRIVATE); in_children(3, int)";
     sampled(&host, &[], sharing).ends(0, &[]);
@@ -175,12 +178,10 @@ fn with_no_cgroup_the_default_memory_limit_holds_for_the_whole_jail() {
 }
 
 #[test]
-#[ignore = "slow: each jail fills gigabytes"]
+#[ignore = "slow, needs root: each jail fills gigabytes"]
 fn sampling_sees_each_kind_of_memory() {
-    if !have_root() {
-        return;
-    }
-    let host = Host::ordinary();
+    require_root();
+    let host = Machine::ordinary();
     for (flags, program) in [
         (&[][..], "open('/tmp/file', 'wb').write(take(0.6)); held = take(0.6)"),
         (&[], "held = mmap.mmap(-1, limit); held.write(take(0.6)); more = take(0.6)"),
@@ -194,6 +195,7 @@ fn sampling_sees_each_kind_of_memory() {
 }
 
 #[test]
+#[ignore = "needs a cgroup"]
 fn a_cpu_limit_that_the_host_does_not_offer_is_named() {
     with_cgroups(|host| {
         // As where the controller is missing: the cgroup has no such file.

@@ -46,10 +46,10 @@ fn an_output_file_cannot_be_reopened_for_reading() {
 #[test]
 fn a_pipe_cannot_be_turned_round() {
     as_each_user(|host| {
-        let inject = "sh -c 'chmod 600 /proc/self/fd/0; echo echo injected > /proc/self/fd/0'";
+        let inject = "sh -c 'chmod 600 /proc/self/fd/0; echo echo injected > /proc/self/fd/0; echo tried'";
         let shell_reads = |command: &str| host.sh(&format!("true | {{ {command} 2> /dev/null; sh; }}")).out;
-        assert_eq!(shell_reads(inject), "injected");
-        assert_eq!(shell_reads(&format!("jail run -- {inject}")), "");
+        assert_eq!(shell_reads(inject), "tried\ninjected");
+        assert_eq!(shell_reads(&format!("jail run -- {inject}")), "tried");
     });
 }
 
@@ -81,15 +81,14 @@ fn a_reader_that_leaves_ends_the_writer() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn output_that_cannot_be_written_is_not_lost_in_silence() {
-    if !have_root() {
-        return;
-    }
+    require_root();
     let script = "mount -t tmpfs -o size=4k none ../small && jail run -- head -c 20000 /dev/zero > ../small/out";
-    Host::new().dir("small").command("unshare").args(["-m", "sh", "-c", script]).ran().ends(125, &["No space left"]);
+    Machine::new().dir("small").command("unshare").args(["-m", "sh", "-c", script]).ran().ends(125, &["No space left"]);
 }
 
 #[test]
 fn a_directory_is_refused_as_a_stream() {
-    Host::new().sh("jail run -- true < ~").ends(125, &["standard input is a directory"]);
+    Machine::new().sh("jail run -- true < ~").ends(125, &["standard input is a directory"]);
 }
