@@ -32,7 +32,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         }
         policy => policy?,
     };
-    let (rules, errors) = policy.survey();
+    let (rules, errors) = policy.resolve();
     let warnings = policy.lints(&rules);
     if arguments.json {
         let mut merged = settings(&policy);

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
 use super::{bridge, trust};
-use crate::policy::{Access, PolicySnapshot};
+use crate::policy::{Access, PolicyBuilder, RuleKind};
 use crate::{Command, Error, Policy, Result};
 
 /// The flags that skip the command server's settings, load a workspace's own, or move the session
@@ -75,12 +75,12 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
 }
 
 /// The command server puts its helpers in a home, which must not lie in `/tmp`.
-pub(super) fn prepare_server(snapshot: &mut PolicySnapshot) {
-    snapshot.add(SERVERS_HOME, Access::Private);
-    snapshot.set("CODEX_HOME", SERVERS_HOME);
+pub(super) fn prepare_server(builder: &mut PolicyBuilder) {
+    builder.add(SERVERS_HOME, Access::Private, RuleKind::Implicit);
+    builder.set_variable("CODEX_HOME", SERVERS_HOME);
     // It runs commands with the user's shell, and models write for bash.
     if let Some(users) = std::fs::read_to_string("/etc/passwd").ok().filter(|_| Path::new("/bin/bash").exists()) {
-        snapshot.add_file("/etc/passwd", users.replace(":/bin/sh\n", ":/bin/bash\n"));
+        builder.add_file("/etc/passwd", users.replace(":/bin/sh\n", ":/bin/bash\n"));
     }
 }
 

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::path::Path;
 
 use super::ipc::{self, Service};
+use super::policies::ENGINE;
 use super::wiring::{POLICY, inside};
 use super::{bridge, codex, hook, trust};
-use crate::policy::{Access, PolicySnapshot};
+use crate::policy::{Access, PolicyBuilder, PolicySnapshot, RuleKind};
 use crate::{Command, Context, Error, Policy, Report, Result};
 
 /// The parts that `jail` plays there.
@@ -41,17 +42,17 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
             false => Err(Error::new("the supervisor gave no decision")),
         },
         Role::Run | Role::Shell | Role::Server => {
-            let mut snapshot: PolicySnapshot =
+            let snapshot: PolicySnapshot =
                 serde_json::from_slice(&std::fs::read(POLICY).cannot(format_args!("read {POLICY}"))?)
                     .map_err(|error| Error::new(format_args!("{POLICY}: {error}")))?;
+            let mut builder = PolicyBuilder::new(snapshot.into_policy()?, ENGINE);
             let mut words = words.to_vec();
             match role {
-                Role::Shell => prepare_shell(&mut snapshot, &mut words)?,
-                Role::Server => codex::prepare_server(&mut snapshot),
+                Role::Shell => prepare_shell(&mut builder, &mut words)?,
+                Role::Server => codex::prepare_server(&mut builder),
                 _ => {}
             }
-            let (policy, here) =
-                (snapshot.into_policy()?, std::env::current_dir().cannot("find the current directory")?);
+            let (policy, here) = (builder.build(), std::env::current_dir().cannot("find the current directory")?);
             // A jail would start in the workspace instead, and a search there give wrong results.
             if here != policy.directory() {
                 words.splice(..0, ["/bin/sh".into(), "-c".into(), r#"cd "$0" && exec "$@""#.into(), here.into()]);
@@ -65,16 +66,18 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
 
 /// Claude ends a command by writing its directory to a file. The command gets that file alone: in a
 /// shared directory it could plant links for the engine to follow.
-fn prepare_shell(snapshot: &mut PolicySnapshot, words: &mut Vec<OsString>) -> Result<()> {
+fn prepare_shell(builder: &mut PolicyBuilder, words: &mut Vec<OsString>) -> Result<()> {
     let script = words.first().map(|script| script.to_string_lossy()).unwrap_or_default();
     let file = script.rsplit_once(">| ").map(|(_, file)| Path::new(file.trim_matches('\'')));
     if let Some(file) = file.filter(|file| file.parent() == Some(inside!("/tmp").as_ref()) && !file.exists()) {
         File::create_new(file).cannot(format_args!("make {}", file.display()))?;
-        snapshot.add(file, Access::Write);
+        builder.add(file, Access::Write, RuleKind::Implicit);
     }
     // Without these, git would wait for an editor and tools could not tell that an agent runs them.
     for name in ["GIT_EDITOR", "CLAUDECODE", "AI_AGENT"] {
-        std::env::var_os(name).into_iter().for_each(|value| snapshot.set(name, value));
+        if let Some(value) = std::env::var_os(name) {
+            builder.set_variable(name, value);
+        }
     }
     words.splice(..0, ["bash", "--norc", "-c"].map(Into::into));
     Ok(())

@@ -17,6 +17,7 @@ pub mod hook;
 mod http;
 mod inside;
 mod ipc;
+mod policies;
 mod self_test;
 mod session;
 mod trust;

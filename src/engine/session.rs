@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::hook::Hook;
+use super::policies::{self, ENGINE};
 use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
 use super::{Engine, ipc, self_test, trust};
-use crate::policy::{Access, Operation, PolicySnapshot};
+use crate::policy::{Access, OriginKind, PolicyBuilder, PolicySnapshot, RuleKind};
 use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
 
 const START: &str = inside!("/start");
@@ -47,13 +48,15 @@ impl Session {
         Ok(session)
     }
 
-    pub(super) fn at(engine: Engine, request: &Request, mut commands: Policy, home: &Home) -> Result<Self> {
+    pub(super) fn at(engine: Engine, request: &Request, commands: Policy, home: &Home) -> Result<Self> {
         let wiring = engine.wiring(&commands, home)?;
-        if !commands.workspace().starts_with(&home.dir) {
-            commands.add(&home.dir, Access::Deny);
+        let mut commands = PolicyBuilder::new(commands, ENGINE);
+        if !commands.policy().workspace().starts_with(&home.dir) {
+            commands.add(&home.dir, Access::Deny, RuleKind::Implicit);
         }
+        let commands = commands.build();
         let reach = ResolvedAllowlist::of(&commands);
-        let mut policy = Policy::load(&Request {
+        let policy = Policy::load(&Request {
             profiles: vec![engine.name().into()],
             sites: request.sites.clone(),
             workspace: Some(commands.workspace().to_owned()),
@@ -61,36 +64,29 @@ impl Session {
             allow_hosts: wiring.urls.iter().map(|url| host_entry(url)).collect::<Result<_>>()?,
             ..Request::default()
         })?;
-
-        let mut snapshot = PolicySnapshot::new(&commands, &reach.hosts, reach.configs);
-        policy.network().hosts.allow.iter().for_each(|api| snapshot.deny_host(api.to_string()));
-        snapshot.unset(|name| is_own(&wiring, name));
-        snapshot.set(MARK, engine.name());
-        snapshot.share_tmp();
         let rules = policy.rules()?;
         // The login directory is writable, and a mount can close only a name that exists.
-        let is_setting =
-            |rule: &crate::policy::Rule| rule.access == Access::Protect && rule.origin.source() == "logins";
-        let mut missing = rules.beneath(&home.dir).filter(|(_, rule)| is_setting(rule) && !rule.exists());
-        missing.try_for_each(|(path, _)| wiring::make_blank(path))?;
-        // The engine runs this file with its login in reach.
-        snapshot.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect);
-        // Codex serves its commands with a program of its own, and Claude searches with one.
-        let is_installed = |rule: &crate::policy::Rule| rule.access == Access::Read && rule.origin.is_file();
-        for (path, _) in rules.iter().filter(|(_, rule)| is_installed(rule) && !rule.is_jails_own()) {
-            snapshot.add(path, Access::Read);
+        for (path, rule) in rules.beneath(&home.dir) {
+            if rule.access == Access::Protect && rule.origin.kind == OriginKind::Login && !rule.exists() {
+                wiring::make_blank(path)?;
+            }
         }
-        snapshot.add(&home.program, Access::Read);
-        let snapshot = serde_json::to_vec(&snapshot)
-            .map_err(|error| Error::new(format_args!("cannot hand the policy to the commands: {error}")))?;
 
-        policy.enclose(&commands, &reach.hosts, &home.dir);
-        policy.add_file(POLICY, snapshot);
-        furnish(&mut policy, &commands, &wiring, home)?;
+        let mut inner = policies::for_commands(&commands, &policy, &rules, &home.program);
+        inner.network().hosts.allow.clone_from(&reach.hosts.allow);
+        inner.network().tool_configs = reach.configs;
+        inner.remove_variables(|name| is_own(&wiring, name));
+        inner.set_variable(MARK, engine.name());
+        let snapshot = serde_json::to_vec(&PolicySnapshot::new(inner.build()))
+            .map_err(|error| Error::new(format_args!("cannot pass the policy to the commands: {error}")))?;
+
+        let mut outer = policies::for_engine(policy, &commands, &reach.hosts, &home.dir);
+        outer.add_file(POLICY, snapshot);
+        add_wiring(&mut outer, &commands, &wiring, home)?;
         let words = [home.program.clone().into()].into_iter().chain(wiring.arguments).collect();
         Ok(Self {
             engine,
-            policy,
+            policy: outer.build(),
             hook: Arc::new(Hook::of_engine(Arc::new(commands), reach.hosts, wiring.notes)),
             problems: reach.problems,
             words,
@@ -129,31 +125,41 @@ fn host_entry(address: &str) -> Result<String> {
     entry.ok_or_else(|| Error::new("the address of the engine's API is not a URL").with_fix("start it with https://"))
 }
 
-fn furnish(policy: &mut Policy, commands: &Policy, wiring: &Wiring, home: &Home) -> Result<()> {
+fn add_wiring(builder: &mut PolicyBuilder, commands: &Policy, wiring: &Wiring, home: &Home) -> Result<()> {
     wiring.kept.iter().try_for_each(|dir| wiring::make_dir(dir))?;
-    policy.open_emptied(&home.dir, |name| wiring.login.iter().any(|part| name.contains(part)));
-    wiring.kept.iter().for_each(|dir| policy.add(dir, Access::Write));
+    policies::open_emptied(builder, &home.dir, |name| wiring.login.iter().any(|part| name.contains(part)));
+    for dir in &wiring.kept {
+        builder.add(dir, Access::Write, RuleKind::Implicit);
+    }
     for path in wiring.hidden.iter().filter(|path| path.exists()) {
-        policy.add(path, if path.is_dir() { Access::Private } else { Access::Deny });
+        builder.add(path, if path.is_dir() { Access::Private } else { Access::Deny }, RuleKind::Implicit);
     }
 
     // A repository's settings can name programs, which git would run for the engine.
     let common = [("git", format!("exec {JAIL} engine-side run git \"$@\""))];
     for (name, script) in wiring.scripts.iter().chain(&common) {
-        policy.add_file(Path::new(BIN).join(name), format!("#!/bin/sh\n{script}\n"));
+        builder.add_file(Path::new(BIN).join(name), format!("#!/bin/sh\n{script}\n"));
     }
-    wiring.files.iter().for_each(|(path, content)| policy.add_file(path, content.as_str()));
-    [inside!("/tmp"), ipc::CALLS].into_iter().for_each(|dir| policy.add(dir, Access::Private));
-    policy.add_file(START, start_script(wiring)?);
+    for (path, content) in &wiring.files {
+        builder.add_file(path, content.as_str());
+    }
+    builder.add(inside!("/tmp"), Access::Private, RuleKind::Implicit);
+    builder.add(ipc::CALLS, Access::Private, RuleKind::Implicit);
+    builder.add_file(START, start_script(wiring)?);
 
     // What the user gave in the policy by the engine's own names is meant for the engine.
-    let given = commands.environment().into_iter().filter(|(name, _)| is_own(wiring, &name.to_string_lossy()));
-    given.for_each(|(name, value)| policy.set(name, value));
+    for (name, value) in commands.environment() {
+        if is_own(wiring, &name.to_string_lossy()) {
+            builder.set_variable(name, value);
+        }
+    }
     let path = [PathBuf::from(BIN)].into_iter().chain(commands.safe_search_path());
-    policy.set("PATH", std::env::join_paths(path).unwrap_or_default());
-    policy.set("HOME", HOME);
-    policy.set("TMPDIR", inside!("/tmp"));
-    wiring.variables.iter().for_each(|(name, value)| policy.set(name, value));
+    builder.set_variable("PATH", std::env::join_paths(path).unwrap_or_default());
+    builder.set_variable("HOME", HOME);
+    builder.set_variable("TMPDIR", inside!("/tmp"));
+    for (name, value) in &wiring.variables {
+        builder.set_variable(name, value);
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::caller::Caller;
-use super::files::baseline;
+use super::files::system;
 use crate::error::{Context, Error, Result};
 use crate::sys::users::{self, User};
 
@@ -57,7 +57,7 @@ impl Account {
             None => uid,
         };
         let own_home = listed.as_ref().filter(|_| user.is_some()).map(|listed| listed.home.clone());
-        let home = own_home.filter(|home| baseline::can_be_home(home)).unwrap_or_else(|| caller.home.clone());
+        let home = own_home.filter(|home| system::can_be_home(home)).unwrap_or_else(|| caller.home.clone());
         // Group 0 is one of root's rights.
         Ok(Self::new(uid, if gid == 0 { RESERVED_ID } else { gid }, listed, &home))
     }
@@ -65,6 +65,11 @@ impl Account {
     /// The caller itself.
     pub(crate) fn of(caller: &Caller) -> Self {
         Self { chosen_by_root: false, ..Self::new(caller.uid, caller.gid, caller.user.clone(), &caller.home) }
+    }
+
+    /// The caller's homes, and this account's in the user database.
+    pub(crate) fn homes<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Path> {
+        caller.homes().chain(self.listed_home.as_deref())
     }
 
     fn reserved(caller: &Caller) -> Result<Self> {
@@ -76,7 +81,7 @@ impl Account {
     }
 
     fn new(uid: u32, gid: u32, listed: Option<User>, home: &Path) -> Self {
-        let home = if baseline::can_be_home(home) { home } else { Path::new("/tmp") };
+        let home = if system::can_be_home(home) { home } else { Path::new("/tmp") };
         let (name, listed_home) = listed.map_or(("jail".to_owned(), None), |user| (user.name, Some(user.home)));
         Self { uid, gid, name, home: home.to_owned(), listed_home, chosen_by_root: true, stands_in_for_root: false }
     }

@@ -7,74 +7,89 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Result};
 use crate::sys::users::{self, User};
 
-/// A snapshot, so that a policy does not change with the process.
-#[derive(Debug)]
-pub(crate) struct Caller {
-    pub env: BTreeMap<OsString, OsString>,
-    pub cwd: PathBuf,
-    pub uid: u32,
-    pub gid: u32,
+/// Who asks for a policy, and from where. It is a snapshot, so a policy does not change with the process.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub(crate) env: BTreeMap<OsString, OsString>,
+    pub(crate) cwd: PathBuf,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
     /// The entry in the user database, if there is one.
-    pub user: Option<User>,
+    pub(crate) user: Option<User>,
     /// What `~` stands for.
-    pub home: PathBuf,
+    pub(crate) home: PathBuf,
+    system_config_dir: PathBuf,
 }
 
 /// The home of a caller who has none.
-const SPARE_HOME: &str = "/run/home";
+const FALLBACK_HOME: &str = "/run/home";
 
 impl Caller {
+    /// This process.
     pub fn current() -> Result<Self> {
-        let uid = rustix::process::geteuid().as_raw();
-        let mut caller = Self {
-            env: std::env::vars_os().collect(),
-            cwd: std::env::current_dir().cannot("find the current directory")?,
-            uid,
-            gid: rustix::process::getegid().as_raw(),
-            user: users::by_uid(uid),
-            home: SPARE_HOME.into(),
-        };
-        let listed = caller.user.as_ref().map(|user| user.home.clone());
-        if let Some(home) = caller.path("HOME").into_iter().chain(listed).find(|home| home.parent().is_some()) {
-            caller.home = home.components().collect();
-        }
-        Ok(caller)
+        let cwd = std::env::current_dir().cannot("find the current directory")?;
+        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        Ok(Self::resolved(std::env::vars_os().collect(), cwd, uid, gid))
     }
 
-    pub fn var(&self, name: &str) -> Option<&OsStr> {
+    /// A caller with these variables and ids, whose current directory is `dir`.
+    pub fn new(env: BTreeMap<OsString, OsString>, dir: &Path, uid: u32, gid: u32) -> Result<Self> {
+        Ok(Self::resolved(env, dir.canonicalize().cannot(format_args!("find {}", dir.display()))?, uid, gid))
+    }
+
+    /// Reads the system's `site.toml` and `profiles/` from the absolute `dir`, in place of `/etc/jail`.
+    #[must_use]
+    pub fn with_system_config_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { system_config_dir: dir.into(), ..self }
+    }
+
+    fn resolved(env: BTreeMap<OsString, OsString>, cwd: PathBuf, uid: u32, gid: u32) -> Self {
+        let user = users::by_uid(uid);
+        let named = env.get(OsStr::new("HOME")).map(Path::new).filter(|home| home.is_absolute());
+        let home = named.into_iter().chain(user.as_ref().map(|user| &*user.home)).find(|home| home.parent().is_some());
+        let home = home.unwrap_or(FALLBACK_HOME.as_ref()).components().collect();
+        Self { env, cwd, uid, gid, user, home, system_config_dir: "/etc/jail".into() }
+    }
+
+    /// Its home in the user database, and what `~` stands for.
+    pub(crate) fn homes(&self) -> impl Iterator<Item = &Path> {
+        self.user.iter().map(|user| &*user.home).chain([&*self.home])
+    }
+
+    pub(crate) fn var(&self, name: &str) -> Option<&OsStr> {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
     /// The variable's value, if it is an absolute path.
-    pub fn path(&self, name: &str) -> Option<PathBuf> {
+    pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
         self.var(name).map(PathBuf::from).filter(|path| path.is_absolute())
     }
 
     /// Where a tool keeps its files: as `variable` says, else at `usual` in the home.
-    pub fn dir(&self, variable: &str, usual: &str) -> PathBuf {
+    pub(crate) fn dir(&self, variable: &str, usual: &str) -> PathBuf {
         self.path(variable).unwrap_or_else(|| self.home.join(usual))
     }
 
     /// The directories that hold a site file and `profiles/`, the user's first.
-    pub fn config_dirs(&self) -> Vec<PathBuf> {
+    pub(crate) fn config_dirs(&self) -> Vec<PathBuf> {
         let mut dirs = vec![self.dir("XDG_CONFIG_HOME", ".config").join("jail"), self.home.join(".config/jail")];
         dirs.dedup();
-        dirs.push("/etc/jail".into());
+        dirs.push(self.system_config_dir.clone());
         dirs
     }
 
     /// What `jail` keeps from one jail to the next.
-    pub fn state_dir(&self) -> PathBuf {
+    pub(crate) fn state_dir(&self) -> PathBuf {
         self.dir("XDG_STATE_HOME", ".local/state").join("jail")
     }
 
     /// The absolute directories of `PATH`.
-    pub fn search_path(&self) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
         std::env::split_paths(self.var("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute())
     }
 
     /// `path` with the home written as `~`.
-    pub fn abbreviate(&self, path: &Path) -> PathBuf {
+    pub(crate) fn abbreviate(&self, path: &Path) -> PathBuf {
         match path.strip_prefix(&self.home) {
             Ok(rest) => Path::new("~").iter().chain(rest).collect(),
             Err(_) => path.to_owned(),

@@ -6,27 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::account::Account;
 use super::caller::Caller;
-use super::format::Key;
+use super::format::{ENGINES, Key};
 use super::sources::Sources;
 use crate::error::{Error, Result};
-use crate::rules::{Layer, Origin};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// A wildcard never passes these: an engine that finds one switches to API billing in silence,
-/// and hands it to every command.
-pub(super) const API_KEYS: [&str; 7] = [
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "AWS_BEARER_TOKEN_BEDROCK",
-    "AZURE_OPENAI_API_KEY",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "CODEX_API_KEY",
-    "OPENAI_API_KEY",
-];
-
 /// What the profiles and flags say about the environment.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct Environment {
     pub pass: BTreeSet<OsString>,
     pub set: BTreeMap<OsString, OsString>,
@@ -41,31 +28,28 @@ impl Environment {
         let mut merged = Self::default();
         for (document, profile) in &sources.profiles {
             for (index, name) in profile.env.pass.iter().enumerate() {
-                merged.add(
-                    name.as_ref(),
-                    None,
-                    &Origin::file(Layer::Profile, Key::item(document, "env.pass", index)),
-                )?;
+                merged.add(name.as_ref(), None).map_err(|error| error.at(Key::item(document, "env.pass", index)))?;
             }
             for (name, value) in &profile.env.set {
-                let origin = Origin::file(Layer::Profile, Key::new(document, "env.set"));
-                merged.add(name.as_ref(), Some(value.as_ref()), &origin)?;
+                merged
+                    .add(name.as_ref(), Some(value.as_ref()))
+                    .map_err(|error| error.at(Key::new(document, "env.set")))?;
             }
         }
         for flag in flags {
             let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
-            merged.add(parts.next().unwrap_or_default(), parts.next(), &Origin::flag("--env"))?;
+            merged.add(parts.next().unwrap_or_default(), parts.next()).map_err(|error| error.at("--env"))?;
         }
         Ok(merged)
     }
 
-    fn add(&mut self, name: &OsStr, value: Option<&OsStr>, origin: &Origin) -> Result<()> {
+    fn add(&mut self, name: &OsStr, value: Option<&OsStr>) -> Result<()> {
         let has = |text: &OsStr, byte| text.as_bytes().contains(&byte);
         if name.is_empty() || has(name, b'=') || has(name, 0) || value.is_some_and(|value| has(value, 0)) {
             // Whatever follows a `=` may be a secret.
             let name = name.to_string_lossy().split('=').next().unwrap_or_default().to_owned();
             let error = Error::new(format_args!("`{name}` is not a valid variable"));
-            return Err(origin.blame(error.with_fix("a name is not empty and has no `=`; nothing may hold a NUL")));
+            return Err(error.with_fix("a name is not empty and has no `=`; nothing may hold a NUL"));
         }
         if let Some(value) = value {
             self.set.insert(name.into(), value.into());
@@ -85,7 +69,7 @@ impl Environment {
             let leads_out = upper.ends_with(b"_PROXY") || upper.starts_with(b"LISTEN_") || upper == b"NOTIFY_SOCKET";
             (self.shares_network || !leads_out)
                 && wildcards.iter().any(|pattern| fits(pattern, name.as_bytes()))
-                && !API_KEYS.iter().any(|key| name == *key)
+                && !is_api_key(name)
         };
         let passed = caller.env.iter().filter(|(name, _)| self.pass.contains(*name) || by_wildcard(name));
         let mut variables = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
@@ -98,6 +82,10 @@ impl Environment {
         }
         variables
     }
+}
+
+pub(super) fn is_api_key(name: &OsStr) -> bool {
+    ENGINES.api_keys.iter().any(|key| name == key.as_str())
 }
 
 /// Whether `name` fits `pattern`, in which each `*` stands for any text.

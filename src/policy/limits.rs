@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::format::{Count, Key, Limits, Percent, Size, Span};
 use super::sources::Sources;
@@ -12,7 +12,7 @@ use crate::rules::{Layer, Origin};
 const MIN_MEMORY: Size = Size(1 << 20);
 
 /// One merged limit.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Limit<T> {
     pub value: T,
     /// Someone asked for it, so it is enforced or the start fails. A default may fall back.
@@ -20,7 +20,7 @@ pub struct Limit<T> {
 }
 
 /// The limits of a jail.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct MergedLimits {
     pub memory: Limit<Size>,
     pub cpu: Limit<Percent>,
@@ -66,7 +66,7 @@ impl Merger<'_> {
         field: fn(&Limits) -> Option<T>,
     ) -> Result<Option<Limit<T>>> {
         let written = self.sources.profiles.iter().filter_map(|(document, profile)| {
-            Some((field(&profile.limits)?, Origin::file(Layer::Profile, Key::new(document, key))))
+            Some((field(&profile.limits)?, Key::new(document, key).origin(Layer::Profile)))
         });
         // A built-in profile's limit is a default: it never replaces one that the user wrote.
         let last = written
@@ -76,7 +76,7 @@ impl Merger<'_> {
         Ok(match (last, ceilings.min_by_key(|(value, _)| *value)) {
             (Some((value, origin)), Some((ceiling, site))) if origin.is_user_supplied() && value > ceiling => {
                 let cause = format!("{value} is above the ceiling of {ceiling} in {}", site.name);
-                return Err(origin.blame(Error::new(cause).with_fix(format_args!("ask for at most {ceiling}"))));
+                return Err(origin.annotate(Error::new(cause).with_fix(format_args!("ask for at most {ceiling}"))));
             }
             (Some((value, origin)), ceiling) if ceiling.is_none_or(|(ceiling, _)| value <= ceiling) => {
                 Some(Limit { value, required: origin.is_user_supplied() })

@@ -17,7 +17,7 @@ impl Policy {
         if let Some((_, rule)) = rules.above(Path::new("/")).find(|(_, rule)| rule.globs_apply) {
             let lint =
                 Error::new(format_args!("a grant of / lets the jail {} every file that its user can", rule.access));
-            lints.push(rule.origin.blame(
+            lints.push(rule.origin.annotate(
                 lint.with_fix("grant the directories that it needs; `mode = \"broad\"` at least hides the homes"),
             ));
         }

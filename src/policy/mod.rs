@@ -5,8 +5,8 @@
 #![forbid(unsafe_code)]
 
 mod account;
+mod builder;
 mod caller;
-mod engine;
 mod environment;
 mod files;
 pub(crate) mod format;
@@ -15,37 +15,39 @@ mod lint;
 mod network;
 mod request;
 mod revision;
+mod snapshot;
 mod sources;
+mod switches;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 pub use crate::rules::{
     Access, AddressClass, Decision, Glob, GuardMode, Host, HostDecision, HostRule, Hosts, Layer, Operation, Origin,
-    Rule, Rules, UnixSockets,
+    OriginKind, Rule, Rules, UnixSockets,
 };
 pub use account::{Account, RESERVED_ID};
-pub(crate) use caller::Caller;
-pub use engine::{EngineSwitches, Unlisted};
+pub(crate) use builder::PolicyBuilder;
+pub use caller::Caller;
 use environment::Environment;
 use files::FileSpecs;
-pub(crate) use files::baseline::{BASELINE, MINIMAL_ALIAS};
-pub(crate) use files::{Links, Mandatory, MandatoryRules, PolicySnapshot, expand};
-use format::Profile;
+pub(crate) use files::{Links, Mandatory, MandatoryRules, RuleKind, RuleSpec};
 pub use format::{
-    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, profile_schema, site_schema,
+    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, Unlisted, profile_schema, site_schema,
 };
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
 pub use network::Network;
 pub(crate) use network::{ToolConfig, ToolSettings};
 pub use request::Request;
+pub(crate) use snapshot::PolicySnapshot;
 use sources::Sources;
+pub use switches::{EngineSwitches, Switches};
 
 /// Everything that a jail may do, merged from the three layers.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Policy {
     caller: Caller,
     account: Account,
@@ -56,25 +58,18 @@ pub struct Policy {
     switches: Switches,
 }
 
-/// The settings on which the last profile that names them decides.
-#[derive(Debug, Default, Clone, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Switches {
-    pub mode: FilesMode,
-    pub live: bool,
-    pub nesting: bool,
-    pub lock_personality: bool,
-    pub logins: BTreeSet<Login>,
-    pub owns_data: bool,
-    pub network_mode: NetworkMode,
-    pub unix_sockets: UnixSockets,
-    pub engine: EngineSwitches,
-}
-
 impl Policy {
     /// Reads and merges the site files, the profiles and the flags of `request`.
     pub fn load(request: &Request) -> Result<Self> {
-        let caller = Caller::current()?;
+        Self::merge(request, Caller::current()?)
+    }
+
+    /// As [`load`](Self::load), for `caller` in place of this process.
+    pub fn load_for(request: &Request, caller: &Caller) -> Result<Self> {
+        Self::merge(request, caller.clone())
+    }
+
+    fn merge(request: &Request, caller: Caller) -> Result<Self> {
         let sources = Sources::read(request, &caller)?;
         let switches = Switches::merge(&sources, request)?;
         let workspace = files::workspace::choose(request.workspace.as_deref(), &caller)?;
@@ -95,25 +90,25 @@ impl Policy {
 
     /// The file rules as of now. Fails if a grant is missing or conflicts with a mandatory deny.
     pub fn rules(&self) -> Result<Rules> {
-        let (rules, problems) = self.survey();
+        let (rules, problems) = self.resolve();
         problems.into_iter().next().map_or(Ok(rules), Err)
     }
 
     /// As [`rules`](Self::rules), but goes on after a problem and returns them all.
-    pub fn survey(&self) -> (Rules, Vec<Error>) {
-        files::survey(&self.files, &self.caller, &self.account, self.is_guarded())
+    pub fn resolve(&self) -> (Rules, Vec<Error>) {
+        files::resolve(&self.files, &self.caller, &self.account, self.is_guarded())
     }
 
     /// As [`rules`](Self::rules), for a sandbox that has only mounts.
     pub fn rules_without_guard(&self) -> Result<Rules> {
-        let (rules, problems) = files::survey(&self.files, &self.caller, &self.account, false);
+        let (rules, problems) = files::resolve(&self.files, &self.caller, &self.account, false);
         problems.into_iter().next().map_or(Ok(rules), Err)
     }
 
-    /// Whether a guard holds the built-in protections: this jail's own, or for an engine its commands'.
+    /// Whether a guard enforces the built-in protections: this jail's own, or with `nesting` its inner jails'.
     pub(crate) fn is_guarded(&self) -> bool {
         match self.switches.nesting {
-            true => self.files.has_guarded_commands,
+            true => self.files.has_guarded_inner_jails,
             false => self.switches.live && crate::sys::seccomp::can_listen(),
         }
     }
@@ -141,7 +136,7 @@ impl Policy {
         &self.limits
     }
 
-    /// The lists as written. [`Reach`](crate::Reach) has them with their aliases expanded.
+    /// The lists as written. [`ResolvedAllowlist`](crate::ResolvedAllowlist) has them with their aliases expanded.
     pub fn network(&self) -> &Network {
         &self.network
     }
@@ -169,31 +164,30 @@ impl Policy {
     pub fn abbreviate(&self, path: &Path) -> PathBuf {
         self.caller.abbreviate(path)
     }
-}
 
-impl Switches {
-    fn merge(sources: &Sources, request: &Request) -> Result<Self> {
-        fn last<T: Default>(sources: &Sources, field: impl Fn(&Profile) -> Option<T>) -> T {
-            sources.profiles.iter().rev().find_map(|(_, profile)| field(profile)).unwrap_or_default()
-        }
-        let switches = Self {
-            mode: last(sources, |profile| profile.files.mode),
-            live: last(sources, |profile| profile.files.live),
-            lock_personality: last(sources, |profile| profile.lock_personality),
-            nesting: last(sources, |profile| profile.nesting),
-            logins: sources.profiles.iter().flat_map(|(_, profile)| profile.logins.iter().copied()).collect(),
-            owns_data: last(sources, |profile| profile.owns_data),
-            network_mode: last(sources, |profile| profile.network.mode),
-            engine: EngineSwitches {
-                unlisted: last(sources, |profile| profile.engine.unlisted),
-                web_search: last(sources, |profile| profile.engine.web_search),
-            },
-            unix_sockets: request.unix_sockets.unwrap_or_else(|| last(sources, |profile| profile.network.unix_sockets)),
-        };
-        if switches.nesting && sources.has_built_in("hardened") {
-            return Err(Error::new("`hardened` cannot hold in a jail with `nesting`")
-                .with_fix("give `hardened` to the inner jails instead"));
-        }
-        Ok(switches)
+    /// The rules on paths as they were asked for, before they are resolved.
+    pub(crate) fn rule_specs(&self) -> &[RuleSpec] {
+        &self.files.paths
+    }
+
+    pub(crate) fn links(&self) -> Links {
+        self.files.links
+    }
+
+    /// Whether a jail with this policy could have chosen what `path` leads to.
+    pub fn could_plant(&self, path: &Path) -> bool {
+        self.files.writable().leads_through(path)
+    }
+
+    /// The directories of the caller's `PATH` that a jail with this policy cannot write.
+    pub fn safe_search_path(&self) -> impl Iterator<Item = PathBuf> {
+        let dirs = std::env::split_paths(self.callers_variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
+        dirs.filter(|dir| dir.is_absolute() && !self.could_plant(dir))
+    }
+
+    /// Where the caller has `program`, there or in `~/.local/bin`, so that no such jail could have planted it.
+    pub fn installed(&self, program: &str) -> Option<PathBuf> {
+        let dirs = self.safe_search_path().chain(self.absolute("~/.local/bin".as_ref()).ok());
+        dirs.map(|dir| dir.join(program)).find(|path| path.is_file() && !self.could_plant(path))
     }
 }

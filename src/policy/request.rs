@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::format::Limits;
 use crate::rules::UnixSockets;
 
-/// The profiles, site files and flags that a [`Policy`](super::Policy) is merged from.
+/// The profiles, site files and flags that a [`Policy`](crate::Policy) is merged from.
 ///
 /// Relative paths start at the current directory.
 #[derive(Debug, Clone, Default, clap::Args)]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Layer, Policy};
+use super::Policy;
+use crate::rules::Layer;
 
 impl Policy {
     /// Changes when the merged content does: a rule, a switch, a variable or a limit.

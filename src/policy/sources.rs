@@ -18,12 +18,15 @@ macro_rules! built_in {
 const BUILT_IN: &[(&str, &str)] =
     built_in!["command", "office", "hardened", "python", "node", "rust", "service", "claude", "codex"];
 
+/// Where a jail finds the site file of the jail around it: the first, unless it has the host's `/etc` and that lacks it.
+pub(super) const SITE_FILES: [&str; 2] = ["/etc/jail/site.toml", "/run/jail/site.toml"];
+
 /// How many profiles deep `extends` may go.
 const MAX_DEPTH: usize = 32;
 
 /// The documents of one policy, in the order in which they merge.
 #[derive(Default)]
-pub(super) struct Sources {
+pub(crate) struct Sources {
     pub sites: Vec<(Arc<Document>, Site)>,
     pub profiles: Vec<(Arc<Document>, Profile)>,
     bytes: u64,
@@ -34,7 +37,7 @@ impl Sources {
     pub fn usual_sites(caller: &Caller) -> Result<Self> {
         let mut sources = Self::default();
         let usual = caller.config_dirs().into_iter().rev().map(|dir| dir.join("site.toml"));
-        for site in usual.chain([super::files::nesting::SITE_FILES[1].into()]) {
+        for site in usual.chain([SITE_FILES[1].into()]) {
             if is_present(&site, caller)? {
                 sources.add_site(&site)?;
             }
@@ -73,7 +76,7 @@ impl Sources {
     }
 
     pub fn has_built_in(&self, name: &str) -> bool {
-        self.profiles.iter().any(|(document, _)| document.path.is_none() && document.name.ends_with(name))
+        self.profiles.iter().any(|(document, _)| document.built_in == Some(name))
     }
 
     fn add_site(&mut self, path: &Path) -> Result<()> {
@@ -94,15 +97,15 @@ impl Sources {
         let dir = document.path.as_deref().and_then(Path::parent).unwrap_or(&caller.cwd);
         chain.push(identity);
         for (index, name) in profile.extends.iter().enumerate() {
-            let blame = |error: Error| error.at(Key::item(&document, "extends", index));
-            let base = self.find(Path::new(name), dir, caller).map_err(blame)?;
+            let annotate = |error: Error| error.at(Key::item(&document, "extends", index));
+            let base = self.find(Path::new(name), dir, caller).map_err(annotate)?;
             if chain.contains(&identify(&base)) {
                 let names: Vec<String> = chain.iter().map(|name| name.display().to_string()).collect();
                 let cause = format!("the profiles extend each other in a cycle: {} -> {name}", names.join(" -> "));
-                return Err(blame(Error::new(cause).with_fix("remove one of these `extends`")));
+                return Err(annotate(Error::new(cause).with_fix("remove one of these `extends`")));
             }
             if chain.len() == MAX_DEPTH {
-                return Err(blame(Error::new(format_args!("`extends` goes more than {MAX_DEPTH} profiles deep"))));
+                return Err(annotate(Error::new(format_args!("`extends` goes more than {MAX_DEPTH} profiles deep"))));
             }
             self.add_profile(base, caller, chain)?;
         }

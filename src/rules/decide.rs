@@ -3,10 +3,12 @@
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
+use super::evaluate::Match;
 use super::git::{self, Programs};
 use super::live::Restriction;
+use super::node::Node;
 use super::origin::{Layer, Origin};
-use super::set::{Access, Node, Rule, Rules};
+use super::set::{Access, Rule, Rules};
 use super::symlinks;
 
 /// What is asked of a path. Writing includes creating it.
@@ -47,7 +49,7 @@ impl Rules {
                 _ if dead_end.is_some() => Node::Missing,
                 Some(target) if access != Some(Access::Deny) => Node::Link(target.clone()),
                 _ if rule.is_some_and(|rule| rule.access.is_visible() && !rule.is_jails_own()) => symlinks::lstat(name),
-                _ if access.is_some_and(Access::is_visible) || self.leads_on(name) => Node::Dir,
+                _ if access.is_some_and(Access::is_visible) || self.is_on_the_way(name) => Node::Dir,
                 _ => {
                     dead_end = Some(name.to_owned());
                     Node::Missing
@@ -86,18 +88,16 @@ impl Rules {
         Some((root, Rule::new(Access::Protect, origin, Node::Missing)))
     }
 
-    /// The narrowest rule, or the glob that beats it.
+    /// As [`evaluate`](Self::evaluate), with a glob's match as a rule of its own.
     fn rule_for(&self, path: &Path) -> Option<(PathBuf, Rule)> {
-        let (at, rule) = self.above(path).next()?;
-        let matched = || path.ancestors().filter_map(|name| Some((name, self.globs.matching(name)?))).last();
-        match rule.globs_apply.then(matched).flatten() {
-            Some((name, glob)) => Some((name.to_owned(), glob.rule(Node::Missing))),
-            None => Some((at.to_owned(), rule.clone())),
-        }
+        Some(match self.evaluate(path)? {
+            Match::Rule(at, rule) => (at.to_owned(), rule.clone()),
+            Match::Glob(at, glob) => (at.to_owned(), Rule::for_glob(glob, Node::Missing)),
+        })
     }
 
     /// Whether the jail has `dir` only as the way to something else.
-    fn leads_on(&self, dir: &Path) -> bool {
+    fn is_on_the_way(&self, dir: &Path) -> bool {
         self.beneath(dir).any(|(_, rule)| rule.access != Access::Deny)
             || self.links().any(|(link, _)| link != dir && link.starts_with(dir))
     }

@@ -5,38 +5,43 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use globset::{Candidate, GlobBuilder, GlobSet};
+use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use super::set::{Access, Node, Rule};
+use super::raw_path::{self, RawPath};
 use super::symlinks::Resolver;
 use crate::error::{Error, Result};
-use crate::policy::{Caller, expand};
 
 /// The most `{…}` and `*` in one glob. It bounds the size of its automaton.
 const MAX_WILDCARDS: usize = 64;
 
 /// A deny glob.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Glob(Arc<Parsed>);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Parsed {
     written: String,
     origin: Origin,
     /// The directories before the first wildcard; `/` if it matches anywhere.
+    #[serde(with = "raw_path")]
     base: PathBuf,
     /// The rest, relative to `base`.
-    pattern: globset::Glob,
+    pattern: String,
 }
 
 pub(crate) fn has_wildcard(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte))
 }
 
+fn parse(pattern: &str) -> Result<globset::Glob, globset::Error> {
+    GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build()
+}
+
 impl Glob {
-    /// A glob that starts with `**/` or has no slash matches anywhere. Others start at `base`.
-    pub(crate) fn new(written: &Path, base: &Path, caller: &Caller, origin: Origin) -> Result<Self> {
-        expand::check(written)?;
+    /// A glob that starts with `**/` or has no slash matches anywhere. Others start at the
+    /// directories before their first wildcard, which `absolute` expands.
+    pub(crate) fn new(written: &Path, origin: Origin, absolute: impl Fn(&Path) -> Result<PathBuf>) -> Result<Self> {
         let invalid = |why: &dyn std::fmt::Display| {
             Error::new(format_args!("`{}` is not a valid glob: {why}", written.display()))
                 .with_fix(r"put `\` before a `[`, `{`, `*` or `?` that is part of a name")
@@ -53,11 +58,10 @@ impl Glob {
         let (base, pattern) = match fixed.as_os_str().is_empty() {
             true if !rest.contains('/') => (PathBuf::from("/"), format!("**/{rest}")),
             true if rest.starts_with("**/") => (PathBuf::from("/"), rest.to_owned()),
-            true => (base.to_owned(), rest.to_owned()),
-            false => (expand::absolute(&fixed, base, caller)?, rest.to_owned()),
+            true => (absolute(".".as_ref())?, rest.to_owned()),
+            false => (absolute(&fixed)?, rest.to_owned()),
         };
-        let pattern = GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true).build();
-        let pattern = pattern.map_err(|error| invalid(error.kind()))?;
+        parse(&pattern).map_err(|error| invalid(error.kind()))?;
         Ok(Self(Arc::new(Parsed { written: written.display().to_string(), origin, base, pattern })))
     }
 
@@ -69,70 +73,90 @@ impl Glob {
         &self.0.origin
     }
 
+    /// The part from the first wildcard on.
+    pub(super) fn pattern(&self) -> &str {
+        &self.0.pattern
+    }
+
     /// The glob in full, from `/` or from `**`.
     pub fn absolute(&self) -> String {
         match self.0.base.parent() {
-            None if self.0.pattern.glob().starts_with("**/") => self.0.pattern.glob().to_owned(),
-            _ => self.0.base.join(self.0.pattern.glob()).display().to_string(),
+            None if self.0.pattern.starts_with("**/") => self.0.pattern.clone(),
+            _ => self.0.base.join(&self.0.pattern).display().to_string(),
         }
     }
 
     /// The glob from the top of `dir`, if it applies there.
     pub(crate) fn within(&self, dir: &Path) -> Option<String> {
-        let anywhere = Some(self.absolute()).filter(|glob| glob.starts_with("**/"));
-        anywhere.or_else(|| {
-            Some(
-                Path::new("/")
-                    .join(self.0.base.strip_prefix(dir).ok()?)
-                    .join(self.0.pattern.glob())
-                    .display()
-                    .to_string(),
-            )
-        })
+        let absolute = self.absolute();
+        if absolute.starts_with("**/") {
+            return Some(absolute);
+        }
+        let base = self.0.base.strip_prefix(dir).ok()?;
+        Some(Path::new("/").join(base).join(&self.0.pattern).display().to_string())
     }
 
     /// Whether it matches by the last name alone, so that moving a directory escapes nothing.
     pub fn is_by_name(&self) -> bool {
-        self.0.base.parent().is_none() && self.0.pattern.glob().strip_prefix("**/").is_some_and(|n| !n.contains('/'))
-    }
-
-    /// The rule for a path that it matches.
-    pub(crate) fn rule(&self, node: Node) -> Rule {
-        Rule { glob: Some(self.clone()), ..Rule::new(Access::Deny, self.0.origin.clone(), node) }
+        self.0.base.parent().is_none() && self.0.pattern.strip_prefix("**/").is_some_and(|n| !n.contains('/'))
     }
 }
 
 /// All deny globs, compiled.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(try_from = "Vec<(RawPath, Glob)>", into = "Vec<(RawPath, Glob)>")]
 pub(crate) struct Globs {
     all: Vec<Glob>,
     /// The globs of each resolved base.
     sets: Vec<(PathBuf, GlobSet, Vec<Glob>)>,
 }
 
-impl Globs {
-    pub fn compile(all: &[Glob], resolver: &mut Resolver) -> Result<Self> {
+/// Compiles each glob at the base beside it.
+impl TryFrom<Vec<(RawPath, Glob)>> for Globs {
+    type Error = Error;
+
+    fn try_from(anchored: Vec<(RawPath, Glob)>) -> Result<Self> {
+        let all = anchored.iter().map(|(_, glob)| glob.clone()).collect();
         let mut by_base: BTreeMap<PathBuf, Vec<Glob>> = BTreeMap::new();
-        for glob in all {
-            by_base.entry(resolver.resolve(&glob.0.base).path).or_default().push(glob.clone());
+        for (RawPath(base), glob) in anchored {
+            by_base.entry(base).or_default().push(glob);
         }
         let compile = |(base, globs): (PathBuf, Vec<Glob>)| {
-            let set = GlobSet::new(globs.iter().map(|glob| &glob.0.pattern));
-            let set = set.map_err(|_| Error::new("the deny globs are too large").with_fix("use fewer or simpler ones"));
-            Ok((base, set?, globs))
+            let patterns: Result<Vec<_>, _> = globs.iter().map(|glob| parse(&glob.0.pattern)).collect();
+            let too_large = |_| Error::new("the deny globs are too large").with_fix("use fewer or simpler ones");
+            Ok((base, patterns.and_then(GlobSet::new).map_err(too_large)?, globs))
         };
-        Ok(Self { all: all.to_vec(), sets: by_base.into_iter().map(compile).collect::<Result<_>>()? })
+        Ok(Self { all, sets: by_base.into_iter().map(compile).collect::<Result<_>>()? })
+    }
+}
+
+impl From<Globs> for Vec<(RawPath, Glob)> {
+    fn from(globs: Globs) -> Self {
+        let each = globs.sets.iter().flat_map(|(base, _, globs)| globs.iter().map(move |glob| (base, glob)));
+        each.map(|(base, glob)| (RawPath(base.clone()), glob.clone())).collect()
+    }
+}
+
+impl Globs {
+    pub fn compile(all: &[Glob], resolver: &mut Resolver) -> Result<Self> {
+        Vec::from_iter(all.iter().map(|glob| (RawPath(resolver.resolve(&glob.0.base).path), glob.clone()))).try_into()
+    }
+
+    /// The same globs, which also match through the links on the way to their bases.
+    pub fn with_written_bases(&self) -> Result<Self> {
+        Vec::from_iter(self.anchored().map(|(base, glob)| (RawPath(base.to_owned()), glob.clone()))).try_into()
     }
 
     pub fn all(&self) -> &[Glob] {
         &self.all
     }
 
-    pub fn anchored(&self) -> impl Iterator<Item = (&Path, &str)> {
-        let each = self.sets.iter().flat_map(|(real, _, globs)| globs.iter().map(move |glob| (real, &glob.0)));
+    /// Each glob with its resolved base, and first with its base as written if that differs.
+    pub fn anchored(&self) -> impl Iterator<Item = (&Path, &Glob)> {
+        let each = self.sets.iter().flat_map(|(real, _, globs)| globs.iter().map(move |glob| (real, glob)));
         each.flat_map(|(real, glob)| {
-            let written = Some(&glob.base).filter(|written| *written != real);
-            written.into_iter().chain([real]).map(|base| (base.as_path(), glob.pattern.glob()))
+            let written = Some(&glob.0.base).filter(|written| *written != real);
+            written.into_iter().chain([real]).map(move |base| (base.as_path(), glob))
         })
     }
 
@@ -143,6 +167,14 @@ impl Globs {
     /// Whether any glob could match beneath `dir`.
     pub fn reach(&self, dir: &Path) -> bool {
         self.bases().any(|base| dir.starts_with(base) || base.starts_with(dir))
+    }
+
+    /// The widest of `path` and the directories above it that a glob matches.
+    pub fn matching_above<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Glob)> {
+        if self.sets.is_empty() {
+            return None;
+        }
+        path.ancestors().filter_map(|name| Some((name, self.matching(name)?))).last()
     }
 
     /// A glob that matches this very path.

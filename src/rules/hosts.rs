@@ -26,8 +26,10 @@ impl Host {
         let is_label = |label: &str| {
             (1..64).contains(&label.len()) && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
         };
-        let parsed = (text.len() < 1024 && !text.contains('%')).then(|| url::Host::parse(text).ok()).flatten();
-        match parsed? {
+        if text.len() >= 1024 || text.contains('%') {
+            return None;
+        }
+        match url::Host::parse(text).ok()? {
             url::Host::Ipv4(address) => Some(Self::Address(address.into())),
             url::Host::Ipv6(address) => Some(Self::Address(address.to_canonical())),
             url::Host::Domain(name) => match name.strip_suffix('.').unwrap_or(&name) {
@@ -61,14 +63,14 @@ fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
 }
 
 /// One entry of `network.allow` or `network.deny`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HostRule {
     pattern: Pattern,
     port: Option<u16>,
     pub origin: Origin,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Pattern {
     AnyName,
     /// The names that end in this, which starts with a dot.
@@ -123,6 +125,16 @@ impl HostRule {
         if self.port.is_some() { self.port.as_slice() } else { &WEB_PORTS }
     }
 
+    /// Whether this entry, as a deny, closes a port that the entry `allow` opens on a single host.
+    pub(crate) fn overrides(&self, allow: &Self) -> bool {
+        let is_same_port = self.port.is_none_or(|port| port == allow.port.unwrap_or(443));
+        match &allow.pattern {
+            Pattern::Exactly(host) => is_same_port && self.names(host),
+            Pattern::Localhost => is_same_port && self.names(&Host::Address(LOOPBACK[0])),
+            Pattern::AnyName | Pattern::Beneath(_) => false,
+        }
+    }
+
     fn names(&self, host: &Host) -> bool {
         match (&self.pattern, host) {
             (_, Host::Address(address)) => self.addresses().contains(&address.to_canonical()),
@@ -142,12 +154,12 @@ impl Display for HostRule {
             Pattern::Localhost => f.write_str("localhost"),
             Pattern::Exactly(host) => host.fmt(f),
         }?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }
 
 /// What a jail may connect to. Deny wins, and without a port it holds for all ports.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Hosts {
     pub allow: Vec<HostRule>,
     pub deny: Vec<HostRule>,

@@ -1,12 +1,14 @@
-//! The rules over time: which of them a mount cannot hold, and what they say of a name as it is used.
+//! The rules over time: which of them a mount cannot enforce, and what they say of a name as it is used.
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::evaluate::Match;
 use super::git::{self, Control, ControlKind, Programs};
+use super::node::Node;
 use super::origin::{Layer, Origin};
-use super::set::{Access, Enforcement, Node, Rule, Rules};
+use super::set::{Access, Enforcement, Rule, Rules};
 use super::table::is_within;
 
 /// Which calls the guard answers.
@@ -40,10 +42,10 @@ pub(crate) struct Protection {
 }
 
 impl Rules {
-    /// What it takes to hold these rules while the host and the jail change the files.
+    /// What it takes to enforce these rules while the host and the jail change the files.
     pub fn guard_needed(&self) -> GuardMode {
         let need = |(path, rule): (&Path, &Rule)| match rule.access {
-            Access::Deny if rule.origin.layer > Layer::Baseline && !rule.is_ours => {
+            Access::Deny if rule.origin.layer > Layer::Baseline && !rule.is_reserved => {
                 // In broad mode the built-in denies do not count, or it would never run at native speed.
                 let counts = |(at, around): (&Path, &Rule)| {
                     around.globs_apply || at.parent().is_none() && rule.origin.is_user_supplied()
@@ -62,36 +64,18 @@ impl Rules {
         self.iter().map(need).fold(least, GuardMode::max)
     }
 
-    /// The grant that shows the host's files at `path`, or would but for a deny.
-    pub(crate) fn shown_around(&self, path: &Path) -> Option<(&Path, &Rule)> {
-        self.above(path)
-            .find(|(_, rule)| rule.access != Access::Deny)
-            .filter(|(_, rule)| rule.access.is_visible() && !rule.is_jails_own())
-    }
-
     /// The widest writable place that holds `path`.
     pub(crate) fn writable_around(&self, path: &Path) -> Option<&Path> {
         self.above(path).filter(|(_, rule)| rule.access == Access::Write).last().map(|(place, _)| place)
     }
 
-    /// Whether a resolved `path` in the jail is denied.
-    pub(crate) fn denies(&self, path: &Path) -> bool {
-        self.shown_around(path).is_some_and(|(_, around)| self.denies_within(path, around))
-    }
-
-    fn denies_within(&self, path: &Path, around: &Rule) -> bool {
-        let has_globs = around.globs_apply && !self.globs().is_empty();
-        self.access(path) == Some(Access::Deny)
-            || has_globs && path.ancestors().any(|name| self.globs.matching(name).is_some())
-    }
-
     /// What stands between the jail and changing a resolved `path`, beyond its mounts.
     pub(crate) fn restriction(&self, path: &Path, programs: &Programs) -> Option<Restriction> {
-        let (at, around) = self.shown_around(path)?;
-        if self.denies_within(path, around) {
-            return Some(Restriction::Denied);
-        }
-        if around.node == Node::Device {
+        let (at, around) = match self.evaluate(path)? {
+            Match::Rule(at, rule) if rule.access != Access::Deny => (at, rule),
+            _ => return self.shown_around(path).map(|_| Restriction::Denied),
+        };
+        if around.is_jails_own() || around.node == Node::Device {
             return None;
         }
         if around.access != Access::Write {

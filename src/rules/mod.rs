@@ -4,11 +4,14 @@
 
 mod addresses;
 mod decide;
+mod evaluate;
 pub(crate) mod git;
 pub(crate) mod globs;
 mod hosts;
 mod live;
+mod node;
 mod origin;
+mod raw_path;
 mod set;
 mod sockets;
 pub(crate) mod symlinks;
@@ -16,12 +19,15 @@ mod table;
 
 pub use addresses::AddressClass;
 pub use decide::{Decision, Operation};
+pub(crate) use evaluate::Match;
 pub use globs::Glob;
 pub use hosts::{Host, HostDecision, HostRule, Hosts};
 pub use live::GuardMode;
 pub(crate) use live::{Protection, Restriction};
-pub use origin::{Layer, Origin};
+pub(crate) use node::Node;
+pub(crate) use origin::Location;
+pub use origin::{Layer, Origin, OriginKind};
+pub(crate) use set::Enforcement;
 pub use set::{Access, Rule, Rules};
-pub(crate) use set::{Enforcement, Node};
 pub use sockets::UnixSockets;
 pub(crate) use table::{Table, is_within};

@@ -1,16 +1,17 @@
-//! The table of file rules that a start carries out and a question is answered from.
+//! The resolved file rules of a policy.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::git::GitContext;
 use super::globs::{Glob, Globs};
+use super::node::Node;
+use super::origin::{Origin, OriginKind};
+use super::raw_path::RawPath;
 use super::table::Table;
-use crate::policy::{BASELINE, MINIMAL_ALIAS};
-use crate::rules::origin::{Layer, Origin};
 
 /// What a rule gives. On one path and in one layer, the later beats the earlier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -43,25 +44,7 @@ impl Display for Access {
     }
 }
 
-/// What lies at a rule's path.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Node {
-    Missing,
-    /// Behind a directory that the caller cannot search, so it may be anything.
-    Inaccessible,
-    Dir,
-    File,
-    Device,
-    Link(PathBuf),
-    /// A file with this content, which exists only in the jail.
-    Synthetic(Vec<u8>),
-    /// The jail's own `/proc`.
-    Proc,
-    /// The jail's own `/dev/pts`.
-    DevPts,
-}
-
-/// What holds a protection in a jail that has a guard. With none, a mount holds what exists.
+/// What enforces a protection in a jail that has a guard. With none, a mount protects what exists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Enforcement {
     /// A read-only mount, and the guard where the path is missing or is replaced.
@@ -75,7 +58,7 @@ pub(crate) enum Enforcement {
 }
 
 /// The rule for one path and all beneath it that has no rule of its own.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rule {
     pub access: Access,
     pub origin: Origin,
@@ -85,13 +68,26 @@ pub struct Rule {
     /// Deny globs apply beneath it.
     pub globs_apply: bool,
     /// The file is one that `jail` writes, and so nobody replaces.
-    pub(crate) is_ours: bool,
+    pub(crate) is_reserved: bool,
     pub(crate) enforcement: Enforcement,
 }
 
 impl Rule {
     pub(crate) fn new(access: Access, origin: Origin, node: Node) -> Self {
-        Self { access, origin, glob: None, node, globs_apply: false, is_ours: false, enforcement: Enforcement::Mount }
+        Self {
+            access,
+            origin,
+            glob: None,
+            node,
+            globs_apply: false,
+            is_reserved: false,
+            enforcement: Enforcement::Mount,
+        }
+    }
+
+    /// The rule for a path that `glob` matches.
+    pub(crate) fn for_glob(glob: &Glob, node: Node) -> Self {
+        Self { glob: Some(glob.clone()), ..Self::new(Access::Deny, glob.origin().clone(), node) }
     }
 
     /// Whether anything lies at the path now.
@@ -106,8 +102,7 @@ impl Rule {
 
     /// Whether it is a part of the system that every user can reach.
     pub fn is_public(&self) -> bool {
-        self.origin.layer == Layer::Baseline
-            && [MINIMAL_ALIAS, BASELINE].iter().any(|own| own.source() == self.origin.source())
+        self.origin.kind == OriginKind::System
     }
 
     /// Whether the jail gets something of its own there, and nothing of the host's.
@@ -117,14 +112,17 @@ impl Rule {
 }
 
 /// A policy's file rules at one moment. Their paths hold no link, and the narrowest one wins.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
     pub(crate) table: Table<Rule>,
     /// Links on the way to a grant. The jail has them even where it has nothing else.
+    #[serde(serialize_with = "serialize_links", deserialize_with = "deserialize_links")]
     pub(crate) links: BTreeMap<PathBuf, PathBuf>,
     pub(crate) globs: Globs,
+    /// Never serialized: the user's git settings may hold credentials.
+    #[serde(skip)]
     pub(crate) git: GitContext,
-    /// A guard holds the built-in protections.
+    /// A guard enforces the built-in protections.
     pub(crate) is_guarded: bool,
 }
 
@@ -142,7 +140,7 @@ impl Rules {
     /// Each deny glob as a directory and a pattern from there. If a link is on the way to that
     /// directory, the glob comes twice: as written, and as resolved.
     pub fn anchored_globs(&self) -> impl Iterator<Item = (&Path, &str)> {
-        self.globs.anchored()
+        self.globs.anchored().map(|(base, glob)| (base, glob.pattern()))
     }
 
     /// The links on the way to a grant, each with its target.
@@ -172,4 +170,12 @@ impl Rules {
             self.table.insert(path, rule);
         }
     }
+}
+
+fn serialize_links<S: Serializer>(links: &BTreeMap<PathBuf, PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(links.iter().map(|(link, target)| (RawPath(link.clone()), RawPath(target.clone()))))
+}
+
+fn deserialize_links<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<PathBuf, PathBuf>, D::Error> {
+    Ok(Vec::deserialize(deserializer)?.into_iter().map(|(RawPath(link), RawPath(target))| (link, target)).collect())
 }

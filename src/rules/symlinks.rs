@@ -7,14 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::set::Node;
+use super::node::Node;
 
 /// As many links as the kernel follows in one path.
 pub(crate) const MAX_LINKS: usize = 40;
 const MAX_NAME_LEN: usize = 255;
 
 /// A symbolic link on the way to a path.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Link {
     /// Where it lies, with no link in the directories above.
     pub path: PathBuf,
@@ -29,6 +29,13 @@ pub(crate) struct Resolved {
     pub path: PathBuf,
     pub node: Node,
     pub links: Vec<Link>,
+}
+
+impl Resolved {
+    /// Each link on the way, and then the path itself.
+    pub fn names(&self) -> impl Iterator<Item = &PathBuf> {
+        self.links.iter().map(|link| &link.path).chain([&self.path])
+    }
 }
 
 /// Resolves many paths, and looks at each name once.
@@ -140,7 +147,6 @@ impl Writable {
 
     /// Whether `path`, or a link on the way to it, lies in one.
     pub fn leads_through(&self, path: &Path) -> bool {
-        let resolved = Resolver::default().resolve(path);
-        resolved.links.iter().map(|link| &link.path).chain([&resolved.path]).any(|path| self.holds(path))
+        Resolver::default().resolve(path).names().any(|path| self.holds(path))
     }
 }

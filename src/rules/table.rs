@@ -7,6 +7,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::raw_path::RawPath;
+
 /// Whether the resolved `path` is `dir` or lies beneath it.
 pub(crate) fn is_within(path: &Path, dir: &Path) -> bool {
     let dir = dir.as_os_str().as_encoded_bytes();
@@ -51,6 +55,10 @@ impl<T> Table<T> {
         self.0.remove(&key(path));
     }
 
+    pub fn retain(&mut self, mut keep: impl FnMut(&Path, &mut T) -> bool) {
+        self.0.retain(|_, (path, value)| keep(path, value));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &T)> {
         self.0.values().map(entry)
     }
@@ -73,5 +81,18 @@ impl<T> Table<T> {
         let first = key(path);
         let end = [&first[..], &[1]].concat();
         self.0.range((Bound::Included(first), Bound::Excluded(end))).map(|(_, found)| entry(found))
+    }
+}
+
+impl<T: Serialize> Serialize for Table<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter().map(|(path, value)| (RawPath(path.to_owned()), value)))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entries = Vec::deserialize(deserializer)?.into_iter();
+        Ok(Self(entries.map(|(RawPath(path), value)| (key(&path), (path, value))).collect()))
     }
 }

@@ -1,74 +1,69 @@
 //! What the server adds to a token's profile: for all its jails, and for each endpoint's.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use super::config::{Config, Secret, Settings};
 use super::endpoint::Endpoint;
 use super::worker::Worker;
 use crate::error::Result;
-use crate::policy::{Access, Layer, Operation, Policy, Request};
+use crate::policy::{Access, Layer, Operation, Origin, OriginKind, Policy, PolicyBuilder, Request, RuleKind};
+
+const SERVER: Origin = Origin::new(Layer::Profile, OriginKind::Application, "the server's config");
 
 /// Keeps the tokens, the server's own files and the worker's program out of a jail's reach.
-pub(super) fn shielded(
+pub(super) fn for_token(
     config: &Config,
-    mut request: Request,
+    request: &Request,
     secrets: &BTreeMap<&str, Secret>,
     worker: &Worker,
-) -> Result<Request> {
-    let policy = Policy::load(&request)?;
-    let rules = policy.rules()?;
-    for (path, most) in config.own_files().into_iter().chain([(worker.program.clone(), Access::Protect)]) {
+) -> Result<Policy> {
+    let policy = Policy::load(request)?;
+    let (rules, variables) = (policy.rules()?, policy.environment());
+    let mut builder = PolicyBuilder::new(policy, SERVER);
+    for (path, access) in config.own_files().into_iter().chain([(worker.program.clone(), Access::Protect)]) {
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-        let can = |operation| [&path, &real].iter().any(|name| rules.decide(operation, name).allowed);
-        match most {
-            // A name such as /dev/stderr means something else inside.
-            _ if path.exists() && !path.is_file() => {}
-            Access::Deny if can(Operation::Read) => request.deny.push(path),
-            Access::Protect if can(Operation::Write) => request.protect.push(path),
-            _ => {}
+        let forbidden = if access == Access::Deny { Operation::Read } else { Operation::Write };
+        // A name such as /dev/stderr means something else inside.
+        let is_special = path.exists() && !path.is_file();
+        if !is_special && [&path, &real].iter().any(|name| rules.decide(forbidden, name).allowed) {
+            builder.add(path, access, RuleKind::Required);
         }
     }
-    let is_secret = |text: &[u8]| secrets.values().any(|secret| *secret == Secret::of(text.trim_ascii()));
-    for (mut name, _) in policy.environment().into_iter().filter(|(_, value)| is_secret(value.as_encoded_bytes())) {
-        name.push("=");
-        request.env.push(name);
+    for (name, value) in variables {
+        if secrets.values().any(|secret| *secret == Secret::of(value.as_encoded_bytes().trim_ascii())) {
+            builder.set_variable(name, "");
+        }
     }
-    Ok(request)
+    Ok(builder.build())
 }
 
-/// Adds what an endpoint's settings take from the token's profile, and what its worker needs.
-pub(super) fn narrowed(
-    mut request: Request,
+/// Adds what an endpoint's settings take from the token's policy, and what its worker needs.
+pub(super) fn for_endpoint(
     policy: &Policy,
     endpoint: Endpoint,
     settings: &Settings,
     worker: &Worker,
-) -> Result<Request> {
-    request.deny.extend(settings.deny.iter().map(|path| as_in_a_profile(path)));
+) -> Result<Policy> {
+    let mut builder = PolicyBuilder::new(policy.clone(), SERVER);
+    for entry in &settings.deny {
+        builder.deny_as_written(entry.as_ref())?;
+    }
     if endpoint.takes_paths() {
-        request.read.push(worker.program.clone());
-        // A profile may point the loader into the workspace, which must not steer the worker.
-        request.env.extend(["LD_PRELOAD=", "LD_AUDIT=", "LD_LIBRARY_PATH="].map(Into::into));
+        builder.add(&worker.program, Access::Read, RuleKind::Required);
+        // A profile may point the loader into the workspace, which must not control the worker.
+        for name in ["LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH"] {
+            builder.set_variable(name, "");
+        }
     } else if settings.read_only {
-        let rules = policy.rules()?;
-        let written = rules.iter().filter(|(path, rule)| {
-            let built_in = rule.origin.layer == Layer::Baseline && path.starts_with("/dev");
-            rule.access == Access::Write && !rule.is_jails_own() && !built_in
-        });
-        request.protect.extend(written.map(|(path, _)| path.to_owned()));
+        for (path, rule) in policy.rules()?.iter() {
+            let is_device = rule.origin.layer == Layer::Baseline && path.starts_with("/dev");
+            if rule.access == Access::Write && !rule.is_jails_own() && !is_device {
+                builder.add(path, Access::Protect, RuleKind::Required);
+            }
+        }
     }
     if endpoint == Endpoint::Terminal {
-        request.env.push("TERM=xterm-256color".into());
+        builder.set_variable("TERM", "xterm-256color");
     }
-    Ok(request)
-}
-
-/// A flag's relative path starts at the current directory, so the workspace must be spelt out.
-fn as_in_a_profile(path: &str) -> PathBuf {
-    let anywhere =
-        path.starts_with("**/") || path.contains(['*', '?', '[', '{']) && !path.trim_end_matches('/').contains('/');
-    // What the policy refuses as a likely slip must reach it as written.
-    let placed = path.is_empty() || path.starts_with(['/', '~', ':', '$']) || path.starts_with(char::is_whitespace);
-    if anywhere || placed { path.into() } else { Path::new(":workspace_roots").join(path) }
+    Ok(builder.build())
 }

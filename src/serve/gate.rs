@@ -1,18 +1,16 @@
 //! Decides on a path by its name alone, in the server and again in the worker.
 //!
-//! A gate is a policy's [`Rules`] in a form that touches no file and can be sent into a jail,
-//! narrowed to an endpoint's allowed paths. The jail's mounts hold the same rules underneath.
+//! A gate is a policy's [`Rules`], narrowed to an endpoint's allowed paths. It touches no file and
+//! can be sent into a jail. The jail's mounts enforce the same rules underneath.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
 use super::failure::{Answer, Code, Failure};
-use crate::error::{Error, Result};
-use crate::policy::{Access, Rules};
+use crate::error::Result;
+use crate::rules::{Access, Match, Rules};
 use crate::util::lexical::normalize;
 
 /// The kernel's `PATH_MAX`.
@@ -28,30 +26,16 @@ pub(super) enum Right {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Gate {
     allow: Vec<PathBuf>,
-    rules: BTreeMap<PathBuf, Right>,
-    globs: Globs,
+    rules: Arc<Rules>,
 }
 
 impl Gate {
-    pub fn new(rules: &Rules, workspace: &Path, allow: Option<&[String]>) -> Result<Self> {
-        let right = |rule: &crate::policy::Rule| match rule.access {
-            // What is written to the jail's own `/tmp` would be gone with the worker.
-            _ if rule.is_jails_own() => Right::Nothing,
-            Access::Write => Right::Write,
-            access if access.is_visible() => Right::Read,
-            _ => Right::Nothing,
+    pub fn new(rules: Rules, workspace: &Path, allow: Option<&[String]>) -> Result<Self> {
+        let allow = match allow {
+            Some(allow) => allow.iter().map(|path| normalize(&workspace.join(path))).collect(),
+            None => vec![workspace.into()],
         };
-        // A rule on a name that is not text comes from a glob, which decides that name here too.
-        let named = rules.iter().filter(|(path, _)| path.to_str().is_some());
-        let patterns: Vec<String> =
-            rules.anchored_globs().map(|(dir, rest)| format!("{}/{rest}", literal(dir))).collect();
-        Ok(Self {
-            allow: allow.map_or(vec![workspace.into()], |allow| {
-                allow.iter().map(|path| normalize(&workspace.join(path))).collect()
-            }),
-            rules: named.map(|(path, rule)| (path.to_owned(), right(rule))).collect(),
-            globs: patterns.try_into().map_err(Error::new)?,
-        })
+        Ok(Self { allow, rules: Arc::new(rules.with_globs_everywhere()?) })
     }
 
     pub fn allowed(&self) -> &[PathBuf] {
@@ -68,28 +52,26 @@ impl Gate {
     }
 
     fn right(&self, path: &Path) -> Right {
-        let ruled = path.ancestors().find_map(|dir| self.rules.get(dir)).copied();
-        ruled.filter(|_| !path.ancestors().any(|name| self.globs.set.is_match(name))).unwrap_or(Right::Nothing)
+        match self.rules.evaluate(path) {
+            // What is written to the jail's own `/tmp` would be gone with the worker.
+            Some(Match::Rule(_, rule)) if rule.is_jails_own() => Right::Nothing,
+            Some(Match::Rule(_, rule)) if rule.access == Access::Write => Right::Write,
+            Some(Match::Rule(_, rule)) if rule.access.is_visible() => Right::Read,
+            _ => Right::Nothing,
+        }
     }
 
     /// Whether `dir` can be read, or is the way to something that can.
     pub fn passes(&self, dir: &Path) -> bool {
         let readable = |path: &Path| self.objection(Right::Read, path).is_none();
-        let later = self.rules.range::<Path, _>((Bound::Included(dir), Bound::Unbounded)).map(|(path, _)| path);
-        let allowed = self.allow.iter().filter(|path| path.starts_with(dir));
-        readable(dir) || allowed.chain(later.take_while(|path| path.starts_with(dir))).any(|path| readable(path))
+        let allowed = self.allow.iter().map(PathBuf::as_path).filter(|path| path.starts_with(dir));
+        readable(dir) || allowed.chain(self.rules.beneath(dir).map(|(path, _)| path)).any(readable)
     }
 
     /// Whether a walk may go through `dir`, to show those of its contents that can be read.
     pub fn opens(&self, dir: &Path) -> bool {
         self.right(dir) > Right::Nothing && self.passes(dir)
     }
-}
-
-/// A glob for `dir`, with no slash at its end. What is not text in its name matches anything.
-fn literal(dir: &Path) -> String {
-    let escaped = globset::escape(dir.to_string_lossy().trim_end_matches('/'));
-    escaped.replace('\\', r"\\").replace(char::REPLACEMENT_CHARACTER, "*")
 }
 
 /// Gates that must all agree.
@@ -115,33 +97,11 @@ impl Gates {
 
     /// Whether a rule names this very path, as it does the workspace. That stays where it is.
     pub fn pin(&self, path: &Path) -> bool {
-        self.0.iter().any(|gate| gate.rules.contains_key(path))
+        self.0.iter().any(|gate| gate.rules.table.get(path).is_some())
     }
 
     fn all(&self, agrees: impl Fn(&Gate) -> bool) -> bool {
         !self.0.is_empty() && self.0.iter().all(agrees)
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "Vec<String>", into = "Vec<String>")]
-pub(super) struct Globs {
-    patterns: Vec<String>,
-    pub set: GlobSet,
-}
-
-impl TryFrom<Vec<String>> for Globs {
-    type Error = globset::Error;
-
-    fn try_from(patterns: Vec<String>) -> Result<Self, Self::Error> {
-        let parse = |pattern: &String| GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build();
-        Ok(Self { set: GlobSet::new(patterns.iter().map(parse).collect::<Result<Vec<_>, _>>()?)?, patterns })
-    }
-}
-
-impl From<Globs> for Vec<String> {
-    fn from(globs: Globs) -> Self {
-        globs.patterns
     }
 }
 

@@ -29,7 +29,7 @@ impl Server {
             }
         }
         for tenant in &self.tenants {
-            let mut own = tenant.policy.lints(&tenant.policy.survey().0);
+            let mut own = tenant.policy.lints(&tenant.policy.resolve().0);
             own.extend(ways_around(tenant).chain(dead_ends(tenant)).chain(interpreter(tenant)));
             let inside = |other: &&std::sync::Arc<Tenant>| {
                 other.workspace() != tenant.workspace() && other.workspace().starts_with(tenant.workspace())

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::config::{Config, Secret, Settings, Token};
-use super::confinement::{narrowed, shielded};
+use super::confinement::{for_endpoint, for_token};
 use super::endpoint::Endpoint;
 use super::failure::{Answer, Code, Failure};
 use super::gate::{self, Gate, Gates, Right};
@@ -90,16 +90,15 @@ impl Tenant {
         if token.workspace.is_empty() {
             return Err(blame(Error::new("`workspace` is empty")));
         }
-        let request = shielded(config, config.request(token), secrets, worker).map_err(blame)?;
-        let policy = Policy::load(&request).map_err(blame)?;
+        let policy = for_token(config, &config.request(token), secrets, worker).map_err(blame)?;
         if policy.workspace().to_str().is_none() {
             return Err(blame(Error::new("the workspace's path is not UTF-8")));
         }
         let mut endpoints = BTreeMap::new();
         for (&endpoint, settings) in &config.settings {
             let jail = || {
-                let policy = Policy::load(&narrowed(request.clone(), &policy, endpoint, settings, worker)?)?;
-                let gate = Gate::new(&policy.rules()?, policy.workspace(), settings.allow.as_deref())?;
+                let policy = for_endpoint(&policy, endpoint, settings, worker)?;
+                let gate = Gate::new(policy.rules()?, policy.workspace(), settings.allow.as_deref())?;
                 Ok((Arc::new(policy), gate))
             };
             let jail = endpoint.starts_jail().then(jail).transpose();

@@ -61,7 +61,7 @@ pub fn examine() -> Vec<Finding> {
     }
     findings.push(limits(&policy));
     let account = policy.account();
-    findings.push(match policy.lints(&policy.survey().0).first() {
+    findings.push(match policy.lints(&policy.resolve().0).first() {
         Some(lint) => Finding::lacking("user", Health::Limited, lint),
         None if account.stands_in_for_root => {
             Finding::ok("user", format!("in root's workspaces, commands run as uid {}", account.uid))

@@ -12,4 +12,5 @@ mod git;
 mod globs;
 mod home;
 mod layers;
+mod merging;
 mod toolchains;

@@ -19,7 +19,7 @@ use super::Cancel;
 use super::error::{Code, Result, corrupt, password_protected};
 use super::input::Document;
 use crate::policy::{Rules, Size, Span};
-use crate::{Command, Context, Outcome, Policy, Report, Request};
+use crate::{Command, Context, Outcome, Policy, Report};
 use installation::Installation;
 
 /// For a whole conversion, unless the policy has a time limit.
@@ -50,7 +50,7 @@ impl<'a> Export<'a> {
 /// Serves one conversion, whose runs share its time limit.
 pub(super) struct Converter<'a> {
     installation: Installation,
-    request: Request,
+    policy: Policy,
     cancel: &'a Cancel,
     started: Instant,
     time_limit: Span,
@@ -63,7 +63,7 @@ impl<'a> Converter<'a> {
         let unavailable = |error| Code::Unavailable.of(error);
         let installation = Installation::find().map_err(unavailable)?;
         Ok(Self {
-            request: confinement::request(policy, rules, &installation.root).map_err(unavailable)?,
+            policy: confinement::policy(policy, rules, &installation.root).map_err(unavailable)?,
             installation,
             cancel,
             started: Instant::now(),
@@ -83,9 +83,8 @@ impl<'a> Converter<'a> {
         if export.as_pictures {
             installation::require_poppler().map_err(unavailable)?;
         }
-        let mut request = self.request.clone();
-        request.limits.timeout = Some(Span(self.time_limit.0.saturating_sub(self.started.elapsed())));
-        let policy = confinement::load(&request).map_err(unavailable)?;
+        let time_left = Span(self.time_limit.0.saturating_sub(self.started.elapsed()));
+        let policy = confinement::with_timeout(&self.policy, time_left);
         let name = plain_name(export.name);
         let (report, stream) = self.exchange(self.command(&policy, document, export, &name), &document.bytes)?;
         self.check_outcome(&report, &policy)?;

@@ -4,50 +4,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::specs::{RuleKind, RuleSpec};
+use super::system::{MINIMAL, can_be_home};
 use crate::policy::{Account, Caller, FilesMode};
-use crate::rules::{Access, Layer, Node, Origin, is_within};
+use crate::rules::{Access, Layer, Node, Origin, OriginKind};
 use crate::sys::users;
 
-pub(crate) const BASELINE: Origin = Origin::named(Layer::Baseline, "built in");
+pub(crate) const BASELINE: Origin = Origin::new(Layer::Baseline, OriginKind::System, "built in");
 pub(super) const WORKSPACE: Origin = Origin::named(Layer::Baseline, "the workspace");
-pub(crate) const MINIMAL_ALIAS: Origin = Origin::named(Layer::Baseline, ":minimal");
+const MINIMAL_ALIAS: Origin = Origin::new(Layer::Baseline, OriginKind::System, ":minimal");
+pub(super) const POLICY_FILE: Origin = Origin::named(Layer::Baseline, "a policy file in use");
 const BROAD: Origin = Origin::named(Layer::Baseline, "files.mode = broad");
-
-/// Programs, libraries, and the settings that they cannot work without. Each costs a mount.
-const MINIMAL: &[&str] = &[
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/nix/store",
-    "/gnu/store",
-    "/run/current-system/sw",
-    "/etc/alternatives",
-    "/etc/fonts",
-    "/etc/ld.so.cache",
-    "/etc/localtime",
-    "/etc/mime.types",
-    "/etc/os-release",
-    "/etc/protocols",
-    "/etc/services",
-    // Certificates, where each family of distributions keeps them. Not the private keys beside them.
-    "/etc/ssl/certs",
-    "/etc/ssl/cert.pem",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/openssl.cnf",
-    "/etc/ca-certificates/extracted",
-    "/etc/crypto-policies",
-    "/etc/pki/ca-trust",
-    "/etc/pki/tls/cert.pem",
-    "/etc/pki/tls/certs",
-    "/etc/pki/tls/openssl.cnf",
-    "/var/lib/ca-certificates",
-    // Runtimes size their thread pools and heaps from this.
-    "/sys/devices/system/cpu",
-];
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const PRIVATE: [&str; 4] = ["/tmp", "/var/tmp", "/run", "/dev/shm"];
@@ -63,22 +29,22 @@ pub(super) const LINKS: [(&str, &str); 6] = [
 ];
 
 pub(super) fn specs(account: &Account, caller: &Caller, mode: FilesMode) -> Vec<RuleSpec> {
-    let offer = |path: &Path, access, origin: &Origin| RuleSpec::new(path, access, origin, RuleKind::Offered);
-    let own = |path: &str, access, node| RuleSpec { own: Some(node), ..offer(path.as_ref(), access, &BASELINE) };
+    let implicit = |path: &Path, access, origin: &Origin| RuleSpec::new(path, access, origin, RuleKind::Implicit);
+    let own =
+        |path: &str, access, node| RuleSpec { replacement: Some(node), ..implicit(path.as_ref(), access, &BASELINE) };
     let minimal = MINIMAL.iter().map(PathBuf::from).chain(java_settings()).chain(installed_in_opt(caller));
-    let mut specs: Vec<RuleSpec> = minimal.map(|path| offer(&path, Access::Read, &MINIMAL_ALIAS)).collect();
-    specs.extend(DEVICES.map(|path| offer(path.as_ref(), Access::Write, &BASELINE)));
-    specs.extend(PRIVATE.map(|path| offer(path.as_ref(), Access::Private, &BASELINE)));
-    specs.push(offer(&account.home, Access::Private, &BASELINE));
+    let mut specs: Vec<RuleSpec> = minimal.map(|path| implicit(&path, Access::Read, &MINIMAL_ALIAS)).collect();
+    specs.extend(DEVICES.map(|path| implicit(path.as_ref(), Access::Write, &BASELINE)));
+    specs.extend(PRIVATE.map(|path| implicit(path.as_ref(), Access::Private, &BASELINE)));
+    specs.push(implicit(&account.home, Access::Private, &BASELINE));
     specs.push(own("/proc", Access::Read, Node::Proc));
     specs.push(own("/dev/pts", Access::Write, Node::DevPts));
     if mode == FilesMode::Broad {
-        specs.push(offer(Path::new("/"), Access::Read, &BROAD));
-        let listed = caller.user.iter().map(|user| &*user.home).chain(account.listed_home.as_deref());
+        specs.push(implicit(Path::new("/"), Access::Read, &BROAD));
         let others = users::homes_of_logins();
         let others = others.iter().map(PathBuf::as_path).filter(|home| !home.starts_with("/home"));
-        let homes = listed.chain([&*caller.home, Path::new("/home"), Path::new("/root")]).chain(others);
-        specs.extend(homes.filter(|home| can_be_home(home)).map(|home| offer(home, Access::Private, &BROAD)));
+        let homes = account.homes(caller).chain(["/home", "/root"].map(Path::new)).chain(others);
+        specs.extend(homes.filter(|home| can_be_home(home)).map(|home| implicit(home, Access::Private, &BROAD)));
     }
     specs
 }
@@ -91,7 +57,7 @@ pub(super) fn name_service() -> impl Iterator<Item = RuleSpec> {
     let paths = ["/etc/resolv.conf", "/etc/hosts", "/etc/gai.conf"]
         .into_iter()
         .chain(dirs.into_iter().filter(move |dir| current.starts_with(dir)));
-    paths.map(|path| RuleSpec::new(path, Access::Read, &MINIMAL_ALIAS, RuleKind::Offered))
+    paths.map(|path| RuleSpec::new(path, Access::Read, &MINIMAL_ALIAS, RuleKind::Implicit))
 }
 
 /// The certificate authorities that the caller's variables name, as behind a company's proxy.
@@ -107,7 +73,8 @@ pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static st
         "CARGO_HTTP_CAINFO",
     ];
     let spec = |name| {
-        RuleSpec::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), RuleKind::Offered).into()
+        RuleSpec::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), RuleKind::Implicit)
+            .into()
     };
     variables.into_iter().filter_map(move |name| Some(name).zip(spec(name)))
 }
@@ -132,16 +99,4 @@ fn java_settings() -> impl Iterator<Item = PathBuf> {
         let name = entry.file_name();
         Some(Path::new("/etc").join(name.to_str()?.rsplit_once('-')?.0))
     })
-}
-
-pub(super) fn overlaps_minimal(dir: &Path) -> bool {
-    MINIMAL
-        .iter()
-        .chain(&["/etc", "/proc", "/sys", "/dev/pts"])
-        .any(|system| is_within(dir, system.as_ref()) || is_within(system.as_ref(), dir))
-}
-
-/// System accounts have homes such as `/` and `/usr/sbin`, which an empty directory must not cover.
-pub(crate) fn can_be_home(dir: &Path) -> bool {
-    dir.is_absolute() && !overlaps_minimal(dir) && !dir.starts_with("/dev/null")
 }

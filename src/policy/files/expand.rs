@@ -22,7 +22,7 @@ pub(crate) fn absolute(written: &Path, base: &Path, caller: &Caller) -> Result<P
 }
 
 /// Refuses what cannot be a path, and what would quietly mean another path than it seems to.
-pub(crate) fn check(written: &Path) -> Result<()> {
+fn check(written: &Path) -> Result<()> {
     let bytes = written.as_os_str().as_bytes();
     let shown = written.display();
     match bytes {

@@ -24,17 +24,16 @@ struct Lists {
 }
 
 /// The rules for each home that the workspace or a grant of the user's holds.
-pub(super) fn usual_files(
-    asked: &FileSpecs,
+pub(super) fn sensitive_files(
+    specs: &FileSpecs,
     caller: &Caller,
     account: &Account,
     resolver: &mut Resolver,
 ) -> Result<Vec<RuleSpec>> {
-    let users = asked.paths.iter().filter(|spec| spec.access.is_visible() && spec.origin.is_user_supplied());
+    let users = specs.paths.iter().filter(|spec| spec.access.is_visible() && spec.origin.is_user_supplied());
     let mut granted: Vec<PathBuf> = users.map(|spec| resolver.resolve(&spec.path).path).collect();
-    granted.push(asked.workspace.path.clone());
-    let listed = caller.user.iter().map(|user| &user.home).chain(&account.listed_home);
-    let mut homes: Vec<PathBuf> = listed.chain([&caller.home]).map(|home| resolver.resolve(home).path).collect();
+    granted.push(specs.workspace.path.clone());
+    let mut homes: Vec<PathBuf> = account.homes(caller).map(|home| resolver.resolve(home).path).collect();
     homes.retain(|home| home.parent().is_some() && granted.iter().any(|grant| home.starts_with(grant)));
     homes.sort();
     homes.dedup();
@@ -48,19 +47,17 @@ pub(super) fn usual_files(
             .filter_map(|(variable, dir)| Some(caller.path(variable)?.join(name.strip_prefix(dir).ok()?)));
         homes.iter().map(|home| home.join(name)).chain(moved).collect::<Vec<_>>()
     };
-    let denied = lists.credentials.iter().flat_map(|name| places(name)).filter(|path| *path != asked.workspace.path);
-    let denied = denied.map(|path| RuleSpec::new(path, Access::Deny, &CREDENTIALS, RuleKind::Asked));
+    let denied = lists.credentials.iter().flat_map(|name| places(name)).filter(|path| *path != specs.workspace.path);
+    let denied = denied.map(|path| RuleSpec::new(path, Access::Deny, &CREDENTIALS, RuleKind::Required));
     let protected = lists.startup.iter().flat_map(|name| places(name));
-    Ok(denied
-        .chain(protected.map(|path| RuleSpec::new(path, Access::Protect, &STARTUP, RuleKind::Narrowing)))
-        .collect())
+    Ok(denied.chain(protected.map(|path| RuleSpec::protect(path, &STARTUP))).collect())
 }
 
 /// What later jails obey. No grant makes it writable.
 pub(super) fn own_dirs(caller: &Caller) -> Vec<RuleSpec> {
-    let protect = |dir| RuleSpec::new(dir, Access::Protect, &OWN.within(Layer::Mandatory), RuleKind::Narrowing);
+    let protect = |dir| RuleSpec::protect(dir, &OWN.in_layer(Layer::Mandatory));
     let mut private = vec![caller.dir("XDG_CACHE_HOME", ".cache").join("jail"), caller.state_dir()];
     private.extend([".cache/jail", ".local/state/jail"].map(|dir| caller.home.join(dir)));
-    let deny = |dir| RuleSpec::new(dir, Access::Deny, &OWN, RuleKind::Asked);
+    let deny = |dir| RuleSpec::new(dir, Access::Deny, &OWN, RuleKind::Required);
     caller.config_dirs().into_iter().map(protect).chain(private.into_iter().map(deny)).collect()
 }

@@ -1,128 +1,156 @@
-//! The built-in mandatory denies, and the exceptions to them.
+//! The mandatory layer alone, for a sandbox whose view the caller lays out.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::specs::{RuleKind, RuleSpec};
-use crate::policy::{Account, Caller, Login, Switches};
-use crate::rules::{Access, Layer, Origin};
+use super::baseline::POLICY_FILE;
+use super::specs::{FileSpecs, RuleKind, RuleSpec};
+use super::{scan, system};
+use crate::error::{Context, Result};
+use crate::policy::format::Limits;
+use crate::policy::{Caller, Sources};
+use crate::rules::globs::Globs;
+use crate::rules::symlinks::{self, Resolver};
+use crate::rules::{Access, Layer, Node, Origin, Rule, Rules};
+use crate::sys::mountinfo;
 
-const BUILT_IN: Origin = Origin::named(Layer::Mandatory, "built in");
-const LOGINS: Origin = Origin::named(Layer::Profile, "logins");
+const CGROUPS: Origin = Origin::named(Layer::Baseline, "it holds the site's limits");
+const OWN_WORKSPACE: Origin = Origin::named(Layer::Baseline, "the sandbox's own workspace");
 
-const DATA_DIR: &str = "/srv/agent-server/data";
-
-/// Keys, and the sockets of engines that run without root.
-const IN_EACH_HOME: [&str; 5] =
-    [".ssh", ".gnupg", ".docker/run", ".docker/desktop", ".local/share/containers/podman/machine"];
-
-/// Under `/run`, and under each user's runtime directory.
-const IN_EACH_RUN: [&str; 5] = ["docker.sock", "docker", "containerd", "podman", "k3s/containerd"];
-
-/// Whole directories where possible: a daemon makes its socket anew at each start.
-const SOCKETS: [&str; 5] = ["/var/run/docker.sock", "/var/lib/lxd", "/var/snap/lxd", "/var/lib/incus", "/run/incus"];
-
-/// Where an engine keeps its login, and what else lies there.
-struct Engine {
-    login: Login,
-    variable: &'static str,
-    dir: &'static str,
-    secret: &'static str,
-    /// A second secret: in the home, or in the directory where `variable` has moved that.
-    beside: Option<&'static str>,
-    /// What the engine obeys when the user runs it outside a jail.
-    settings: &'static [&'static str],
+/// The built-in denies, and what the site files add.
+pub(crate) struct Mandatory {
+    specs: FileSpecs,
+    limits: Limits,
 }
 
-const ENGINES: [Engine; 2] = [
-    Engine {
-        login: Login::Claude,
-        variable: "CLAUDE_CONFIG_DIR",
-        dir: ".claude",
-        secret: ".credentials.json",
-        beside: Some(".claude.json"),
-        settings: &[
-            "settings.json",
-            "settings.local.json",
-            "CLAUDE.md",
-            "agents",
-            "commands",
-            "hooks",
-            "plugins",
-            "skills",
-        ],
-    },
-    Engine {
-        login: Login::Codex,
-        variable: "CODEX_HOME",
-        dir: ".codex",
-        secret: "auth.json",
-        beside: None,
-        settings: &[
-            "config.toml",
-            "environments.toml",
-            "hooks.json",
-            "AGENTS.md",
-            "plugins",
-            "prompts",
-            "rules",
-            "skills",
-        ],
-    },
-];
+/// What that comes to on the filesystem now.
+pub(crate) struct MandatoryRules {
+    /// Denies, protections, and at most one `write` rule: the workspace in a denied directory.
+    pub rules: Rules,
+    /// The links on the way to those.
+    pub links: Vec<PathBuf>,
+}
 
-pub(super) fn built_in(caller: &Caller, account: &Account, switches: &Switches) -> Vec<RuleSpec> {
-    let listed = caller.user.iter().map(|user| &user.home).chain(&account.listed_home);
-    let homes = distinct(listed.chain([&caller.home]).filter(|home| home.is_absolute()).cloned());
-    let runtimes = [caller.uid, account.uid].map(|uid| PathBuf::from(format!("/run/user/{uid}")));
-    let runs = distinct(runtimes.into_iter().chain(caller.path("XDG_RUNTIME_DIR")).chain(["/run".into()]));
-    let named = ["DOCKER_HOST", "CONTAINER_HOST"].map(|name| caller.var(name)?.to_str()?.strip_prefix("unix://"));
+impl Mandatory {
+    pub fn load() -> Result<Self> {
+        let caller = Caller::current()?;
+        let sources = Sources::usual_sites(&caller)?;
+        Ok(Self { limits: sources.ceilings(), specs: FileSpecs::mandatory(&sources, &caller)? })
+    }
 
-    let mut denied: Vec<PathBuf> = SOCKETS.into_iter().chain(named.into_iter().flatten()).map(PathBuf::from).collect();
-    denied.extend(homes.iter().flat_map(|home| IN_EACH_HOME.map(|name| home.join(name))));
-    denied.extend(runs.iter().flat_map(|run| IN_EACH_RUN.map(|name| run.join(name))));
-    let mut specs = vec![data(DATA_DIR.into(), &BUILT_IN, RuleKind::AroundWorkspaces, switches)];
-    for engine in &ENGINES {
-        let moved = caller.var(engine.variable).map(|dir| caller.cwd.join(dir));
-        let in_use = moved.clone().unwrap_or_else(|| account.home.join(engine.dir));
-        let opened = switches.logins.contains(&engine.login);
-        let dirs = homes.iter().map(|home| (home.join(engine.dir), home)).chain(moved.iter().map(|d| (d.clone(), d)));
-        for (dir, beside) in dirs.filter(|(dir, _)| !opened || *dir != in_use) {
-            denied.push(dir.join(engine.secret));
-            denied.extend(engine.beside.map(|name| beside.join(name)));
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// For a sandbox that shows these paths of the host, which hold no link.
+    pub fn under(&self, shown: &[&Path]) -> Result<MandatoryRules> {
+        let (mut rules, mut links, mut resolver) = (Rules::default(), Vec::new(), Resolver::default());
+        let mut protected =
+            Vec::from_iter(self.specs.policy_files.iter().map(|file| RuleSpec::protect(file, &POLICY_FILE)));
+        let Limits { memory, cpu, tasks, .. } = self.limits;
+        if memory.is_some() || cpu.is_some() || tasks.is_some() {
+            protected.push(RuleSpec::protect("/sys/fs/cgroup", &CGROUPS));
         }
-        if opened {
-            specs.extend(engine.open(&in_use, moved.as_ref().unwrap_or(&account.home)));
+        let (mut strict, mut roots) = (Vec::new(), Vec::new());
+        for spec in self.specs.paths.iter().filter(|spec| spec.access == Access::Deny).chain(&protected) {
+            let at = resolver.resolve(&spec.path);
+            if spec.access == Access::Protect && rules.access(&at.path).is_some() {
+                continue;
+            }
+            match spec.kind {
+                RuleKind::WorkspacesRoot => roots.push(at.path.clone()),
+                RuleKind::Required => strict.push(at.path.clone()),
+                _ => {}
+            }
+            links.extend(at.links.into_iter().map(|link| link.path).filter(|_| at.node != Node::Missing));
+            rules.add(at.path, Rule::new(spec.access, spec.origin.clone(), at.node));
+        }
+        add_aliases(&mut rules, &strict)?;
+        let workspace = roots.iter().filter_map(|root| self.workspace_in(root, shown)).max();
+        if let Some(workspace) = workspace.filter(|dir| !strict.iter().any(|denied| dir.starts_with(denied))) {
+            rules.add(workspace.to_owned(), Rule::new(Access::Write, OWN_WORKSPACE, Node::Dir));
+        }
+        if !self.specs.globs.is_empty() {
+            rules.globs = Globs::compile(&self.specs.globs, &mut resolver)?;
+            self.apply_globs(&mut rules, shown, &mut resolver);
+        }
+        Ok(MandatoryRules { rules, links })
+    }
+
+    /// The widest directory beneath `root` that is shown and holds the current directory, else that one.
+    fn workspace_in<'a>(&'a self, root: &Path, shown: &[&Path]) -> Option<&'a Path> {
+        let here = &*self.specs.workspace.path;
+        let around = here.ancestors().take_while(|dir| dir.starts_with(root) && *dir != root);
+        around.filter(|dir| *dir == here || shown.contains(dir)).last()
+    }
+
+    /// As in any jail, globs leave the system's files alone. Within a bind of `/` they cover the
+    /// current directory, and the directories that they name.
+    fn apply_globs(&self, rules: &mut Rules, shown: &[&Path], resolver: &mut Resolver) {
+        let named = rules.globs.bases().filter(|base| base.parent().is_some());
+        let plain = shown.iter().copied().chain([&*self.specs.workspace.path]);
+        let mut covered: Vec<&Path> = plain.filter(|path| !system::overlaps_minimal(path)).chain(named).collect();
+        covered.retain(|path| shown.iter().any(|dir| path.starts_with(dir)));
+        let within_named =
+            |path: &&Path| rules.globs.bases().any(|base| base.parent().is_some() && path.starts_with(base));
+        covered.extend(shown.iter().copied().filter(within_named));
+        covered.retain(|path| rules.access(path) != Some(Access::Deny));
+        let (mut matches, mut roots) = (Vec::new(), Vec::<PathBuf>::new());
+        covered.sort_unstable();
+        for path in covered {
+            match path.ancestors().find_map(|name| Some((name, rules.globs.matching(name)?))) {
+                Some((name, glob)) => {
+                    matches.push((name.to_owned(), Rule::for_glob(glob, resolver.resolve(name).node)))
+                }
+                // A scan stops at a path that has a rule.
+                None if roots.iter().any(|root| path.starts_with(root)) && rules.access(path).is_none() => {}
+                None if rules.globs.reach(path) => roots.push(path.to_owned()),
+                None => {}
+            }
+        }
+        matches.extend(scan::scan(rules, roots));
+        for (path, rule) in matches {
+            if let Node::Link(_) = rule.node {
+                let target = resolver.resolve(&path);
+                // Not the workspace itself: a sandbox could lock its successors out with one link.
+                if !system::overlaps_minimal(&target.path) && !self.specs.workspace.path.starts_with(&target.path) {
+                    rules.add(target.path, Rule { node: target.node, ..rule.clone() });
+                }
+            }
+            rules.add(path, rule);
         }
     }
-    let denied = denied.into_iter().filter(|path| path.is_absolute());
-    specs.extend(denied.map(|path| RuleSpec::new(path, Access::Deny, &BUILT_IN, RuleKind::Asked)));
-    specs
 }
 
-impl Engine {
-    /// An engine saves its login by rename, so it needs the whole directory.
-    fn open(&self, dir: &Path, beside: &Path) -> Vec<RuleSpec> {
-        let mut specs = vec![RuleSpec::new(dir, Access::Write, &LOGINS, RuleKind::Offered)];
-        let protected = self.settings.iter().map(|name| dir.join(name));
-        specs.extend(protected.map(|path| RuleSpec::new(path, Access::Protect, &LOGINS, RuleKind::Narrowing)));
-        // It lists MCP servers, which the host would later run.
-        specs
-            .extend(self.beside.map(|name| RuleSpec::new(beside.join(name), Access::Read, &LOGINS, RuleKind::Offered)));
-        specs
+/// A wide bind also shows a denied path where the host has mounted its filesystem once more. Of
+/// the `strict` denies, a part that is mounted elsewhere counts too.
+fn add_aliases(rules: &mut Rules, strict: &[PathBuf]) -> Result<()> {
+    // Not a device: an enclosing sandbox may have covered the path with `/dev/null`.
+    let is_there = |rule: &Rule| rule.access == Access::Deny && matches!(rule.node, Node::Dir | Node::File);
+    if !rules.iter().any(|(_, rule)| is_there(rule)) {
+        return Ok(());
     }
-}
-
-/// The rule for a service's data: denied, unless this jail is the service.
-pub(super) fn data(dir: PathBuf, origin: &Origin, kind: RuleKind, switches: &Switches) -> RuleSpec {
-    match switches.owns_data {
-        true => RuleSpec::new(dir, Access::Write, &origin.within(Layer::Profile), RuleKind::Offered),
-        false => RuleSpec::new(dir, Access::Deny, origin, kind),
+    let mounts = mountinfo::read().cannot("list the mounts")?;
+    let identity = |path: &Path| path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()));
+    let join = |dir: &Path, rest: &Path| dir.iter().chain(rest).collect::<PathBuf>();
+    let mut aliases = Vec::new();
+    for (path, rule) in rules.iter().filter(|(_, rule)| is_there(rule)) {
+        let around = mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.point).ok()?)));
+        let Some((own, rest)) = around.max_by_key(|(mount, _)| mount.point.as_os_str().len()) else { continue };
+        let inner = join(&own.root, rest);
+        for other in mounts.iter().filter(|other| other.source == own.source && other.point != own.point) {
+            let (original, alias) = match (inner.strip_prefix(&other.root), other.root.strip_prefix(&inner)) {
+                (Ok(rest), _) => (path.to_owned(), join(&other.point, rest)),
+                (_, Ok(part)) if strict.iter().any(|denied| denied == path) => (join(path, part), other.point.clone()),
+                _ => continue,
+            };
+            if identity(&alias).is_some_and(|found| Some(found) == identity(&original)) {
+                aliases.push((rule.for_node(symlinks::lstat(&alias)), alias));
+            }
+        }
     }
-}
-
-fn distinct(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = paths.collect();
-    paths.sort();
-    paths.dedup();
-    paths
+    for (rule, path) in aliases {
+        rules.add(path, rule);
+    }
+    Ok(())
 }

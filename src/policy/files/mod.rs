@@ -1,31 +1,30 @@
 //! The file half of a policy.
 //!
-//! `wishes` merges what the layers ask for, `survey` resolves that on the filesystem into `Rules`,
-//! and `decide` answers from those. The other files each contribute one kind of rule.
+//! `merge` collects what the layers ask for as `specs`, and `resolve` turns those into `Rules` on
+//! the filesystem as it is now. The other files each contribute one kind of rule.
 
-pub(crate) mod baseline;
-mod engines;
-pub(crate) mod expand;
-mod floor;
-mod hidden;
+mod baseline;
+mod denies;
+pub(super) mod expand;
 mod home;
-mod hosting;
 mod mandatory;
-pub(crate) mod nesting;
+mod merge;
+mod missing;
+pub(super) mod nesting;
 mod output;
+mod project_settings;
 mod repositories;
 mod resolve;
 mod scan;
-mod snapshot;
 mod specs;
 mod synthetic;
+pub(super) mod system;
 mod tool_configs;
 mod toolchains;
-pub(crate) mod workspace;
+pub(super) mod workspace;
 
-pub(crate) use floor::{Mandatory, MandatoryRules};
-pub(super) use hidden::read_only_here;
-pub(crate) use hosting::Links;
-pub(super) use resolve::survey;
-pub(crate) use snapshot::PolicySnapshot;
+pub(crate) use mandatory::{Mandatory, MandatoryRules};
+pub(super) use missing::read_only_here;
+pub(super) use resolve::resolve;
 pub(super) use specs::FileSpecs;
+pub(crate) use specs::{Links, RuleKind, RuleSpec};

@@ -1,4 +1,4 @@
-//! Opens a file that `jail` itself writes, where an earlier jail may have laid a trap for it.
+//! Opens a file that `jail` itself writes, where an earlier jail may have left a link or a FIFO.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -17,13 +17,16 @@ impl Policy {
     /// Creates or empties the file for a report. The jail can read it at most.
     pub fn create_report_file(&mut self, path: &Path) -> Result<File> {
         let origin = Origin::named(Layer::Baseline, "the report");
-        self.reserve(RuleSpec::new(self.absolute(path)?, Access::Protect, &origin, RuleKind::Narrowing), OFlags::TRUNC)
+        self.reserve(RuleSpec::protect(self.absolute(path)?, &origin), OFlags::TRUNC)
     }
 
     /// Opens an audit log to append to. It is out of the jail's reach.
     pub fn open_audit_file(&mut self, path: &Path) -> Result<File> {
         let origin = Origin::named(Layer::Mandatory, "the audit log");
-        self.reserve(RuleSpec::new(self.absolute(path)?, Access::Deny, &origin, RuleKind::Exact), OFlags::APPEND)
+        self.reserve(
+            RuleSpec::new(self.absolute(path)?, Access::Deny, &origin, RuleKind::ImplicitNoSymlinks),
+            OFlags::APPEND,
+        )
     }
 
     fn reserve(&mut self, spec: RuleSpec, how: OFlags) -> Result<File> {
@@ -52,12 +55,12 @@ impl Request {
 /// In a `writable` place it follows no link, and opens only a regular file.
 fn open<'a>(path: &Path, writable: impl Iterator<Item = &'a Path>, how: OFlags) -> Result<File> {
     let (writable, resolved) = (Writable::new(writable), Resolver::default().resolve(path));
-    let trap = |what: &Path, kind: &str| {
+    let untrusted = |what: &Path, kind: &str| {
         Error::new(format_args!("{} is {kind}, which a jail may have made", what.display()))
             .with_fix("remove it, or write elsewhere")
     };
     if let Some(link) = resolved.links.iter().find(|link| writable.holds(&link.path)) {
-        return Err(trap(&link.path, "a link"));
+        return Err(untrusted(&link.path, "a link"));
     }
     let flags = how | OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
     let (mode, doing) = (Mode::from_raw_mode(0o666), format!("write {}", path.display()));
@@ -66,5 +69,5 @@ fn open<'a>(path: &Path, writable: impl Iterator<Item = &'a Path>, how: OFlags) 
     }
     let file = resolved.path.into_with_c_str(|path| open_directly(CWD, path, flags | OFlags::NONBLOCK, mode));
     let file = File::from(file.cannot(doing)?);
-    if file.metadata().is_ok_and(|file| file.is_file()) { Ok(file) } else { Err(trap(path, "not a regular file")) }
+    if file.metadata().is_ok_and(|file| file.is_file()) { Ok(file) } else { Err(untrusted(path, "not a regular file")) }
 }

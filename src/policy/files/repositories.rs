@@ -1,4 +1,4 @@
-//! The rules for the repositories that exist at the start: what steers the host's git is protected,
+//! The rules for the repositories that exist at the start: what controls the host's git is protected,
 //! and a linked worktree gets its share of the main repository.
 
 use std::collections::BTreeSet;
@@ -6,7 +6,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::policy::files::specs::{FileSpecs, RuleKind, RuleSpec};
+use super::specs::{FileSpecs, RuleKind, RuleSpec};
+use crate::error::{Error, Result};
 use crate::rules::git::{GitContext, MAX_TOTAL_LEN, RUN_BY_GIT, Repository, Settings, named_path, programs};
 use crate::rules::{Access, Enforcement, Layer, Node, Origin, symlinks};
 use crate::util::small_file;
@@ -22,17 +23,17 @@ const WORKTREE_CONTROL: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
 const MAX_PLACES: usize = 10_000;
 const MAX_SPECS: usize = 10 * MAX_PLACES;
 
-/// The rules for `repository`, which the workspace lies in. None if it is too large.
+/// The rules for `repository`, which the workspace lies in.
 pub(crate) fn specs(
     repository: &Repository,
-    asked: &FileSpecs,
+    specs: &FileSpecs,
     context: &GitContext,
     is_guarded: bool,
-) -> Option<Vec<RuleSpec>> {
+) -> Result<Vec<RuleSpec>> {
     let mut walk =
         Walk { context, own: repository, specs: Vec::new(), seen: BTreeSet::new(), ahead: Vec::new(), read: 0 };
     let Repository { top, git_dir, common_dir, .. } = repository;
-    let points_back = || pointer(&git_dir.join("gitdir")) == Some(top.join(".git")) && !asked.writable().holds(git_dir);
+    let points_back = || pointer(&git_dir.join("gitdir")) == Some(top.join(".git")) && !specs.writable().holds(git_dir);
     if *top == context.workspace && common_dir != git_dir && points_back() {
         walk.open_worktree(is_guarded);
     }
@@ -41,16 +42,24 @@ pub(crate) fn specs(
     while let Some(place) = walk.ahead.pop() {
         if walk.seen.insert(place.clone()) {
             match place {
-                Place::Checkout(top) => Repository::at(&top).iter().flatten().for_each(|found| walk.checkout(found)),
+                Place::Checkout(top) => {
+                    if let Ok(Some(found)) = Repository::at(&top) {
+                        walk.checkout(&found);
+                    }
+                }
                 Place::GitDir(dir) => walk.git_dir(&dir),
                 Place::Modules(dir) => walk.modules(&dir),
             }
         }
         if walk.seen.len() > MAX_PLACES || walk.specs.len() > MAX_SPECS || walk.read > MAX_TOTAL_LEN {
-            return None;
+            let dir = common_dir.display();
+            let cause = format!(
+                "{dir} is too large to protect: it has over 10,000 submodules and worktrees, or 4 MiB of settings"
+            );
+            return Err(Error::new(cause).with_fix("look at its `modules` and `worktrees`, and at `.gitmodules`"));
         }
     }
-    Some(walk.specs)
+    Ok(walk.specs)
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +82,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn protect(&mut self, path: PathBuf, enforcement: Enforcement) {
-        self.specs.push(RuleSpec::new(path, Access::Protect, &RUN_BY_GIT, RuleKind::Guarded(enforcement)));
+        self.specs.push(RuleSpec::new(path, Access::Protect, &RUN_BY_GIT, RuleKind::ProtectOnly(enforcement)));
     }
 
     fn settings(&mut self, files: impl IntoIterator<Item = PathBuf>, git_dir: &Path) -> Settings {
@@ -115,12 +124,12 @@ impl Walk<'_> {
     /// No link in the main repository is followed: an earlier jail may have worked there.
     fn open_worktree(&mut self, is_guarded: bool) {
         let Repository { git_dir, common_dir, .. } = self.own;
-        let offer = |path: PathBuf, access| RuleSpec::new(path, access, &WORKTREE, RuleKind::Exact);
-        self.specs.push(offer(git_dir.clone(), Access::Write));
+        let implicit = |path: PathBuf, access| RuleSpec::new(path, access, &WORKTREE, RuleKind::ImplicitNoSymlinks);
+        self.specs.push(implicit(git_dir.clone(), Access::Write));
         if is_guarded {
             // git saves `config` and `packed-refs` by rename, so it needs the directory itself.
-            self.specs.push(offer(common_dir.clone(), Access::Write));
-            let kind = RuleKind::Guarded(Enforcement::Guard);
+            self.specs.push(implicit(common_dir.clone(), Access::Write));
+            let kind = RuleKind::ProtectOnly(Enforcement::Guard);
             let others = ["HEAD", "index", "config.worktree", "worktrees", "modules"];
             self.specs
                 .extend(others.map(|name| RuleSpec::new(common_dir.join(name), Access::Protect, &WORKTREE, kind)));
@@ -128,7 +137,7 @@ impl Walk<'_> {
             let shared = ["objects", "refs", "logs", "reftable"].map(|name| (name, Access::Write));
             let shown = ["config", "packed-refs", "shallow", "info"].map(|name| (name, Access::Read));
             self.specs
-                .extend(shared.into_iter().chain(shown).map(|(name, access)| offer(common_dir.join(name), access)));
+                .extend(shared.into_iter().chain(shown).map(|(name, access)| implicit(common_dir.join(name), access)));
         }
     }
 

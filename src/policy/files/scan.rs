@@ -14,7 +14,7 @@ use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
 use crate::sys::mount::open_directly;
 
 /// A small tree is done before a second thread would have started.
-const DIRS_ALONE: usize = 32;
+const SINGLE_THREADED_DIRS: usize = 32;
 const MAX_THREADS: usize = 8;
 /// A directory with a longer path could hold names that no path reaches.
 const MAX_DIR_LEN: usize = 4096 - 257;
@@ -23,7 +23,7 @@ const MAX_DIR_LEN: usize = 4096 - 257;
 /// a jail could open that one up, and find what the scan did not.
 pub(super) fn scan(rules: &Rules, roots: Vec<PathBuf>) -> Vec<(PathBuf, Rule)> {
     let queue = Queue { state: Mutex::new((roots, 0)), changed: Condvar::new() };
-    let mut found = queue.work(rules, DIRS_ALONE);
+    let mut found = queue.work(rules, SINGLE_THREADED_DIRS);
     if queue.state.lock().is_ok_and(|state| state.0.is_empty()) {
         return found;
     }
@@ -46,10 +46,10 @@ struct Queue {
 }
 
 impl Queue {
-    fn work(&self, rules: &Rules, most: usize) -> Vec<(PathBuf, Rule)> {
+    fn work(&self, rules: &Rules, max_dirs: usize) -> Vec<(PathBuf, Rule)> {
         let (mut found, mut deeper) = (Vec::new(), Vec::new());
         let mut buffer = vec![MaybeUninit::uninit(); 32 << 10];
-        for dir in std::iter::from_fn(|| self.take()).take(most) {
+        for dir in std::iter::from_fn(|| self.take()).take(max_dirs) {
             match read(rules, &dir, &mut buffer, &mut deeper, &mut found) {
                 Ok(()) | Err(Errno::NOENT | Errno::NOTDIR) => {}
                 Err(_) => {
@@ -107,7 +107,7 @@ fn read(
             kind => kind == FileType::Directory,
         };
         if let Some(glob) = rules.globs.matching(path) {
-            found.push((path.to_owned(), glob.rule(symlinks::lstat(path))));
+            found.push((path.to_owned(), Rule::for_glob(glob, symlinks::lstat(path))));
         } else if is_dir() && rules.globs.reach(path) && rules.table.get(path).is_none() {
             deeper.push(path.to_owned());
         }

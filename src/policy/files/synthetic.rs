@@ -27,12 +27,8 @@ pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
     let group = format!("root:x:0:\n{group}:x:{gid}:\nnogroup:x:65534:\n");
     for (path, content) in [("/etc/passwd", passwd), ("/etc/group", group)] {
         // The host's file, where it is granted, serves unless the account is not in it.
-        place(
-            rules,
-            path.into(),
-            content,
-            account.listed_home.is_none() && rules.access(path.as_ref()) != Some(Access::Write),
-        );
+        let cover = account.listed_home.is_none() && rules.access(path.as_ref()) != Some(Access::Write);
+        place(rules, path.into(), content, cover);
     }
     for (path, content) in [
         ("/etc/hosts", format!("127.0.0.1 localhost {host}\n::1 localhost\n")),
@@ -61,9 +57,10 @@ pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &Settings, worksp
     let list = git.last("core", "excludesfile").map_or_else(usual, |list| git::expand(list, workspace, &caller.home));
     // A jail must have had no say in which file that is.
     let is_plain = |file: &PathBuf| {
-        let at = Resolver::default().resolve(file);
-        let mut names = at.links.iter().map(|link| &link.path).chain([&at.path]);
-        !names.any(|name| matches!(rules.access(name), Some(Access::Write | Access::Protect | Access::Deny)))
+        !Resolver::default()
+            .resolve(file)
+            .names()
+            .any(|name| matches!(rules.access(name), Some(Access::Write | Access::Protect | Access::Deny)))
     };
     let users = small_file::read_text(&list)
         .filter(|_| git.files.iter().chain([&list]).filter(|file| file.is_file()).all(is_plain));

@@ -4,20 +4,26 @@ use std::path::{Path, PathBuf};
 
 use super::specs::{RuleKind, RuleSpec};
 use crate::policy::Caller;
+use crate::policy::format::ENGINES;
 use crate::rules::symlinks::Writable;
 use crate::rules::{Access, Layer, Origin};
 use crate::util::small_file::read_text;
 
-pub(super) type Finder = fn(&mut Toolchains);
+pub(super) enum Toolchain {
+    Python,
+    Node,
+    Rust,
+    Engine(&'static str),
+}
 
-pub(super) fn finder(alias: &str) -> Option<Finder> {
-    match alias {
-        ":python" => Some(|found| found.python()),
-        ":node" => Some(|found| found.node()),
-        ":rust" => Some(|found| found.rust()),
-        ":claude" => Some(|found| found.engine("claude")),
-        ":codex" => Some(|found| found.engine("codex")),
-        _ => None,
+impl Toolchain {
+    pub fn of_alias(alias: &str) -> Option<Self> {
+        match alias.strip_prefix(':')? {
+            "python" => Some(Self::Python),
+            "node" => Some(Self::Node),
+            "rust" => Some(Self::Rust),
+            other => ENGINES.names().find(|name| *name == other).map(Self::Engine),
+        }
     }
 }
 
@@ -42,9 +48,14 @@ impl<'a> Toolchains<'a> {
         Self { caller, writable, origin, specs: Vec::new() }
     }
 
-    pub fn find(&mut self, finder: Finder, origin: Origin) {
+    pub fn find(&mut self, toolchain: Toolchain, origin: Origin) {
         self.origin = origin;
-        finder(self);
+        match toolchain {
+            Toolchain::Python => self.python(),
+            Toolchain::Node => self.node(),
+            Toolchain::Rust => self.rust(),
+            Toolchain::Engine(name) => self.engine(name),
+        }
     }
 
     /// Shows the active environment and the Python that it was made from. Returns its variables.
@@ -112,12 +123,12 @@ impl<'a> Toolchains<'a> {
             return;
         }
         // An empty home for cargo is its private cache, and hides `credentials.toml`.
-        self.specs.push(RuleSpec::new(&cargo, Access::Private, &self.origin, RuleKind::Offered));
+        self.specs.push(RuleSpec::new(&cargo, Access::Private, &self.origin, RuleKind::Implicit));
         let settings = ["config.toml", "config"].iter().find_map(|name| read_text(&cargo.join(name)));
         if let Some(mut settings) = settings.and_then(|text| text.parse::<toml::Table>().ok()) {
             settings.retain(|table, _| CARGO_TABLES.contains(&table));
             remove_secrets(&mut settings);
-            self.specs.push(RuleSpec::made(cargo.join("config.toml"), settings.to_string(), &self.origin));
+            self.specs.push(RuleSpec::synthetic(cargo.join("config.toml"), settings.to_string(), &self.origin));
         }
     }
 
@@ -166,12 +177,12 @@ impl<'a> Toolchains<'a> {
     }
 
     fn show(&mut self, path: PathBuf) {
-        self.specs.push(RuleSpec::new(path, Access::Read, &self.origin, RuleKind::Offered));
+        self.specs.push(RuleSpec::new(path, Access::Read, &self.origin, RuleKind::Implicit));
     }
 
     fn blank_tokens(&mut self, prefix: &Path) {
         let files = TOKEN_FILES.iter().map(|name| prefix.join(name)).filter(|file| file.is_file());
-        self.specs.extend(files.map(|file| RuleSpec::made(file, "", &self.origin)));
+        self.specs.extend(files.map(|file| RuleSpec::synthetic(file, "", &self.origin)));
     }
 }
 

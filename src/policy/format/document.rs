@@ -1,5 +1,6 @@
 //! A TOML or JSON file, and errors that point into it.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::Read;
@@ -12,6 +13,7 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer};
 use super::locate::FailAt;
 use super::shapes;
 use crate::error::{Context, Error, Result, unknown};
+use crate::rules::{Layer, Location, Origin, OriginKind};
 
 /// The most that one file, and all the files of one policy together, may hold.
 const MAX_BYTES: u64 = 4 << 20;
@@ -23,7 +25,9 @@ pub(crate) struct Document {
     pub name: String,
     /// Where it lies, unless it is built in.
     pub path: Option<PathBuf>,
-    text: String,
+    /// The name of the built-in profile that it is.
+    pub built_in: Option<&'static str>,
+    text: Cow<'static, str>,
     json: bool,
 }
 
@@ -36,8 +40,8 @@ pub(crate) struct Key {
 }
 
 impl Document {
-    pub fn built_in(name: &str, text: &str) -> Self {
-        Self { name: format!("profile {name}"), path: None, text: text.to_owned(), json: false }
+    pub fn built_in(name: &'static str, text: &'static str) -> Self {
+        Self { name: format!("profile {name}"), path: None, built_in: Some(name), text: text.into(), json: false }
     }
 
     /// Reads `path`, and adds its size to the `total` of the policy.
@@ -59,8 +63,8 @@ impl Document {
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| Error::new(format_args!("{name} is not UTF-8 text")).with_fix("save it as UTF-8"))?;
-        let text = text.trim_start_matches('\u{feff}').to_owned();
-        Ok(Self { name, path: Some(path.to_owned()), text, json })
+        let text = text.trim_start_matches('\u{feff}').to_owned().into();
+        Ok(Self { name, path: Some(path.to_owned()), built_in: None, text, json })
     }
 
     /// Reads the whole document as a `T`.
@@ -129,6 +133,18 @@ impl Key {
 
     pub fn item(document: &Arc<Document>, path: &'static str, index: usize) -> Self {
         Self { index: Some(index), ..Self::new(document, path) }
+    }
+
+    /// The origin of the rule that is written here.
+    pub fn origin(self, layer: Layer) -> Origin {
+        let kind = if self.document.built_in.is_some() { OriginKind::BuiltInProfile } else { OriginKind::UserFile };
+        Origin::file(layer, kind, Arc::new(self))
+    }
+}
+
+impl Location for Key {
+    fn file_name(&self) -> &str {
+        &self.document.name
     }
 }
 

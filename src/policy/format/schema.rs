@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::engines::Login;
 use super::shapes::{self, table, unique};
 use super::units::{Count, Percent, Size, Span};
 use crate::rules::UnixSockets;
@@ -36,7 +37,7 @@ pub(crate) struct Profile {
     #[serde(deserialize_with = "table")]
     pub limits: Limits,
     #[serde(deserialize_with = "table")]
-    pub engine: crate::policy::engine::Engine,
+    pub engine: Engine,
 }
 
 /// What the jail sees of the host's files.
@@ -47,13 +48,13 @@ pub(crate) struct Files {
     /// With `false`, the rules hold only for the files as they are at the start, at native speed.
     pub live: Option<bool>,
     /// Paths to read and run.
-    pub read: Vec<Entry>,
+    pub read: Vec<PathEntry>,
     /// Paths to read and write.
-    pub write: Vec<Entry>,
+    pub write: Vec<PathEntry>,
     /// Paths that are readable, and never created, changed, moved or removed.
-    pub protect: Vec<Entry>,
+    pub protect: Vec<PathEntry>,
     /// Paths and globs that are neither readable nor writable.
-    pub deny: Vec<Entry>,
+    pub deny: Vec<PathEntry>,
 }
 
 /// Where reading starts from.
@@ -69,12 +70,13 @@ pub enum FilesMode {
 
 /// One item of a list of paths: a string, or its long form.
 #[derive(Debug)]
-pub(crate) struct Entry(pub LongEntry);
+pub(crate) struct PathEntry(pub PathTable);
 
 /// Exactly one of `path` and `knowledgeRootId`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct LongEntry {
+#[schemars(rename = "LongEntry")]
+pub(crate) struct PathTable {
     /// A path, an alias, or under `deny` a glob.
     pub path: Option<String>,
     /// A name from a site file's `knowledgeRoots`.
@@ -83,25 +85,25 @@ pub(crate) struct LongEntry {
     pub optional: bool,
 }
 
-impl From<String> for LongEntry {
+impl From<String> for PathTable {
     fn from(path: String) -> Self {
         Self { path: Some(path), ..Self::default() }
     }
 }
 
-impl<'de> Deserialize<'de> for Entry {
+impl<'de> Deserialize<'de> for PathEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         shapes::text_or_table(deserializer, "a path, or a table with `path` or `knowledgeRootId`").map(Self)
     }
 }
 
-impl JsonSchema for Entry {
+impl JsonSchema for PathEntry {
     fn schema_name() -> Cow<'static, str> {
         "Entry".into()
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<LongEntry>()] })
+        json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<PathTable>()] })
     }
 }
 
@@ -128,12 +130,24 @@ pub enum NetworkMode {
     Host,
 }
 
-/// An engine whose login a jail may be given.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+/// The tools that an engine runs itself.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Engine {
+    pub unlisted: Option<Unlisted>,
+    /// Allows search that runs at the vendor, whose queries can carry data out.
+    pub web_search: Option<bool>,
+}
+
+/// What `jail hook` answers for a path that no rule covers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Login {
-    Claude,
-    Codex,
+pub enum Unlisted {
+    /// Refuse it.
+    #[default]
+    Deny,
+    /// Have the engine ask the user.
+    Ask,
 }
 
 /// The command's environment.
@@ -182,7 +196,7 @@ pub(crate) struct Site {
     /// The directory of all workspaces. A jail sees its own there and no other.
     pub workspaces_root: Option<String>,
     /// Paths that are readable in every jail.
-    pub baseline: Vec<Entry>,
+    pub baseline: Vec<PathEntry>,
     /// Directories that profiles may name by `knowledgeRootId`.
     #[serde(deserialize_with = "unique")]
     pub knowledge_roots: BTreeMap<String, String>,

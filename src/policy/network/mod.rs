@@ -4,24 +4,24 @@ mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{Index, Key};
-use super::{Layer, NetworkMode, Origin, Request, Sources, Switches, UnixSockets};
+use super::format::{Index, Key, NetworkMode};
+use super::{Request, Sources, Switches};
 use crate::error::{Error, Result, unknown};
-use crate::rules::{HostRule, Hosts};
+use crate::rules::{HostRule, Hosts, Layer, Origin, UnixSockets};
 pub(crate) use tools::{ToolConfig, ToolSettings};
 
 /// The most addresses and published ports. Each takes a socket at the start.
 const MAX_FIXED: usize = 128;
 
 /// What the profiles and flags say about the network.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Network {
     pub hosts: Hosts,
     /// The package indexes that aliases ask for.
     pub indexes: BTreeMap<Index, Origin>,
     /// What site files say that those aliases stand for.
     pub(crate) site_indexes: BTreeMap<Index, Vec<HostRule>>,
-    /// For the commands of an engine, whose aliases were expanded outside.
+    /// For an inner jail, whose aliases were expanded outside.
     pub(crate) tool_configs: Vec<ToolConfig>,
     pub publish: BTreeSet<u16>,
     /// A profile has an `allow` list, if only an empty one.
@@ -33,23 +33,22 @@ impl Network {
         let mut network = Self { publish: request.publish.iter().copied().collect(), ..Self::default() };
         for (document, site) in &sources.sites {
             for (index, key, entries) in site.indexes.each() {
+                let rules = network.site_indexes.entry(index).or_default();
                 for (item, entry) in entries.iter().enumerate() {
-                    let origin = Origin::file(Layer::Baseline, Key::item(document, key, item));
-                    let rule = HostRule::allowing(entry, &origin).map_err(|error| origin.blame(error))?;
-                    network.site_indexes.entry(index).or_default().push(rule);
+                    let origin = Key::item(document, key, item).origin(Layer::Baseline);
+                    rules.push(HostRule::allowing(entry, &origin).map_err(|error| origin.annotate(error))?);
                 }
-                network.site_indexes.entry(index).or_default();
             }
         }
         for (document, profile) in &sources.profiles {
             network.has_list |= profile.network.allow.is_some();
-            let origin = |key, item| Origin::file(Layer::Profile, Key::item(document, key, item));
+            let origin = |key, item| Key::item(document, key, item).origin(Layer::Profile);
             for (item, entry) in profile.network.allow.iter().flatten().enumerate() {
                 network.allow(entry, origin("network.allow", item))?;
             }
             for (item, entry) in profile.network.deny.iter().enumerate() {
                 let origin = origin("network.deny", item);
-                network.hosts.deny.push(HostRule::parse(entry, &origin).map_err(|error| origin.blame(error))?);
+                network.hosts.deny.push(HostRule::parse(entry, &origin).map_err(|error| origin.annotate(error))?);
             }
         }
         for entry in &request.allow_hosts {
@@ -62,9 +61,9 @@ impl Network {
         if let Some(index) = Index::ALL.into_iter().find(|index| index.alias() == entry) {
             self.indexes.insert(index, origin);
         } else if entry.starts_with(':') && entry.contains(char::is_alphabetic) && entry.matches(':').count() == 1 {
-            return Err(origin.blame(unknown("alias", entry, Index::ALL.map(Index::alias))));
+            return Err(origin.annotate(unknown("alias", entry, Index::ALL.map(Index::alias))));
         } else {
-            self.hosts.allow.push(HostRule::allowing(entry, &origin).map_err(|error| origin.blame(error))?);
+            self.hosts.allow.push(HostRule::allowing(entry, &origin).map_err(|error| origin.annotate(error))?);
         }
         Ok(())
     }
@@ -88,7 +87,7 @@ impl Network {
             // What a built-in add-on allows is there anyway.
             let written =
                 rules.chain(self.indexes.values()).chain(&publishing).find(|origin| origin.is_user_supplied());
-            return written.map_or(Ok(Self::default()), |origin| Err(origin.blame(error)));
+            return written.map_or(Ok(Self::default()), |origin| Err(origin.annotate(error)));
         }
         let addresses = self.hosts.addresses();
         if addresses.len() + self.publish.len() > MAX_FIXED {

@@ -7,12 +7,14 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::content::Verdict;
 use super::programs;
 use super::repository::{Repository, named_path};
 use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Rules};
 use crate::util::small_file;
+
+/// Why a change is refused, to follow the file's name.
+pub(super) type Verdict = Result<(), String>;
 
 /// Whether `top` may get a `.git` directory.
 pub(crate) fn check_new_repository(top: &Path, rules: &Rules) -> Verdict {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::checkouts;
+use super::checkouts::{self, Verdict};
 use super::control::{Control, ControlKind};
 use super::keys::{self, Address};
 use super::repository::{Repository, named_path};
-use super::syntax::{self, Entry};
+use super::syntax::{self, ConfigEntry};
 use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Host, Hosts, Rules};
 use crate::util::small_file;
@@ -22,9 +22,6 @@ const OPTIONS: [&str; 20] = [
     "ignore-space-at-eol", "ignore-cr-at-eol", "renormalize", "no-renormalize", "no-renames", "find-renames",
     "rename-threshold", "subtree", "whitespace", "ignore-whitespace", "reject", "exclude", "include",
 ];
-
-/// Why a change is refused, to follow the file's name.
-pub(super) type Verdict = Result<(), String>;
 
 /// `hosts` are those that the jail may reach. With none, it reaches all.
 pub(crate) fn check_content(
@@ -59,7 +56,7 @@ pub(crate) fn check_content(
     }
 }
 
-fn entries(text: &[u8]) -> Result<Vec<Entry>, String> {
+fn entries(text: &[u8]) -> Result<Vec<ConfigEntry>, String> {
     let parsed = syntax::parse(text);
     if parsed.is_valid { Ok(parsed.entries) } else { Err("it is not a valid config file".into()) }
 }
@@ -69,7 +66,7 @@ fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Optio
     let (old, new) = (syntax::parse(old).entries, entries(new)?);
     let is_own = rules.must_stay(&control.base.join("config"));
     let has_checkout = is_own || control.base.iter().any(|name| name.eq_ignore_ascii_case(".git"));
-    let is_harmless = |entry: &Entry| {
+    let is_harmless = |entry: &ConfigEntry| {
         match (&*entry.section, &entry.subsection, &*entry.name) {
             ("core", None, "worktree") => checkouts::is_submodules_worktree(&control.base, entry.bytes(), rules),
             // git would then run a setting's relative program from wherever it is started.
@@ -79,10 +76,11 @@ fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Optio
             _ => keys::is_harmless(entry),
         }
     };
-    let refusal = |entry: &Entry| Err(format!("`{entry}` is not known to be harmless"));
+    let refusal = |entry: &ConfigEntry| Err(format!("`{entry}` is not known to be harmless"));
     // These go when their remote, branch or submodule does.
-    let may_go =
-        |entry: &Entry| entry.subsection.is_some() && ["remote", "branch", "submodule"].contains(&&*entry.section);
+    let may_go = |entry: &ConfigEntry| {
+        entry.subsection.is_some() && ["remote", "branch", "submodule"].contains(&&*entry.section)
+    };
     let mut before = old.iter().filter(|entry| !is_harmless(entry));
     for entry in new.iter().filter(|entry| !is_harmless(entry)) {
         match before.find(|earlier| *earlier == entry || !may_go(earlier)) {
@@ -98,20 +96,20 @@ fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Optio
 }
 
 /// In a partial clone even `git status` may fetch, so a jail could have the host call any address.
-fn partial_clone(control: &Control, old: &[Entry], new: &[Entry], rules: &Rules, hosts: &Hosts) -> Verdict {
-    let makes_partial = |entry: &Entry| {
+fn partial_clone(control: &Control, old: &[ConfigEntry], new: &[ConfigEntry], rules: &Rules, hosts: &Hosts) -> Verdict {
+    let makes_partial = |entry: &ConfigEntry| {
         entry.is("extensions", "partialclone")
             || entry.is("remote", "promisor")
             || entry.is("remote", "partialclonefilter")
     };
-    let known: HashSet<&Entry> = old.iter().collect();
-    let added: Vec<&Entry> = new.iter().filter(|entry| !known.contains(entry)).collect();
+    let known: HashSet<&ConfigEntry> = old.iter().collect();
+    let added: Vec<&ConfigEntry> = new.iter().filter(|entry| !known.contains(entry)).collect();
     let becomes_partial = added.iter().any(|entry| makes_partial(entry));
     if !becomes_partial && !added.iter().any(|entry| entry.is("remote", "url")) {
         return Ok(());
     }
     let others = Repository::new(&control.base, control.base.clone(), true).settings(&rules.git.home);
-    let all: Vec<&Entry> = new.iter().chain(others.all()).collect();
+    let all: Vec<&ConfigEntry> = new.iter().chain(others.all()).collect();
     let is_promisor = |remote: &[u8]| {
         let mut marks = all.iter().filter(|entry| makes_partial(entry));
         marks.any(|entry| entry.subsection.as_deref().unwrap_or(entry.bytes()) == remote)

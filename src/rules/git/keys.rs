@@ -1,10 +1,10 @@
 //! Which config keys are known to be harmless, and with which values.
 
-use super::syntax::Entry;
+use super::syntax::ConfigEntry;
 
 const HARMLESS: &str = include_str!("harmless-keys.txt");
 
-pub(super) fn is_harmless(entry: &Entry) -> bool {
+pub(super) fn is_harmless(entry: &ConfigEntry) -> bool {
     // A remote with no `url` is fetched from by its name.
     if &*entry.section == "remote" && entry.subsection.as_ref().is_some_and(|name| !is_plain_url(name)) {
         return false;
@@ -22,7 +22,7 @@ pub(super) fn is_harmless(entry: &Entry) -> bool {
     }
 }
 
-fn matches(pattern: &str, entry: &Entry) -> bool {
+fn matches(pattern: &str, entry: &ConfigEntry) -> bool {
     let Some((section, rest)) = pattern.split_once('.') else { return false };
     let (has_subsection, name) = rest.strip_prefix("*.").map_or((false, rest), |name| (true, name));
     section == &*entry.section && has_subsection == entry.subsection.is_some() && (name == "*" || name == entry.name)

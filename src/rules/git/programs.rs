@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::context::GitContext;
 use super::repository::Repository;
-use super::settings::{self, Settings};
-use super::{GitContext, is_out_of_reach};
+use super::settings::{self, Settings, is_out_of_reach};
 use crate::rules::symlinks::Resolver;
 use crate::rules::table::is_within;
 

@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::is_out_of_reach;
-use super::syntax::{self, Entry};
-use crate::policy::Caller;
+use rustix::fs::StatVfsMountFlags;
+
+use super::syntax::{self, ConfigEntry};
 use crate::util::small_file;
 
 /// As deep as git follows includes.
@@ -19,7 +19,7 @@ pub(crate) const MAX_TOTAL_LEN: usize = 4 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
     /// Each with whether it applies. It does not in an include whose condition is not known to hold.
-    entries: Vec<(Entry, bool)>,
+    entries: Vec<(ConfigEntry, bool)>,
     /// Every file that was read or would have been, includes too.
     pub files: Vec<PathBuf>,
     /// How much was read of them.
@@ -29,16 +29,6 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// The system's and the user's settings, as they apply in `workspace`.
-    pub fn global(caller: &Caller, workspace: &Path) -> Self {
-        let user = match caller.path("GIT_CONFIG_GLOBAL") {
-            Some(file) => vec![file],
-            None => vec![caller.dir("XDG_CONFIG_HOME", ".config").join("git/config"), caller.home.join(".gitconfig")],
-        };
-        let system = caller.path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
-        Self::read([system].into_iter().chain(user), &workspace.join(".git"), &caller.home)
-    }
-
     pub fn read(files: impl IntoIterator<Item = PathBuf>, git_dir: &Path, home: &Path) -> Self {
         let mut settings = Self::default();
         for file in files {
@@ -49,12 +39,12 @@ impl Settings {
 
     /// The value that git would use for a key with no subsection.
     pub fn last(&self, section: &str, name: &str) -> Option<&[u8]> {
-        let is_it = |entry: &Entry| entry.is(section, name) && entry.subsection.is_none();
+        let is_it = |entry: &ConfigEntry| entry.is(section, name) && entry.subsection.is_none();
         self.entries.iter().rfind(|(entry, applies)| *applies && is_it(entry)).map(|(entry, _)| entry.bytes())
     }
 
     /// Every entry, under any condition.
-    pub fn all(&self) -> impl Iterator<Item = &Entry> {
+    pub fn all(&self) -> impl Iterator<Item = &ConfigEntry> {
         self.entries.iter().map(|(entry, _)| entry)
     }
 
@@ -103,4 +93,16 @@ fn holds(condition: &[u8], dir: &Path, git_dir: &Path, home: &Path) -> bool {
     let pattern = format!("{}{}", start.display(), if pattern.ends_with('/') { "**" } else { "" });
     let glob = globset::GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(kind != "gitdir").build();
     glob.and_then(|glob| globset::GlobSet::new([glob])).is_ok_and(|set| set.is_match(git_dir))
+}
+
+/// Whether `error` means that `path` is denied or is another user's. Then no jail has closed it to hide
+/// what it says, and none can open it up.
+pub(super) fn is_out_of_reach(path: &Path, error: &std::io::Error) -> bool {
+    let is_fixed = |closed: &Path, stat: rustix::fs::Stat| {
+        let is_read_only =
+            rustix::fs::statvfs(closed).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY));
+        is_read_only || stat.st_uid != rustix::process::geteuid().as_raw()
+    };
+    let closed = path.ancestors().find_map(|name| Some((name, rustix::fs::stat(name).ok()?)));
+    error.kind() == std::io::ErrorKind::PermissionDenied && closed.is_some_and(|(name, stat)| is_fixed(name, stat))
 }

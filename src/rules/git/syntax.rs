@@ -10,7 +10,7 @@ const MAX_HEADER_LEN: usize = 4096;
 
 /// One key and its value. The section and the name are in lower case.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Entry {
+pub(crate) struct ConfigEntry {
     pub section: Arc<str>,
     pub subsection: Option<Arc<[u8]>>,
     pub name: String,
@@ -21,11 +21,11 @@ pub(crate) struct Entry {
 #[derive(Debug, Default)]
 pub(crate) struct Parsed {
     /// Up to the first error.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ConfigEntry>,
     pub is_valid: bool,
 }
 
-impl Entry {
+impl ConfigEntry {
     pub fn is(&self, section: &str, name: &str) -> bool {
         &*self.section == section && self.name == name
     }
@@ -36,7 +36,7 @@ impl Entry {
 }
 
 /// The key.
-impl Display for Entry {
+impl Display for ConfigEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.subsection {
             Some(subsection) => write!(f, "{}.{}.{}", self.section, String::from_utf8_lossy(subsection), self.name),
@@ -70,7 +70,7 @@ impl<I: Iterator<Item = u8>> Reader<I> {
         while self.next() != b'\n' {}
     }
 
-    fn entries(&mut self, entries: &mut Vec<Entry>) -> Option<()> {
+    fn entries(&mut self, entries: &mut Vec<ConfigEntry>) -> Option<()> {
         let mut section: Arc<str> = Arc::default();
         let mut subsection: Option<Arc<[u8]>> = None;
         while self.rest.peek().is_some() {
@@ -85,7 +85,7 @@ impl<I: Iterator<Item = u8>> Reader<I> {
                 }
                 first if first.is_ascii_alphabetic() => {
                     let (name, value) = self.assignment(first)?;
-                    entries.push(Entry { section: section.clone(), subsection: subsection.clone(), name, value });
+                    entries.push(ConfigEntry { section: section.clone(), subsection: subsection.clone(), name, value });
                 }
                 _ => return None,
             }
@@ -197,7 +197,7 @@ mod tests {
 
     /// In the form of `git config --list --null`.
     fn listed(parsed: &Parsed) -> String {
-        let line = |entry: &Entry| match &entry.value {
+        let line = |entry: &ConfigEntry| match &entry.value {
             Some(value) => format!("{entry}\n{}\0", String::from_utf8_lossy(value)),
             None => format!("{entry}\0"),
         };

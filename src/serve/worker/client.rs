@@ -41,7 +41,7 @@ impl Session {
         let mut session = Self::start(&call.shared, policy.clone(), call.listener()).await?;
         // The rules follow the workspace: a repository made since the start has its hooks protected.
         let allow = settings.allow.clone();
-        let current = move || Gate::new(&policy.rules()?, policy.workspace(), allow.as_deref());
+        let current = move || Gate::new(policy.rules()?, policy.workspace(), allow.as_deref());
         gates.0.splice(..1, [call.shared.threads.run(current).await??]);
 
         let remote = session.jail.remote();

@@ -100,7 +100,7 @@ impl Reader<'_> {
 
     /// As in a writable home. Few starts get here, so the others do not pay for the rules twice.
     fn is_denied(&self, path: &Path) -> bool {
-        self.rules.get_or_init(|| self.policy.survey().0).keep_out_of_reach(path, self.policy.workspace())
+        self.rules.get_or_init(|| self.policy.resolve().0).keep_out_of_reach(path, self.policy.workspace())
     }
 
     fn toml(&mut self, path: &Path) -> Option<toml::Table> {

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::specs::{RuleKind, RuleSpec};
+use crate::policy::format::ENGINES;
 use crate::rules::{Access, Enforcement, Layer, Origin};
 
 const RUN_BY_ENGINES: Origin = Origin::named(Layer::Baseline, "the host's engines run what it says");
-
-const SETTINGS: [&str; 4] = [".claude", ".codex", ".agents", ".mcp.json"];
 
 /// Deep enough for `skills/NAME/scripts/FILE`.
 const MAX_DEPTH: usize = 4;
@@ -15,21 +14,24 @@ const MAX_DEPTH: usize = 4;
 /// Protects them at the top of a workspace or a repository, with what the links in them lead to.
 pub(super) fn specs(top: &Path) -> impl Iterator<Item = RuleSpec> + use<> {
     let mut paths = Vec::new();
-    for name in SETTINGS {
+    for name in &ENGINES.project_settings {
         add_links(&top.join(name), MAX_DEPTH, &mut paths);
         paths.push(top.join(name));
     }
     paths
         .into_iter()
-        .map(|path| RuleSpec::new(path, Access::Protect, &RUN_BY_ENGINES, RuleKind::Guarded(Enforcement::Tracked)))
+        .map(|path| RuleSpec::new(path, Access::Protect, &RUN_BY_ENGINES, RuleKind::ProtectOnly(Enforcement::Tracked)))
 }
 
 fn add_links(dir: &Path, depth: usize, links: &mut Vec<PathBuf>) {
     for entry in dir.read_dir().into_iter().flatten().flatten() {
         match entry.file_type() {
             Ok(kind) if kind.is_symlink() => links.push(entry.path()),
-            // Claude keeps whole checkouts in `worktrees`.
-            Ok(kind) if kind.is_dir() && depth > 1 && entry.file_name() != "worktrees" => {
+            Ok(kind)
+                if kind.is_dir()
+                    && depth > 1
+                    && !ENGINES.checkout_dirs.iter().any(|name| entry.file_name() == **name) =>
+            {
                 add_links(&entry.path(), depth - 1, links);
             }
             _ => {}

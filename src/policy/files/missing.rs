@@ -8,7 +8,7 @@ use crate::rules::symlinks::Resolved;
 use crate::sys::mountinfo::{self, JAIL_SOURCE, Mount};
 
 /// The error for a grant that is missing. `otherwise` is the fix if nothing around us hides it.
-pub(super) fn missing(written: &Path, resolved: &Resolved, write: bool, otherwise: &str) -> Error {
+pub(super) fn error(written: &Path, resolved: &Resolved, write: bool, otherwise: &str) -> Error {
     let shown = written.display();
     match enclosure(&resolved.path) {
         Some((Enclosure::Jail, mount)) if mount.source == JAIL_SOURCE => {

@@ -1,0 +1,230 @@
+//! Merges what the three layers ask for, with aliases expanded and every path absolute.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::specs::{FileSpecs, RuleKind, RuleSpec};
+use super::toolchains::{Toolchain, Toolchains};
+use super::workspace::Workspace;
+use super::{baseline, denies, expand};
+use crate::error::{Error, Result, unknown};
+use crate::policy::format::{Document, ENGINES, Files, Key, PathEntry, Site};
+use crate::policy::{Account, Caller, NetworkMode, Request, Sources, Switches};
+use crate::rules::{Access, Glob, Layer, Origin, globs};
+
+/// Each engine's name is an alias too.
+const ALIASES: [&str; 7] = [":root", ":minimal", ":workspace_roots", ":tmpdir", ":python", ":node", ":rust"];
+
+impl FileSpecs {
+    pub(crate) fn merge(
+        sources: &Sources,
+        request: &Request,
+        switches: &Switches,
+        workspace: Workspace,
+        caller: &Caller,
+        account: &Account,
+    ) -> Result<Self> {
+        let mut specs = Self { workspace, paths: denies::built_in(caller, account, switches), ..Self::default() };
+        specs.paths.extend(baseline::specs(account, caller, switches.mode));
+        let mut merger = Merger::new(&mut specs, caller);
+        merger.sites(sources, switches)?;
+        for (document, profile) in &sources.profiles {
+            merger.profile(document, &profile.files)?;
+        }
+        merger.flags(request)?;
+        merger.find_toolchains();
+        Ok(specs)
+    }
+
+    /// What is built in and what the sites say, with the current directory for a workspace.
+    pub(super) fn mandatory(sources: &Sources, caller: &Caller) -> Result<Self> {
+        let (switches, workspace) = (Switches::default(), Workspace { path: caller.cwd.clone(), links: Vec::new() });
+        let paths = denies::built_in(caller, &Account::of(caller), &switches);
+        let mut specs = Self { workspace, paths, ..Self::default() };
+        Merger::new(&mut specs, caller).sites(sources, &switches)?;
+        Ok(specs)
+    }
+
+    pub(crate) fn deny_as_written(&mut self, entry: &Path, origin: &Origin, caller: &Caller) -> Result<()> {
+        let workspace = self.workspace.path.clone();
+        Merger::new(self, caller).path(entry, &workspace, Access::Deny, RuleKind::Required, origin)
+    }
+
+    pub(crate) fn prepare_for_network(&mut self, caller: &Caller, mode: NetworkMode, allows_any: bool) {
+        self.has_gateway = allows_any;
+        if mode == NetworkMode::Host {
+            self.paths.extend(baseline::name_service());
+        }
+        if mode == NetworkMode::Host || allows_any {
+            for (variable, spec) in baseline::certificates(caller) {
+                self.variables.push(variable);
+                self.paths.push(spec);
+            }
+        }
+    }
+}
+
+struct Merger<'a> {
+    specs: &'a mut FileSpecs,
+    caller: &'a Caller,
+    /// The toolchain aliases in use. They are looked for last, once the writable places are known.
+    toolchains: Vec<(Toolchain, Origin)>,
+}
+
+impl<'a> Merger<'a> {
+    fn new(specs: &'a mut FileSpecs, caller: &'a Caller) -> Self {
+        Self { specs, caller, toolchains: Vec::new() }
+    }
+
+    fn sites(&mut self, sources: &Sources, switches: &Switches) -> Result<()> {
+        self.specs.policy_files = sources.files().map(Path::to_owned).collect();
+        sources.sites.iter().try_for_each(|(document, site)| self.site(document, site, switches))
+    }
+
+    fn site(&mut self, document: &Arc<Document>, site: &Site, switches: &Switches) -> Result<()> {
+        let workspace = self.specs.workspace.path.clone();
+        let origin = |layer, path, index| Key { document: document.clone(), path, index }.origin(layer);
+        for (id, path) in &site.knowledge_roots {
+            let origin = origin(Layer::Mandatory, "knowledgeRoots", None);
+            let path = self.site_dir(path, &origin)?;
+            if let Some(other) =
+                self.specs.knowledge_roots.insert(id.clone(), path.clone()).filter(|other| *other != path)
+            {
+                let error = Error::new(format_args!("`{id}` is {} in another site file", other.display()));
+                return Err(origin.annotate(error.with_fix("site files only add: give this one another name")));
+            }
+        }
+        for (name, dir, kind) in [
+            ("dataDir", &site.data_dir, RuleKind::DataDir),
+            ("workspacesRoot", &site.workspaces_root, RuleKind::WorkspacesRoot),
+        ] {
+            if let Some(dir) = dir {
+                let origin = origin(Layer::Mandatory, name, None);
+                let dir = self.site_dir(dir, &origin)?;
+                self.specs.data_dirs.push((kind, dir.clone()));
+                self.specs.paths.push(denies::data(dir, &origin, kind, switches));
+            }
+        }
+        for (index, path) in site.deny.iter().enumerate() {
+            let origin = origin(Layer::Mandatory, "deny", Some(index));
+            self.path(path.as_ref(), &workspace, Access::Deny, RuleKind::Required, &origin)?;
+        }
+        for (index, entry) in site.baseline.iter().enumerate() {
+            self.entry(entry, Access::Read, &origin(Layer::Baseline, "baseline", Some(index)))?;
+        }
+        Ok(())
+    }
+
+    /// A site's directory, which must not move with the workspace.
+    fn site_dir(&self, written: &str, origin: &Origin) -> Result<PathBuf> {
+        let path = expand::absolute(written.as_ref(), Path::new(""), self.caller).map_err(|e| origin.annotate(e))?;
+        let relative = || Error::new(format_args!("`{written}` is relative")).with_fix("start it with `/` or `~`");
+        if path.is_absolute() { Ok(path) } else { Err(origin.annotate(relative())) }
+    }
+
+    fn profile(&mut self, document: &Arc<Document>, files: &Files) -> Result<()> {
+        for (name, entries, access) in [
+            ("files.read", &files.read, Access::Read),
+            ("files.write", &files.write, Access::Write),
+            ("files.protect", &files.protect, Access::Protect),
+            ("files.deny", &files.deny, Access::Deny),
+        ] {
+            for (index, entry) in entries.iter().enumerate() {
+                self.entry(entry, access, &Key::item(document, name, index).origin(Layer::Profile))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flags(&mut self, request: &Request) -> Result<()> {
+        for (flag, paths, access) in [
+            ("--read", &request.read, Access::Read),
+            ("--write", &request.write, Access::Write),
+            ("--protect", &request.protect, Access::Protect),
+            ("--deny", &request.deny, Access::Deny),
+        ] {
+            for path in paths {
+                self.path(path, &self.caller.cwd, access, RuleKind::Required, &Origin::flag(flag))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, PathEntry(entry): &PathEntry, access: Access, origin: &Origin) -> Result<()> {
+        let kind = if entry.optional { RuleKind::Optional } else { RuleKind::Required };
+        match (&entry.path, &entry.knowledge_root_id) {
+            (Some(path), None) => self.path(path.as_ref(), &self.specs.workspace.path.clone(), access, kind, origin),
+            (None, Some(id)) => {
+                let Some(path) = self.specs.knowledge_roots.get(id) else {
+                    let error = unknown("knowledge root", id, self.specs.knowledge_roots.keys().map(String::as_str));
+                    let undefined = error.clone().with_fix("define it under `knowledgeRoots` in a site file");
+                    return Err(origin.annotate(if self.specs.knowledge_roots.is_empty() { undefined } else { error }));
+                };
+                self.specs.paths.push(RuleSpec::new(path, access, origin, kind));
+                Ok(())
+            }
+            _ => Err(origin.annotate(Error::new("an entry has either `path` or `knowledgeRootId`"))),
+        }
+    }
+
+    fn path(&mut self, written: &Path, base: &Path, access: Access, kind: RuleKind, origin: &Origin) -> Result<()> {
+        let mut names = written.iter();
+        let added = match names.next().and_then(|first| first.to_str()).filter(|first| first.starts_with(':')) {
+            Some(alias) => self.alias(alias, names.as_path(), access, kind, origin),
+            None => self.plain(written, base, access, kind, origin),
+        };
+        added.map_err(|error| origin.annotate(error))
+    }
+
+    fn plain(&mut self, written: &Path, base: &Path, access: Access, kind: RuleKind, origin: &Origin) -> Result<()> {
+        let path = expand::absolute(written, base, self.caller)?;
+        let starred = written.as_os_str().as_encoded_bytes().contains(&b'*');
+        if access == Access::Deny && globs::has_wildcard(written) {
+            self.specs.globs.push(Glob::new(written, origin.clone(), |dir| expand::absolute(dir, base, self.caller))?);
+            // `app/[id]` is a glob, and just as likely a directory's name.
+            if starred {
+                return Ok(());
+            }
+        } else if starred && path.symlink_metadata().is_err() {
+            return Err(Error::new(format_args!("`{}` is a glob, and only `deny` takes those", written.display()))
+                .with_fix("name the directory, or each file"));
+        }
+        self.specs.paths.push(RuleSpec::new(path, access, origin, kind));
+        Ok(())
+    }
+
+    fn alias(&mut self, alias: &str, rest: &Path, access: Access, kind: RuleKind, origin: &Origin) -> Result<()> {
+        let (workspace, beneath) = (self.specs.workspace.path.clone(), Path::new(".").join(rest));
+        let toolchain = Toolchain::of_alias(alias);
+        match (alias, access) {
+            _ if !ALIASES.contains(&alias) && toolchain.is_none() => {
+                let engines: Vec<String> = ENGINES.names().map(|name| format!(":{name}")).collect();
+                Err(unknown("alias", alias, ALIASES.into_iter().chain(engines.iter().map(String::as_str))))
+            }
+            (":root", _) => self.plain(&beneath, Path::new("/"), access, kind, origin),
+            // Naming the workspace as readable takes nothing from it: that is what `protect` is for.
+            (":workspace_roots", Access::Read) if rest.as_os_str().is_empty() => Ok(()),
+            (":workspace_roots", _) => self.plain(&beneath, &workspace, access, kind, origin),
+            _ if !rest.as_os_str().is_empty() => Err(Error::new(format_args!("`{alias}` takes no path after it"))),
+            // Every jail has these already.
+            (":minimal", Access::Read | Access::Protect) | (":tmpdir", Access::Read | Access::Write) => Ok(()),
+            (":tmpdir", Access::Deny) => self.plain(Path::new("/tmp"), &workspace, access, kind, origin),
+            _ => match toolchain.filter(|_| access == Access::Read) {
+                Some(toolchain) => {
+                    self.toolchains.push((toolchain, origin.in_layer(Layer::Baseline)));
+                    Ok(())
+                }
+                None => Err(Error::new(format_args!("`{alias}` cannot be listed under `{access}`"))),
+            },
+        }
+    }
+
+    fn find_toolchains(self) {
+        let mut found = Toolchains::new(self.caller, self.specs.writable());
+        self.specs.variables = found.active_python();
+        for (toolchain, origin) in self.toolchains {
+            found.find(toolchain, origin);
+        }
+        self.specs.paths.extend(found.specs);
+    }
+}

@@ -1,0 +1,61 @@
+//! The settings on which the last profile that names them decides.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::format::{FilesMode, Login, NetworkMode, Profile, Unlisted};
+use super::request::Request;
+use super::sources::Sources;
+use crate::error::{Error, Result};
+use crate::rules::UnixSockets;
+
+/// The merged settings that are neither rules nor limits.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Switches {
+    pub mode: FilesMode,
+    pub live: bool,
+    pub nesting: bool,
+    pub lock_personality: bool,
+    pub logins: BTreeSet<Login>,
+    pub owns_data: bool,
+    pub network_mode: NetworkMode,
+    pub unix_sockets: UnixSockets,
+    pub engine: EngineSwitches,
+}
+
+/// The merged `[engine]` tables.
+#[derive(Debug, Clone, Copy, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EngineSwitches {
+    pub unlisted: Unlisted,
+    pub web_search: bool,
+}
+
+impl Switches {
+    pub(super) fn merge(sources: &Sources, request: &Request) -> Result<Self> {
+        fn last<T: Default>(sources: &Sources, field: impl Fn(&Profile) -> Option<T>) -> T {
+            sources.profiles.iter().rev().find_map(|(_, profile)| field(profile)).unwrap_or_default()
+        }
+        let switches = Self {
+            mode: last(sources, |profile| profile.files.mode),
+            live: last(sources, |profile| profile.files.live),
+            lock_personality: last(sources, |profile| profile.lock_personality),
+            nesting: last(sources, |profile| profile.nesting),
+            logins: sources.profiles.iter().flat_map(|(_, profile)| profile.logins.iter().copied()).collect(),
+            owns_data: last(sources, |profile| profile.owns_data),
+            network_mode: last(sources, |profile| profile.network.mode),
+            engine: EngineSwitches {
+                unlisted: last(sources, |profile| profile.engine.unlisted),
+                web_search: last(sources, |profile| profile.engine.web_search),
+            },
+            unix_sockets: request.unix_sockets.unwrap_or_else(|| last(sources, |profile| profile.network.unix_sockets)),
+        };
+        if switches.nesting && sources.has_built_in("hardened") {
+            return Err(Error::new("`hardened` cannot hold in a jail with `nesting`")
+                .with_fix("give `hardened` to the inner jails instead"));
+        }
+        Ok(switches)
+    }
+}

@@ -1,0 +1,25 @@
+//! The kinds of file that a rule can apply to.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::raw_path;
+
+/// What lies at a rule's path.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Node {
+    Missing,
+    /// Behind a directory that the caller cannot search, so it may be anything.
+    Inaccessible,
+    Dir,
+    File,
+    Device,
+    Link(#[serde(with = "raw_path")] PathBuf),
+    /// A file with this content, which exists only in the jail.
+    Synthetic(Vec<u8>),
+    /// The jail's own `/proc`.
+    Proc,
+    /// The jail's own `/dev/pts`.
+    DevPts,
+}
