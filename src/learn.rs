@@ -1,7 +1,6 @@
 //! Turns what a command was refused into the smallest profile that adds it.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use crate::policy::Operation;
@@ -78,7 +77,7 @@ impl ProfileSuggestion {
         let mut text = String::from(
             "# What the command asked for and was refused. The command chose these: read them before you grant them.\n",
         );
-        withheld.iter().for_each(|line| writeln!(text, "# {line}").unwrap_or_default());
+        text.extend(withheld.iter().map(|line| format!("# {line}\n")));
         text + toml::to_string_pretty(&profile).unwrap_or_default().trim_end()
     }
 }

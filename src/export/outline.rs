@@ -61,8 +61,8 @@ impl<'a> Outline<'a> {
     pub fn paths(&self) -> impl Iterator<Item = (&Path, &Rule)> {
         self.rules.iter().filter(|(path, rule)| {
             let is_system = path.starts_with("/proc") || path.starts_with("/dev");
-            let is_made = rule.is_jails_own() && rule.access.is_visible();
-            !is_system && !is_made
+            let is_synthetic = rule.is_jails_own() && rule.access.is_visible();
+            !is_system && !is_synthetic
         })
     }
 

@@ -34,10 +34,13 @@ pub(super) fn directives(outline: &mut Outline) -> Result<String> {
     let own_kernel = ["RestrictNamespaces=yes", "ProtectKernelTunables=yes", "ProtectControlGroups=yes"];
     lines
         .extend(if switches.nesting { &["Delegate=yes"][..] } else { &own_kernel }.iter().map(|line| line.to_string()));
-    lines.extend(switches.lock_personality.then(|| "LockPersonality=yes".into()));
-    match account.stands_in_for_root {
-        true => outline.not_enforced("the unprivileged user; add `User=`, or export with --user"),
-        false => lines.extend([format!("User={}", account.uid), format!("Group={}", account.gid)]),
+    if switches.lock_personality {
+        lines.push("LockPersonality=yes".into());
+    }
+    if account.stands_in_for_root {
+        outline.not_enforced("the unprivileged user; add `User=`, or export with --user");
+    } else {
+        lines.extend([format!("User={}", account.uid), format!("Group={}", account.gid)]);
     }
     outline.not_enforced("a process namespace; the service can signal its user's other processes");
     outline.stricter("no variable is passed or set; add `Environment=`");
@@ -54,20 +57,17 @@ fn files(outline: &mut Outline) -> Result<Vec<String>> {
     let mut missing = Vec::new();
     for (path, rule) in outline.paths().filter(|(path, _)| path.parent().is_some()) {
         let around = outline.around(path);
+        let is_shown = around.is_some_and(Access::is_visible);
+        // `PrivateTmp` covers these.
+        let tmp = ["/tmp", "/var/tmp"].map(Path::new).into_iter().find(|tmp| path.starts_with(tmp));
         let holds_grant = outline.rules.beneath(path).any(|(_, rule)| rule.access.is_visible());
         if !rule.exists() && around == Some(Access::Write) {
             missing.push(path.display().to_string());
         }
         lines.push(match rule.access {
-            Access::Private
-                if ["/tmp", "/var/tmp"].iter().any(|tmp| path.starts_with(tmp))
-                    && around.is_none_or(|a| !a.is_visible()) =>
-            {
-                continue;
-            }
-            Access::Private if path == Path::new("/tmp") || path == Path::new("/var/tmp") => continue,
+            Access::Private if tmp.is_some_and(|tmp| path == tmp || !is_shown) => continue,
             Access::Private => format!("TemporaryFileSystem={}:mode=1777", quoted("", path)?),
-            Access::Deny if !around.is_some_and(Access::is_visible) => continue,
+            Access::Deny if !is_shown => continue,
             // Nothing can be mounted beneath an inaccessible path.
             Access::Deny if holds_grant => format!("TemporaryFileSystem={}:ro", quoted("", path)?),
             Access::Deny => format!("InaccessiblePaths={}", quoted("-", path)?),

@@ -31,16 +31,16 @@ pub struct Account {
 impl Account {
     /// An ordinary caller itself. For root: `user`, else the owner of `workspace`, and never root.
     pub(crate) fn choose(caller: &Caller, user: Option<&str>, workspace: &Path) -> Result<Self> {
-        let asked = user.map(look_up).transpose()?;
+        let requested = user.map(look_up).transpose()?;
         if !is_root(caller) {
-            if asked.is_some_and(|(uid, _)| uid != caller.uid) {
+            if requested.is_some_and(|(uid, _)| uid != caller.uid) {
                 return Err(Error::new("--user: only root can run a command as another user")
                     .with_fix("leave --user out, or start jail as root"));
             }
             return Ok(Self::of(caller));
         }
         let owner = workspace.metadata().cannot(format_args!("use the workspace {}", workspace.display()))?;
-        let (uid, listed) = asked.unwrap_or_else(|| match owner.uid() {
+        let (uid, listed) = requested.unwrap_or_else(|| match owner.uid() {
             0 => (0, None),
             uid => (uid, users::by_uid(uid)),
         });

@@ -107,10 +107,10 @@ impl Policy {
 
     /// Whether a guard enforces the built-in protections: this jail's own, or with `nesting` its inner jails'.
     pub(crate) fn is_guarded(&self) -> bool {
-        match self.switches.nesting {
-            true => self.files.has_guarded_inner_jails,
-            false => self.switches.live && crate::sys::seccomp::can_listen(),
+        if self.switches.nesting {
+            return self.files.has_guarded_inner_jails;
         }
+        self.switches.live && crate::sys::seccomp::can_listen()
     }
 
     /// Where the records lie of which commits arrived during a jail.
@@ -185,7 +185,7 @@ impl Policy {
         dirs.filter(|dir| dir.is_absolute() && !self.could_plant(dir))
     }
 
-    /// Where the caller has `program`, there or in `~/.local/bin`, so that no such jail could have planted it.
+    /// Where the caller has `program`, there or in `~/.local/bin`, so that no such jail could have put it there.
     pub fn installed(&self, program: &str) -> Option<PathBuf> {
         let dirs = self.safe_search_path().chain(self.absolute("~/.local/bin".as_ref()).ok());
         dirs.map(|dir| dir.join(program)).find(|path| path.is_file() && !self.could_plant(path))

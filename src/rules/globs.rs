@@ -184,7 +184,10 @@ impl Globs {
             let base = base.strip_suffix(b"/").unwrap_or(base);
             let rest = path.as_os_str().as_encoded_bytes().strip_prefix(base)?.strip_prefix(b"/")?;
             let rest = Candidate::from_bytes(rest);
-            set.is_match_candidate(&rest).then(|| globs.get(*set.matches_candidate(&rest).first()?))?
+            if !set.is_match_candidate(&rest) {
+                return None;
+            }
+            globs.get(*set.matches_candidate(&rest).first()?)
         })
     }
 }

@@ -72,11 +72,10 @@ pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static st
         "PIP_CERT",
         "CARGO_HTTP_CAINFO",
     ];
-    let spec = |name| {
-        RuleSpec::new(caller.path(name)?, Access::Read, &Origin::named(Layer::Baseline, name), RuleKind::Implicit)
-            .into()
-    };
-    variables.into_iter().filter_map(move |name| Some(name).zip(spec(name)))
+    variables.into_iter().filter_map(|name| {
+        let origin = Origin::named(Layer::Baseline, name);
+        Some((name, RuleSpec::new(caller.path(name)?, Access::Read, &origin, RuleKind::Implicit)))
+    })
 }
 
 /// `/opt` also holds services with their settings and data, so only these parts of it show: what

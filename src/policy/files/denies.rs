@@ -65,8 +65,8 @@ fn open_login(engine: &EngineFiles, dir: &Path, beside: &Path) -> Vec<RuleSpec> 
 
 /// The rule for a service's data: denied, unless this jail is the service.
 pub(super) fn data(dir: PathBuf, origin: &Origin, kind: RuleKind, switches: &Switches) -> RuleSpec {
-    match switches.owns_data {
-        true => RuleSpec::new(dir, Access::Write, &origin.in_layer(Layer::Profile), RuleKind::Implicit),
-        false => RuleSpec::new(dir, Access::Deny, origin, kind),
+    if switches.owns_data {
+        return RuleSpec::new(dir, Access::Write, &origin.in_layer(Layer::Profile), RuleKind::Implicit);
     }
+    RuleSpec::new(dir, Access::Deny, origin, kind)
 }

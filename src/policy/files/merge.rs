@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::specs::{FileSpecs, RuleKind, RuleSpec};
-use super::toolchains::{Toolchain, Toolchains};
+use super::toolchains::{self, Toolchains};
 use super::workspace::Workspace;
 use super::{baseline, denies, expand};
 use crate::error::{Error, Result, unknown};
-use crate::policy::format::{Document, ENGINES, Files, Key, PathEntry, Site};
+use crate::policy::format::{Document, Files, Key, PathEntry, Site};
 use crate::policy::{Account, Caller, NetworkMode, Request, Sources, Switches};
 use crate::rules::{Access, Glob, Layer, Origin, globs};
 
-/// Each engine's name is an alias too.
-const ALIASES: [&str; 7] = [":root", ":minimal", ":workspace_roots", ":tmpdir", ":python", ":node", ":rust"];
+/// Those that name no toolchain.
+const ALIASES: [&str; 4] = [":root", ":minimal", ":workspace_roots", ":tmpdir"];
 
 impl FileSpecs {
     pub(crate) fn merge(
@@ -68,7 +68,7 @@ struct Merger<'a> {
     specs: &'a mut FileSpecs,
     caller: &'a Caller,
     /// The toolchain aliases in use. They are looked for last, once the writable places are known.
-    toolchains: Vec<(Toolchain, Origin)>,
+    toolchains: Vec<(&'static str, Origin)>,
 }
 
 impl<'a> Merger<'a> {
@@ -87,9 +87,8 @@ impl<'a> Merger<'a> {
         for (id, path) in &site.knowledge_roots {
             let origin = origin(Layer::Mandatory, "knowledgeRoots", None);
             let path = self.site_dir(path, &origin)?;
-            if let Some(other) =
-                self.specs.knowledge_roots.insert(id.clone(), path.clone()).filter(|other| *other != path)
-            {
+            let earlier = self.specs.knowledge_roots.insert(id.clone(), path.clone());
+            if let Some(other) = earlier.filter(|other| *other != path) {
                 let error = Error::new(format_args!("`{id}` is {} in another site file", other.display()));
                 return Err(origin.annotate(error.with_fix("site files only add: give this one another name")));
             }
@@ -195,11 +194,11 @@ impl<'a> Merger<'a> {
 
     fn alias(&mut self, alias: &str, rest: &Path, access: Access, kind: RuleKind, origin: &Origin) -> Result<()> {
         let (workspace, beneath) = (self.specs.workspace.path.clone(), Path::new(".").join(rest));
-        let toolchain = Toolchain::of_alias(alias);
+        let toolchain = toolchains::names().find(|name| alias.strip_prefix(':') == Some(name));
         match (alias, access) {
             _ if !ALIASES.contains(&alias) && toolchain.is_none() => {
-                let engines: Vec<String> = ENGINES.names().map(|name| format!(":{name}")).collect();
-                Err(unknown("alias", alias, ALIASES.into_iter().chain(engines.iter().map(String::as_str))))
+                let others: Vec<String> = toolchains::names().map(|name| format!(":{name}")).collect();
+                Err(unknown("alias", alias, ALIASES.into_iter().chain(others.iter().map(String::as_str))))
             }
             (":root", _) => self.plain(&beneath, Path::new("/"), access, kind, origin),
             // Naming the workspace as readable takes nothing from it: that is what `protect` is for.

@@ -33,9 +33,11 @@ pub(super) fn error(written: &Path, resolved: &Resolved, write: bool, otherwise:
 
 /// The problem with a write grant that is read-only where we run, if it is.
 pub(crate) fn read_only_here(path: &Path) -> Option<Error> {
-    let flags = rustix::fs::statvfs(path).ok()?.f_flag;
+    if !rustix::fs::statvfs(path).ok()?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) {
+        return None;
+    }
     let cause = |by: &str| Error::new(format_args!("{} is granted for writing, but {by} read-only", path.display()));
-    flags.contains(rustix::fs::StatVfsMountFlags::RDONLY).then(|| match enclosure(path) {
+    Some(match enclosure(path) {
         Some((Enclosure::Jail, _)) => cause("the enclosing jail has it").with_fix(in_jail(path, true)),
         Some((Enclosure::Unit, _)) => {
             cause("the enclosing systemd unit has it").with_fix(in_unit("ReadWritePaths", path))

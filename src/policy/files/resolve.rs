@@ -157,7 +157,7 @@ impl Resolution<'_> {
     /// Whether a `write` rule on the missing `path` is there to lift a built-in protection.
     fn lifts_protection(&self, path: &Path) -> bool {
         let is_protected =
-            |(narrowed, access): &(&Path, Access)| *access == Access::Protect && is_within(path, narrowed);
+            |(restricted, access): &(&Path, Access)| *access == Access::Protect && is_within(path, restricted);
         path.ancestors().skip(1).any(|dir| self.writable.contains(dir) && dir.is_dir())
             && (self.restricted.iter().any(is_protected) || git::may_be_control(path))
     }
@@ -221,14 +221,14 @@ impl Resolution<'_> {
         let denied = denies.any(|(dir, _)| dir.parent().is_some());
         let in_workspace =
             is_within(&at.path, &self.workspace) && spec.access.is_visible() && spec.replacement.is_none();
-        let exact = spec.kind != RuleKind::ImplicitNoSymlinks || at.links.is_empty();
-        exact && !denied && (!in_workspace || at.node == Node::Device)
+        let is_direct = spec.kind != RuleKind::ImplicitNoSymlinks || at.links.is_empty();
+        is_direct && !denied && (!in_workspace || at.node == Node::Device)
     }
 
     /// The error for a path that follows a link in a writable place to where `access` would be a gain.
     fn untrusted_link(&self, at: &Resolved, access: Access) -> Option<Error> {
-        let opens = |link: &Link, (path, narrowed): &(&Path, Access)| {
-            (*narrowed == Access::Deny || access == Access::Write)
+        let opens = |link: &Link, (path, restricted): &(&Path, Access)| {
+            (*restricted == Access::Deny || access == Access::Write)
                 && is_within(&at.path, path)
                 && !is_within(&link.path, path)
         };
@@ -324,8 +324,8 @@ impl Resolution<'_> {
         let denied = self.rules.above(&self.workspace).next().filter(|(_, rule)| rule.access == Access::Deny);
         if let Some((_, rule)) = denied.filter(|_| self.problems.is_empty()) {
             let error = Error::new(format_args!("this denies the workspace {}", self.workspace.display()));
-            self.problems
-                .push(rule.origin.annotate(error.with_fix("deny a part of it, or choose another --workspace")));
+            let error = error.with_fix("deny a part of it, or choose another --workspace");
+            self.problems.push(rule.origin.annotate(error));
         }
     }
 

@@ -9,22 +9,9 @@ use crate::rules::symlinks::Writable;
 use crate::rules::{Access, Layer, Origin};
 use crate::util::small_file::read_text;
 
-pub(super) enum Toolchain {
-    Python,
-    Node,
-    Rust,
-    Engine(&'static str),
-}
-
-impl Toolchain {
-    pub fn of_alias(alias: &str) -> Option<Self> {
-        match alias.strip_prefix(':')? {
-            "python" => Some(Self::Python),
-            "node" => Some(Self::Node),
-            "rust" => Some(Self::Rust),
-            other => ENGINES.names().find(|name| *name == other).map(Self::Engine),
-        }
-    }
+/// Each is an alias, after a colon.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    ["python", "node", "rust"].into_iter().chain(ENGINES.names())
 }
 
 /// Settings inside an installation that may hold a token. The jail sees them empty.
@@ -48,13 +35,13 @@ impl<'a> Toolchains<'a> {
         Self { caller, writable, origin, specs: Vec::new() }
     }
 
-    pub fn find(&mut self, toolchain: Toolchain, origin: Origin) {
+    pub fn find(&mut self, name: &str, origin: Origin) {
         self.origin = origin;
-        match toolchain {
-            Toolchain::Python => self.python(),
-            Toolchain::Node => self.node(),
-            Toolchain::Rust => self.rust(),
-            Toolchain::Engine(name) => self.engine(name),
+        match name {
+            "python" => self.python(),
+            "node" => self.node(),
+            "rust" => self.rust(),
+            engine => self.engine(engine),
         }
     }
 
@@ -64,13 +51,13 @@ impl<'a> Toolchains<'a> {
         for (variable, mark) in [("VIRTUAL_ENV", "pyvenv.cfg"), ("CONDA_PREFIX", "conda-meta")] {
             let Some(prefix) = self.caller.path(variable).filter(|prefix| prefix.join(mark).exists()) else { continue };
             variables.push(variable);
-            let planted = self.writable.leads_through(&prefix);
+            let is_untrusted = self.writable.leads_through(&prefix);
             let settings = read_text(&prefix.join("pyvenv.cfg")).unwrap_or_default();
             let home = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
             if let Some(base) = home.and_then(|(_, bin)| Path::new(bin.trim()).parent()).filter(|base| is_python(base))
             {
                 let managed = |base: PathBuf| self.python_managers().iter().any(|manager| base.starts_with(manager));
-                if !planted || base.canonicalize().is_ok_and(managed) {
+                if !is_untrusted || base.canonicalize().is_ok_and(managed) {
                     self.installation(base);
                 }
             }
@@ -93,13 +80,15 @@ impl<'a> Toolchains<'a> {
     fn python(&mut self) {
         for manager in self.python_managers() {
             self.installation(&manager);
-            for dir in [manager.join("versions"), manager.join("envs"), manager] {
-                children(&dir).for_each(|prefix| self.blank_tokens(&prefix));
+            for prefix in [manager.join("versions"), manager.join("envs"), manager].iter().flat_map(|dir| children(dir))
+            {
+                self.blank_tokens(&prefix);
             }
         }
         // What `pip install --user` installed.
-        let libraries = children(&self.caller.home.join(".local/lib"));
-        libraries.filter(|dir| dir.join("site-packages").is_dir()).for_each(|dir| self.show(dir));
+        for dir in children(&self.caller.home.join(".local/lib")).filter(|dir| dir.join("site-packages").is_dir()) {
+            self.show(dir);
+        }
         self.programs(&["python3", "python", "pip", "pip3", "pytest", "uv", "uvx"], is_python);
     }
 
@@ -108,7 +97,9 @@ impl<'a> Toolchains<'a> {
         for name in ["nvm.sh", "alias", "versions"] {
             self.show(nvm.join(name));
         }
-        children(&nvm.join("versions/node")).for_each(|prefix| self.blank_tokens(&prefix));
+        for prefix in children(&nvm.join("versions/node")) {
+            self.blank_tokens(&prefix);
+        }
         self.programs(&["node", "npm", "npx", "corepack", "pnpm", "yarn"], |prefix| {
             prefix.join("lib/node_modules").is_dir()
         });

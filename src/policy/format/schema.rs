@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::engines::Login;
-use super::shapes::{self, table, unique};
+use super::shapes::{Table, table, unique};
 use super::units::{Count, Percent, Size, Span};
 use crate::rules::UnixSockets;
 
@@ -85,15 +85,11 @@ pub(crate) struct PathTable {
     pub optional: bool,
 }
 
-impl From<String> for PathTable {
-    fn from(path: String) -> Self {
-        Self { path: Some(path), ..Self::default() }
-    }
-}
-
 impl<'de> Deserialize<'de> for PathEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        shapes::text_or_table(deserializer, "a path, or a table with `path` or `knowledgeRootId`").map(Self)
+        let expected = "a path, or a table with `path` or `knowledgeRootId`";
+        let from_text = |path: &str| PathTable { path: Some(path.into()), ..PathTable::default() };
+        deserializer.deserialize_any(Table { expected, from_text: Some(from_text) }).map(Self)
     }
 }
 

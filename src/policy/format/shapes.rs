@@ -6,25 +6,33 @@ use std::marker::PhantomData;
 use std::str::FromStr;
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, Unexpected, Visitor};
 
 /// A struct, from a table and nothing else.
 pub(crate) fn table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
-    struct Table<T>(PhantomData<T>);
+    deserializer.deserialize_map(Table { expected: "a table", from_text: None })
+}
 
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for Table<T> {
-        type Value = T;
+/// A struct from a table, or from a string that stands for one.
+pub(super) struct Table<T> {
+    pub expected: &'static str,
+    pub from_text: Option<fn(&str) -> T>,
+}
 
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a table")
-        }
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Table<T> {
+    type Value = T;
 
-        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-            T::deserialize(MapAccessDeserializer::new(map))
-        }
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.expected)
     }
 
-    deserializer.deserialize_map(Table(PhantomData))
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        self.from_text.map(|parse| parse(text)).ok_or_else(|| E::invalid_type(Unexpected::Str(text), &self))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map))
+    }
 }
 
 /// A table with keys of the user's choosing, each at most once.
@@ -87,30 +95,4 @@ pub(crate) fn text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>
     }
 
     deserializer.deserialize_any(Scalar(expected, PhantomData))
-}
-
-/// A struct from a table, or from a string that stands for one.
-pub(crate) fn text_or_table<'de, D: Deserializer<'de>, T: Deserialize<'de> + From<String>>(
-    deserializer: D,
-    expected: &'static str,
-) -> Result<T, D::Error> {
-    struct Either<T>(&'static str, PhantomData<T>);
-
-    impl<'de, T: Deserialize<'de> + From<String>> Visitor<'de> for Either<T> {
-        type Value = T;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str(self.0)
-        }
-
-        fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
-            Ok(T::from(text.to_owned()))
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-            T::deserialize(MapAccessDeserializer::new(map))
-        }
-    }
-
-    deserializer.deserialize_any(Either(expected, PhantomData))
 }

@@ -1,4 +1,4 @@
-//! Recognises git directories, and the files in them that steer git. See gitrepository-layout(5).
+//! Recognises git directories, and the files in them that control git. See gitrepository-layout(5).
 //!
 //! Names are compared without regard to case, as some filesystems do.
 
@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-/// A path that steers git.
+/// A path that controls git.
 #[derive(Debug, Clone)]
 pub(crate) struct Control {
     pub kind: ControlKind,
@@ -49,7 +49,7 @@ const MAX_DIR_LEN: usize = 4096 - "/commondir".len();
 /// The entries by which git knows a git directory.
 const MARKERS: [&str; 5] = ["HEAD", "objects", "refs", "worktrees", "commondir"];
 
-/// The entries of a git directory that steer git, or hold what does.
+/// The entries of a git directory that control git, or hold what does.
 const ENTRIES: [(&str, ControlKind); 12] = [
     ("config", ControlKind::Config),
     ("config.worktree", ControlKind::Config),

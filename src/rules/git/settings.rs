@@ -1,4 +1,4 @@
-//! Reads git's config files with their includes. Running git to ask would let a workspace steer the host.
+//! Reads git's config files with their includes. Running git to ask would let a workspace run programs on the host.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
