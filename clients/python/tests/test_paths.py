@@ -206,6 +206,18 @@ def test_a_glob_holds_where_a_link_on_its_way_leads(one_host: Host) -> None:
         client.delete("v[1]/late.key")
 
 
+def test_a_glob_holds_by_name_through_its_link_and_among_the_systems_files(one_host: Host) -> None:
+    one_host.file("work/v1/a.key")
+    one_host.link("work/current", "v1")
+    client = one_host.serve('endpoints.download = { allow = ["/"], deny = ["current/*.key", "**/bin/true"] }').client
+    assert client.download("/usr/bin/env").read()
+    with refused("link_refused"):
+        client.download("current/a.txt")
+    for path in ("current/a.key", "/usr/bin/true"):
+        with refused("path_denied"):
+            client.download(path)
+
+
 def test_no_call_can_replace_the_workers_program(host: Host) -> None:
     host.binary = host.binary.rename(host.work / "jail")
     host.file("work/other")
