@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::caller::Caller;
-use super::files::baseline;
+use super::files::system;
 use crate::error::{Context, Error, Result};
 use crate::sys::users::{self, User};
 
@@ -31,16 +31,16 @@ pub struct Account {
 impl Account {
     /// An ordinary caller itself. For root: `user`, else the owner of `workspace`, and never root.
     pub(crate) fn choose(caller: &Caller, user: Option<&str>, workspace: &Path) -> Result<Self> {
-        let asked = user.map(look_up).transpose()?;
+        let requested = user.map(look_up).transpose()?;
         if !is_root(caller) {
-            if asked.is_some_and(|(uid, _)| uid != caller.uid) {
+            if requested.is_some_and(|(uid, _)| uid != caller.uid) {
                 return Err(Error::new("--user: only root can run a command as another user")
                     .with_fix("leave --user out, or start jail as root"));
             }
             return Ok(Self::of(caller));
         }
         let owner = workspace.metadata().cannot(format_args!("use the workspace {}", workspace.display()))?;
-        let (uid, listed) = asked.unwrap_or_else(|| match owner.uid() {
+        let (uid, listed) = requested.unwrap_or_else(|| match owner.uid() {
             0 => (0, None),
             uid => (uid, users::by_uid(uid)),
         });
@@ -57,7 +57,7 @@ impl Account {
             None => uid,
         };
         let own_home = listed.as_ref().filter(|_| user.is_some()).map(|listed| listed.home.clone());
-        let home = own_home.filter(|home| baseline::can_be_home(home)).unwrap_or_else(|| caller.home.clone());
+        let home = own_home.filter(|home| system::can_be_home(home)).unwrap_or_else(|| caller.home.clone());
         // Group 0 is one of root's rights.
         Ok(Self::new(uid, if gid == 0 { RESERVED_ID } else { gid }, listed, &home))
     }
@@ -65,6 +65,11 @@ impl Account {
     /// The caller itself.
     pub(crate) fn of(caller: &Caller) -> Self {
         Self { chosen_by_root: false, ..Self::new(caller.uid, caller.gid, caller.user.clone(), &caller.home) }
+    }
+
+    /// The caller's homes, and this account's in the user database.
+    pub(crate) fn homes<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Path> {
+        caller.homes().chain(self.listed_home.as_deref())
     }
 
     fn reserved(caller: &Caller) -> Result<Self> {
@@ -76,7 +81,7 @@ impl Account {
     }
 
     fn new(uid: u32, gid: u32, listed: Option<User>, home: &Path) -> Self {
-        let home = if baseline::can_be_home(home) { home } else { Path::new("/tmp") };
+        let home = if system::can_be_home(home) { home } else { Path::new("/tmp") };
         let (name, listed_home) = listed.map_or(("jail".to_owned(), None), |user| (user.name, Some(user.home)));
         Self { uid, gid, name, home: home.to_owned(), listed_home, chosen_by_root: true, stands_in_for_root: false }
     }

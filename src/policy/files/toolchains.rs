@@ -4,21 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::specs::{RuleKind, RuleSpec};
 use crate::policy::Caller;
+use crate::policy::format::ENGINES;
 use crate::rules::symlinks::Writable;
 use crate::rules::{Access, Layer, Origin};
 use crate::util::small_file::read_text;
 
-pub(super) type Finder = fn(&mut Toolchains);
-
-pub(super) fn finder(alias: &str) -> Option<Finder> {
-    match alias {
-        ":python" => Some(|found| found.python()),
-        ":node" => Some(|found| found.node()),
-        ":rust" => Some(|found| found.rust()),
-        ":claude" => Some(|found| found.engine("claude")),
-        ":codex" => Some(|found| found.engine("codex")),
-        _ => None,
-    }
+/// Each is an alias, after a colon.
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    ["python", "node", "rust"].into_iter().chain(ENGINES.names())
 }
 
 /// Settings inside an installation that may hold a token. The jail sees them empty.
@@ -42,9 +35,14 @@ impl<'a> Toolchains<'a> {
         Self { caller, writable, origin, specs: Vec::new() }
     }
 
-    pub fn find(&mut self, finder: Finder, origin: Origin) {
+    pub fn find(&mut self, name: &str, origin: Origin) {
         self.origin = origin;
-        finder(self);
+        match name {
+            "python" => self.python(),
+            "node" => self.node(),
+            "rust" => self.rust(),
+            engine => self.engine(engine),
+        }
     }
 
     /// Shows the active environment and the Python that it was made from. Returns its variables.
@@ -53,13 +51,13 @@ impl<'a> Toolchains<'a> {
         for (variable, mark) in [("VIRTUAL_ENV", "pyvenv.cfg"), ("CONDA_PREFIX", "conda-meta")] {
             let Some(prefix) = self.caller.path(variable).filter(|prefix| prefix.join(mark).exists()) else { continue };
             variables.push(variable);
-            let planted = self.writable.leads_through(&prefix);
+            let is_untrusted = self.writable.leads_through(&prefix);
             let settings = read_text(&prefix.join("pyvenv.cfg")).unwrap_or_default();
             let home = settings.lines().filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "home");
             if let Some(base) = home.and_then(|(_, bin)| Path::new(bin.trim()).parent()).filter(|base| is_python(base))
             {
                 let managed = |base: PathBuf| self.python_managers().iter().any(|manager| base.starts_with(manager));
-                if !planted || base.canonicalize().is_ok_and(managed) {
+                if !is_untrusted || base.canonicalize().is_ok_and(managed) {
                     self.installation(base);
                 }
             }
@@ -82,13 +80,15 @@ impl<'a> Toolchains<'a> {
     fn python(&mut self) {
         for manager in self.python_managers() {
             self.installation(&manager);
-            for dir in [manager.join("versions"), manager.join("envs"), manager] {
-                children(&dir).for_each(|prefix| self.blank_tokens(&prefix));
+            for prefix in [manager.join("versions"), manager.join("envs"), manager].iter().flat_map(|dir| children(dir))
+            {
+                self.blank_tokens(&prefix);
             }
         }
         // What `pip install --user` installed.
-        let libraries = children(&self.caller.home.join(".local/lib"));
-        libraries.filter(|dir| dir.join("site-packages").is_dir()).for_each(|dir| self.show(dir));
+        for dir in children(&self.caller.home.join(".local/lib")).filter(|dir| dir.join("site-packages").is_dir()) {
+            self.show(dir);
+        }
         self.programs(&["python3", "python", "pip", "pip3", "pytest", "uv", "uvx"], is_python);
     }
 
@@ -97,7 +97,9 @@ impl<'a> Toolchains<'a> {
         for name in ["nvm.sh", "alias", "versions"] {
             self.show(nvm.join(name));
         }
-        children(&nvm.join("versions/node")).for_each(|prefix| self.blank_tokens(&prefix));
+        for prefix in children(&nvm.join("versions/node")) {
+            self.blank_tokens(&prefix);
+        }
         self.programs(&["node", "npm", "npx", "corepack", "pnpm", "yarn"], |prefix| {
             prefix.join("lib/node_modules").is_dir()
         });
@@ -112,12 +114,12 @@ impl<'a> Toolchains<'a> {
             return;
         }
         // An empty home for cargo is its private cache, and hides `credentials.toml`.
-        self.specs.push(RuleSpec::new(&cargo, Access::Private, &self.origin, RuleKind::Offered));
+        self.specs.push(RuleSpec::new(&cargo, Access::Private, &self.origin, RuleKind::Implicit));
         let settings = ["config.toml", "config"].iter().find_map(|name| read_text(&cargo.join(name)));
         if let Some(mut settings) = settings.and_then(|text| text.parse::<toml::Table>().ok()) {
             settings.retain(|table, _| CARGO_TABLES.contains(&table));
             remove_secrets(&mut settings);
-            self.specs.push(RuleSpec::made(cargo.join("config.toml"), settings.to_string(), &self.origin));
+            self.specs.push(RuleSpec::synthetic(cargo.join("config.toml"), settings.to_string(), &self.origin));
         }
     }
 
@@ -166,12 +168,12 @@ impl<'a> Toolchains<'a> {
     }
 
     fn show(&mut self, path: PathBuf) {
-        self.specs.push(RuleSpec::new(path, Access::Read, &self.origin, RuleKind::Offered));
+        self.specs.push(RuleSpec::new(path, Access::Read, &self.origin, RuleKind::Implicit));
     }
 
     fn blank_tokens(&mut self, prefix: &Path) {
         let files = TOKEN_FILES.iter().map(|name| prefix.join(name)).filter(|file| file.is_file());
-        self.specs.extend(files.map(|file| RuleSpec::made(file, "", &self.origin)));
+        self.specs.extend(files.map(|file| RuleSpec::synthetic(file, "", &self.origin)));
     }
 }
 

@@ -8,7 +8,7 @@ use crate::rules::symlinks::Resolved;
 use crate::sys::mountinfo::{self, JAIL_SOURCE, Mount};
 
 /// The error for a grant that is missing. `otherwise` is the fix if nothing around us hides it.
-pub(super) fn missing(written: &Path, resolved: &Resolved, write: bool, otherwise: &str) -> Error {
+pub(super) fn error(written: &Path, resolved: &Resolved, write: bool, otherwise: &str) -> Error {
     let shown = written.display();
     match enclosure(&resolved.path) {
         Some((Enclosure::Jail, mount)) if mount.source == JAIL_SOURCE => {
@@ -33,9 +33,11 @@ pub(super) fn missing(written: &Path, resolved: &Resolved, write: bool, otherwis
 
 /// The problem with a write grant that is read-only where we run, if it is.
 pub(crate) fn read_only_here(path: &Path) -> Option<Error> {
-    let flags = rustix::fs::statvfs(path).ok()?.f_flag;
+    if !rustix::fs::statvfs(path).ok()?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) {
+        return None;
+    }
     let cause = |by: &str| Error::new(format_args!("{} is granted for writing, but {by} read-only", path.display()));
-    flags.contains(rustix::fs::StatVfsMountFlags::RDONLY).then(|| match enclosure(path) {
+    Some(match enclosure(path) {
         Some((Enclosure::Jail, _)) => cause("the enclosing jail has it").with_fix(in_jail(path, true)),
         Some((Enclosure::Unit, _)) => {
             cause("the enclosing systemd unit has it").with_fix(in_unit("ReadWritePaths", path))
