@@ -98,7 +98,7 @@ def test_a_version_that_drops_the_wiring_does_not_start(host, stage, engine, cha
     assert (ran.returncode, ran.stdout) == (125, "") and complaint in ran.stderr, ran.stderr
 
 
-def test_a_new_version_behind_the_same_wrapper_is_rehearsed(host, stage):
+def test_a_new_version_behind_the_same_wrapper_is_self_tested(host, stage):
     real = shutil.which("codex", path=host.env["PATH"])
     wrapper = f'#!/bin/sh\n. {host.root}/versions/current\nexec {real} "$@"\n'
     host.write({"other/codex": wrapper, "versions/current": ""})

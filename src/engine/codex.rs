@@ -6,7 +6,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
-use super::{bridge, trust};
+use super::{mcp, trust};
 use crate::policy::{Access, PolicySnapshot};
 use crate::{Command, Error, Policy, Result};
 
@@ -113,10 +113,10 @@ fn users_settings(home: &Home) -> Result<Table> {
 fn choose_api(wiring: &mut Wiring, settings: &mut Table, policy: &Policy, home: &Home) {
     if let Some(model) = home.model.clone() {
         settings.extend(toml::toml! {
-            model = "rehearsal"
-            model_provider = "rehearsal"
+            model = "self_test"
+            model_provider = "self_test"
             [model_providers.self_test]
-            name = "rehearsal"
+            name = "self_test"
             base_url = model
         });
     } else if !home.dir.join(AUTH).exists() {
@@ -137,7 +137,7 @@ fn choose_api(wiring: &mut Wiring, settings: &mut Table, policy: &Policy, home: 
 
 fn own_settings(policy: &Policy) -> Table {
     let search = if policy.switches().engine.web_search { "live" } else { "disabled" };
-    let server = format!("http://{}/mcp", bridge::ADDRESS);
+    let server = format!("http://{}/mcp", mcp::ADDRESS);
     let features: Table = FEATURES_OFF.iter().map(|name| (name.to_string(), false.into())).collect();
     toml::toml! {
         // Its own sandbox cannot start in a command's jail, and has nothing to add to that.

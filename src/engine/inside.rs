@@ -6,11 +6,11 @@ use std::path::Path;
 
 use super::ipc::{self, Service};
 use super::wiring::{POLICY, inside};
-use super::{bridge, codex, hook, trust};
+use super::{codex, hook, trust};
 use crate::policy::{Access, PolicySnapshot};
 use crate::{Command, Context, Error, Policy, Report, Result};
 
-/// The parts that `jail` plays there.
+/// What the engine calls `jail` for.
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Role {
     /// Runs a program in a command's jail.
@@ -23,8 +23,8 @@ pub enum Role {
     Hook,
     /// Has the supervisor serve MCP.
     Mcp,
-    /// Hands those two their line to the supervisor.
-    Desk,
+    /// Connects those two to the supervisor.
+    Broker,
     /// Passes a client's requests on to Codex's `app-server`.
     Requests,
 }
@@ -33,7 +33,7 @@ pub enum Role {
 pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) -> Result<Report>) -> Result<u8> {
     let unreachable = "reach the supervisor";
     match role {
-        Role::Desk => bridge::open().and_then(|()| ipc::attend()).map(|()| 0).cannot(unreachable),
+        Role::Broker => ipc::run_broker().map(|()| 0).cannot(unreachable),
         Role::Requests => trust::relay().map(|()| 0).cannot("pass the client's requests on"),
         Role::Mcp => ipc::call(Service::Mcp).map(|_| 0).cannot(unreachable),
         Role::Hook => match hook::in_time(move || ipc::call(Service::Hook).cannot(unreachable))? {

@@ -1,22 +1,22 @@
 //! Runs Claude Code or Codex in a jail, and each command that it issues in a narrower one.
 //!
 //! ```text
-//! supervisor        decides tool calls (`hook`) and converts documents, at the `desk`
+//! supervisor        decides tool calls (`hook`) and converts documents, over `ipc`
 //! └─ engine's jail  the policy, and the engine's login, installation and API host
 //!    └─ a command   the policy
 //! ```
 //!
 //! `claude` and `codex` each say how their engine is wired up, `session` builds the two policies
-//! from that, and `rehearsal` proves with a scripted model that the wiring takes.
+//! from that, and `self_test` proves with a scripted model that the wiring takes.
 #![forbid(unsafe_code)]
 
-mod bridge;
 mod claude;
 mod codex;
 pub mod hook;
 mod http;
 mod inside;
 mod ipc;
+mod mcp;
 mod self_test;
 mod session;
 mod trust;

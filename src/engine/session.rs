@@ -158,13 +158,14 @@ fn furnish(policy: &mut Policy, commands: &Policy, wiring: &Wiring, home: &Home)
 }
 
 fn start_script(wiring: &Wiring) -> Result<String> {
-    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {}\n", ipc::BELL);
+    let fifo = ipc::REQUEST_FIFO;
+    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {fifo}\n");
     for (link, target) in &wiring.links {
         let dir = word(link.parent().unwrap_or(link))?;
         let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", word(target)?, word(link)?);
     }
-    // Opening the bell waits for the clerk.
-    let _ = writeln!(script, "{{ {JAIL} engine-side desk || kill $$; }} <&3 >/dev/null 3<&- &\n: >{}", ipc::BELL);
+    // Opening the request FIFO waits for the broker.
+    let _ = writeln!(script, "{{ {JAIL} engine-side broker || kill $$; }} <&3 >/dev/null 3<&- &\n: >{fifo}");
     script.push_str("exec \"$@\" 3<&-\n");
     Ok(script)
 }

@@ -29,8 +29,8 @@ const DESCRIPTION: &str = "Converts an office file in the workspace with LibreOf
     rounded as its format rounds it; xlsx keeps the full values. \
     Returns the paths that it wrote; a failure writes nothing.";
 
-/// All sessions of the process share these: an engine may open one for each call.
-static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(batch::at_once()));
+/// All sessions of the process share these.
+static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(batch::at_once()));
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -63,8 +63,8 @@ pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl In
     };
     let transport = (stream(input.into())?, stream(output.into())?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().cannot("start the MCP server")?;
-    let running = Arc::new(RwLock::new(()));
-    let server = Server { policy, running: running.clone() };
+    let server = McpServer::new(policy);
+    let running = server.running.clone();
     let failed = |error: &dyn std::fmt::Display| Error::new(format_args!("cannot serve MCP: {error}"));
     let served = runtime.block_on(async {
         let served = match server.serve(transport).await {
@@ -81,24 +81,29 @@ pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl In
     served
 }
 
-struct Server {
+/// One client's session, on any transport.
+pub(crate) struct McpServer {
     policy: Arc<Policy>,
     /// Each conversion of this session holds it for reading.
     running: Arc<RwLock<()>>,
 }
 
-impl Server {
+impl McpServer {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        Self { policy, running: Arc::default() }
+    }
+
     async fn convert(&self, arguments: JsonObject) -> Result<Written> {
         let Arguments { input, to, output, encoding } = serde_path_to_error::deserialize(json!(arguments))
             .map_err(|error| Code::Invalid.because(error).with_fix("give `input` and `to`, each as a string"))?;
         // Models write an empty string for what they mean to leave out.
         let output = output.filter(|output| !output.as_os_str().is_empty());
         let conversion = Conversion { input, to: to.parse()?, output, encoding: encoding.filter(|e| !e.is_empty()) };
-        let turn = (TURNS.acquire().await, self.running.clone().read_owned().await);
+        let slot = (SLOTS.acquire().await, self.running.clone().read_owned().await);
         let (policy, cancel) = (self.policy.clone(), Cancel::new());
         let _awaited = cancel.on_drop();
         let converted = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _slot = slot;
             convert(&policy, &conversion, &cancel)
         });
         let converted = converted.await.map_err(|error| Code::Failed.because(error))??;
@@ -106,7 +111,7 @@ impl Server {
     }
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("jail", env!("CARGO_PKG_VERSION")))
@@ -151,13 +156,13 @@ mod tests {
     use crate::Request;
 
     #[tokio::test]
-    async fn a_new_session_waits_while_others_have_every_turn() {
+    async fn a_new_session_waits_while_others_have_every_slot() {
         let dir = tempfile::tempdir().unwrap();
         let policy = Policy::load(&Request { workspace: Some(dir.path().into()), ..Request::default() }).unwrap();
-        let server = Server { policy: policy.into(), running: Arc::default() };
+        let server = McpServer::new(policy.into());
         let call = || server.convert(serde_json::from_value(json!({ "input": "absent.txt", "to": "pdf" })).unwrap());
 
-        let others = TURNS.acquire_many(batch::at_once() as u32).await;
+        let others = SLOTS.acquire_many(batch::at_once() as u32).await;
         assert!(tokio::time::timeout(Duration::from_millis(200), call()).await.is_err());
         drop(others);
         assert_eq!(call().await.err().map(|error| error.code()), Some(Code::Missing));

@@ -35,6 +35,7 @@ pub use converter::examine;
 pub use destination::check_output;
 pub use error::{Code, ConvertError};
 pub use format::Format;
+pub(crate) use mcp::McpServer;
 pub use mcp::serve_mcp;
 
 use crate::Policy;

@@ -81,34 +81,51 @@ fn the_library_serves_over_pipes_and_a_call_can_be_cancelled() {
     assert_eq!(host.listing(), ["a.pdf", "a.txt", "called.xlsx"]);
 }
 
-/// Stands in for Codex. It makes a call that takes hours, and cancels it as another client and as its own.
+/// Stands in for Codex, with two MCP sessions. It makes a call that takes hours, cancels it from the
+/// other session and from its own, and then leaves during a second call.
 const CANCELLING: &str = r#"#!/bin/sh
 [ "$1" != --version ] || exit 1
-post() { curl -s --noproxy '*' -H "mcp-session-id: $1" -d "{\"jsonrpc\":\"2.0\",$2}" http://127.0.74.1:7400/mcp; }
-cancel() { post "$1" '"method":"notifications/cancelled","params":{"requestId":7}'; }
-arguments='{"input":"bridged.xlsx","to":"pdf"}'
-post 1 '"id":7,"method":"tools/call","params":{"name":"convert_document","arguments":'$arguments'}' &
-for client in 2 1; do
-    until [ -e "cancel-$client" ]; do sleep 0.05; done
-    cancel $client && touch "sent-$client"
-done
+post() {
+    curl -si --noproxy '*' -H 'content-type: application/json' -H 'accept: application/json, text/event-stream' \
+        -H "mcp-session-id:$1" -d "{\"jsonrpc\":\"2.0\",$2}" http://127.0.74.1:7400/mcp
+}
+connect() {
+    hello='{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"test","version":"1"}}'
+    id=$(post '' '"id":1,"method":"initialize","params":'$hello | tr -d '\r' | sed -n 's/^mcp-session-id: //p')
+    post "$id" '"method":"notifications/initialized"' >/dev/null && echo "$id"
+}
+convert() {
+    arguments='{"input":"served.xlsx","to":"pdf"}'
+    post "$own" '"id":'$1',"method":"tools/call","params":{"name":"convert_document","arguments":'$arguments'}'
+}
+cancel() { post "$1" '"method":"notifications/cancelled","params":{"requestId":7}' | grep -q '^HTTP/1.1 202'; }
+await() { until [ -e "$1" ]; do sleep 0.05; done; }
+own=$(connect) other=$(connect)
+convert 7 &
+await cancel-other; cancel "$other" && touch sent
+await cancel-own; cancel "$own"
 wait
-until [ -e leave ]; do sleep 0.05; done
+await again; convert 8 &
+await leave
 "#;
 
 #[test]
-fn an_engine_cancels_its_own_call_over_http() {
+fn an_engine_cancels_its_own_call_over_http_and_leaves_nothing_running() {
     let host = Host::new();
-    host.make(&["slow_workbook", "bridged.xlsx"]).file("bin/codex", CANCELLING).mode("bin/codex", 0o755);
+    host.make(&["slow_workbook", "served.xlsx"]).file("bin/codex", CANCELLING).mode("bin/codex", 0o755);
     let mut engine = Background::start(&mut host.cli(&["engine", "codex"]));
-    let converting = || !processes_with("/tmp/in/bridged.xlsx").is_empty();
+    let converting = || !processes_with("/tmp/in/served.xlsx").is_empty();
     eventually("LibreOffice starts", converting);
-    host.file("work/cancel-2", "");
-    eventually("another client cancels", || host.has("work/sent-2"));
+    host.file("work/cancel-other", "");
+    eventually("another client cancels", || host.has("work/sent"));
     std::thread::sleep(std::time::Duration::from_millis(300));
     assert!(converting());
-    host.file("work/cancel-1", "");
+    host.file("work/cancel-own", "");
     eventually("LibreOffice ends", || !converting());
+
+    host.file("work/again", "");
+    eventually("LibreOffice starts again", converting);
     host.file("work/leave", "");
-    engine.finish().ends(125, &["rehearsal", "status 0"]);
+    engine.finish().ends(125, &["self-test", "status 0"]);
+    eventually("LibreOffice ends with the engine", || !converting());
 }

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// An engine that runs `script`, and so fails its rehearsal with the last line that it prints.
+/// An engine that runs `script`, and so fails its self-test with the last line that it prints.
 fn pretend(host: &Host, engine: &str, script: &str, flags: &[&str]) -> Ran {
     host.file(format!("bin/{engine}"), format!("#!/bin/sh\n{script}\n")).mode(&format!("bin/{engine}"), 0o755);
     host.cli(&["engine", engine]).args(flags).ran()
@@ -14,7 +14,7 @@ fn an_engine_that_does_not_take_the_wiring_does_not_start() {
         for engine in ["claude", "codex"] {
             let script =
                 "case $* in *the-task*) touch started; esac; echo $(jail engine-side run printenv JAIL_ENGINE)";
-            pretend(host, engine, script, &["--", "the-task"]).ends(125, &["rehearsal", &format!("said: {engine}")]);
+            pretend(host, engine, script, &["--", "the-task"]).ends(125, &["self-test", &format!("said: {engine}")]);
             assert!(!host.has("work/started"));
         }
     });
@@ -53,7 +53,7 @@ fn the_engine_leaves_no_setting_in_its_login_directory() {
             echo fresh > new; mv new .credentials.json
             rm settings.json own; echo planted > settings.json; mkdir -p hooks; touch hooks/planted
             echo planted > CLAUDE.md"#;
-        pretend(host, "claude", script, &[]).ends(125, &["rehearsal"]);
+        pretend(host, "claude", script, &[]).ends(125, &["self-test"]);
         assert_eq!(host.read("home/.claude/.credentials.json"), "fresh\n");
         assert_eq!(host.read("home/.claude/settings.json"), "{}");
         assert_eq!(host.read("home/.claude/CLAUDE.md"), "");
@@ -68,7 +68,7 @@ fn what_would_undo_the_jail_is_refused_by_name() {
         ("claude", &["--", "--bare"][..], "`--bare`"),
         ("claude", &["--", "--settings={}"], "`--settings`"),
         ("claude", &["--", "--setting-sources", "project"], "`--setting-sources`"),
-        ("claude", &["--", "--setting-sources", ""], "rehearsal"),
+        ("claude", &["--", "--setting-sources", ""], "self-test"),
         ("codex", &["--", "exec", "--ignore-user-config"], "`--ignore-user-config`"),
         ("codex", &["--profile", "claude"], "`logins`"),
         ("codex", &["--publish", "8000"], "--publish"),

@@ -244,7 +244,7 @@ fn a_pip_that_requires_a_virtual_environment_still_shows_its_hosts() {
     });
 }
 
-/// The engine is a script, which fails its rehearsal with the last line that it prints.
+/// The engine is a script, which fails its self-test with the last line that it prints.
 #[test]
 fn an_engines_commands_get_the_settings() {
     online(|host| {

@@ -5,8 +5,8 @@
 
 mod model;
 
-use std::ffi::OsString;
 use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -14,16 +14,16 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::http::HttpServer;
 use super::session::{MARK, Session};
 use super::wiring::Home;
 use super::{Engine, claude, codex};
 use crate::policy::{Limits, Span};
 use crate::util::digest::digest;
 use crate::{Context, Error, Policy, Request, Result};
-use model::Model;
 
 const TIMEOUT: Duration = Duration::from_secs(90);
-const TOKEN: &str = "made-up-for-the-rehearsal";
+const TOKEN: &str = "made-up-for-the-self-test";
 
 /// `session` and `home` are the engine's real ones.
 pub(super) fn hold(engine: Engine, request: &Request, session: &Session, home: &Home) -> Result<()> {
@@ -35,7 +35,7 @@ pub(super) fn hold(engine: Engine, request: &Request, session: &Session, home: &
     if is_known && record.exists() && !policy.could_plant(&record) {
         return Ok(());
     }
-    rehearse(engine, request, policy, home)?;
+    run(engine, request, policy, home)?;
     // Without the record, the next start only takes longer.
     let _ = record.parent().map(fs::create_dir_all).map(|_| fs::write(&record, ""));
     Ok(())
@@ -53,9 +53,9 @@ fn record(engine: Engine, policy: &Policy, program: &Path, version: &[u8]) -> Re
     Ok(policy.absolute(cache.unwrap_or("~/.cache".as_ref()))?.join("jail/engines").join(name))
 }
 
-fn rehearse(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Result<()> {
-    let doing = "prepare the engine's rehearsal";
-    let dir = tempfile::Builder::new().prefix("jail-rehearsal-").tempdir().cannot(doing)?;
+fn run(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Result<()> {
+    let doing = "prepare the engine's self-test";
+    let dir = tempfile::Builder::new().prefix("jail-self-test-").tempdir().cannot(doing)?;
     let owner = real.dir.metadata().cannot(doing)?;
     std::os::unix::fs::chown(&dir, Some(owner.uid()), None).cannot(doing)?;
     let login = json!({ "claudeAiOauth": { "accessToken": TOKEN, "scopes": ["user:inference"] } });
@@ -65,17 +65,18 @@ fn rehearse(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> 
     let (calls, arguments): (_, &[&str]) = match engine {
         Engine::Claude => (
             vec![("Bash", json!({ "command": probe })), ("Read", json!({ "file_path": claude::SETTINGS }))],
-            &["--no-session-persistence", "-p", "rehearse"],
+            &["--no-session-persistence", "-p", "self-test"],
         ),
         Engine::Codex => (
             vec![("exec_command", json!({ "cmd": probe }))],
-            &["exec", "--skip-git-repo-check", "--ephemeral", "rehearse"],
+            &["exec", "--skip-git-repo-check", "--ephemeral", "self-test"],
         ),
     };
-    let (heard, hearing) = mpsc::channel();
-    let model = Model::start(engine, calls, heard).cannot(doing)?;
-    let home =
-        Home { dir: dir.path().canonicalize().cannot(doing)?, program: real.program.clone(), model: Some(model.url()) };
+    let (sender, received) = mpsc::channel();
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot(doing)?;
+    let model = Some(format!("http://{}", listener.local_addr().cannot(doing)?));
+    let _model = HttpServer::spawn(listener, model::router(engine, calls, sender)).cannot(doing)?;
+    let home = Home { dir: dir.path().canonicalize().cannot(doing)?, program: real.program.clone(), model };
     // A site's ceiling may be lower.
     let timeout = Some(Span(TIMEOUT)).filter(|ours| policy.limits().timeout.is_none_or(|own| own > *ours));
     let limits = Limits { timeout: timeout.or(request.limits.timeout), ..request.limits };
@@ -90,21 +91,21 @@ fn rehearse(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> 
             &format!("echo {TOKEN} | \"$0\" login --with-api-key && exec \"$0\" \"$@\""),
         ]);
     }
-    let output = command.args(&session.words).args(arguments.iter().map(OsString::from)).output()?;
+    let output = command.args(&session.words).args(arguments).output()?;
 
-    let heard: String = hearing.try_iter().collect();
+    let requests: String = received.try_iter().collect();
     let saved = fs::read_to_string(home.dir.join(codex::AUTH)).unwrap_or_default();
-    let proofs = [
-        (!heard.is_empty(), "asked the model nothing"),
-        (heard.contains(&format!("in-the-jail-of-{engine}")), "did not run a command in its jail"),
-        (engine == Engine::Codex || heard.contains("jail refuses"), "did not obey the hook"),
-        (heard.contains(TOKEN) || saved.contains(TOKEN), "does not keep its login where it is told to"),
+    let checks = [
+        (!requests.is_empty(), "asked the model nothing"),
+        (requests.contains(&format!("in-the-jail-of-{engine}")), "did not run a command in its jail"),
+        (engine == Engine::Codex || requests.contains("jail refuses"), "did not obey the hook"),
+        (requests.contains(TOKEN) || saved.contains(TOKEN), "does not keep its login where it is told to"),
     ];
-    let Some((_, failure)) = proofs.into_iter().find(|(holds, _)| !holds) else { return Ok(()) };
+    let Some((_, failure)) = checks.into_iter().find(|(passed, _)| !passed) else { return Ok(()) };
     let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
     let last = said.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(" and said: {line:.300}"));
     Err(Error::new(format_args!(
-        "{} {failure} in a rehearsal, so it is not started; it ended with status {}{}",
+        "{} {failure} in a self-test, so it is not started; it ended with status {}{}",
         real.program.display(),
         output.report.exit_status(),
         last.unwrap_or_default()

@@ -1,56 +1,36 @@
 //! A model that makes a fixed list of tool calls, behind as much of each vendor's API as that takes.
 
-use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::sync::mpsc::Sender;
 
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::post;
 use serde_json::{Value, json};
 
 use crate::engine::Engine;
-use crate::engine::http::{self, Request, Response};
+
+const MAX_REQUEST_LEN: usize = 16 << 20;
 
 /// A tool's name and its arguments.
-type Call = (&'static str, Value);
+type ScriptedCall = (&'static str, Value);
 
-/// Serves on the loopback until it is dropped.
-pub(super) struct Model {
-    listener: TcpListener,
-    port: u16,
+/// Sends the headers and the body of each request for a turn to `requests`.
+pub(super) fn router(engine: Engine, calls: Vec<ScriptedCall>, requests: Sender<String>) -> Router {
+    let turn = post(move |headers: HeaderMap, body: String| async move {
+        let _ = requests.send(format!("{headers:?}{body}"));
+        let mut numbered = calls.iter().enumerate().map(|(index, call)| (format!("self_test_{index}"), call));
+        let next = numbered.find(|(id, _)| !body.contains(id));
+        let events = if engine == Engine::Claude { for_claude(next) } else { for_codex(next) };
+        let event = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default());
+        ([(CONTENT_TYPE, "text/event-stream")], events.iter().map(event).collect::<String>())
+    });
+    let turn = turn.layer(DefaultBodyLimit::max(MAX_REQUEST_LEN));
+    Router::new().route("/v1/messages", turn.clone()).route("/responses", turn)
 }
 
-impl Model {
-    /// Sends each request for a turn to `heard`, with its head.
-    pub fn start(engine: Engine, calls: Vec<Call>, heard: Sender<String>) -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let model = Self { listener: listener.try_clone()?, port: listener.local_addr()?.port() };
-        http::serve(listener, move |request| Ok(answer(request, engine, &calls, &heard)))?;
-        Ok(model)
-    }
-
-    pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
-    }
-}
-
-impl Drop for Model {
-    fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-    }
-}
-
-fn answer(Request { head, body }: Request, engine: Engine, calls: &[Call], heard: &Sender<String>) -> Response {
-    if !["POST /v1/messages?", "POST /v1/messages ", "POST /responses "].iter().any(|line| head.starts_with(line)) {
-        return Response::Empty("404 Not Found");
-    }
-    let mut numbered = calls.iter().enumerate().map(|(index, call)| (format!("rehearsed_{index}"), call));
-    let next = numbered.find(|(id, _)| !body.contains(id));
-    let _ = heard.send(head + &body);
-    let events = if engine == Engine::Claude { for_claude(next) } else { for_codex(next) };
-    let event = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default());
-    Response::Content("text/event-stream", events.iter().map(event).collect())
-}
-
-fn for_claude(call: Option<(String, &Call)>) -> Vec<Value> {
+fn for_claude(call: Option<(String, &ScriptedCall)>) -> Vec<Value> {
     let (block, delta, stop) = match &call {
         Some((id, (name, arguments))) => (
             json!({ "type": "tool_use", "id": id, "name": name, "input": {} }),
@@ -72,7 +52,7 @@ fn for_claude(call: Option<(String, &Call)>) -> Vec<Value> {
     ]
 }
 
-fn for_codex(call: Option<(String, &Call)>) -> Vec<Value> {
+fn for_codex(call: Option<(String, &ScriptedCall)>) -> Vec<Value> {
     let item = match call {
         Some((id, (name, arguments))) => {
             json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string() })
@@ -83,6 +63,6 @@ fn for_codex(call: Option<(String, &Call)>) -> Vec<Value> {
     };
     vec![
         json!({ "type": "response.output_item.done", "item": item }),
-        json!({ "type": "response.completed", "response": { "id": "rehearsal" } }),
+        json!({ "type": "response.completed", "response": { "id": "self_test" } }),
     ]
 }
