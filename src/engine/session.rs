@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::hook::Hook;
 use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
-use super::{Engine, ipc, self_test, trust};
+use super::{Engine, ipc, trust};
 use crate::policy::{Access, Operation, PolicySnapshot};
 use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
 
@@ -37,16 +37,6 @@ pub struct Session {
 }
 
 impl Session {
-    /// Fails if this version of the engine does not take the wiring. Finding that out takes a few
-    /// seconds, once for each version.
-    pub fn new(engine: Engine, request: &Request) -> Result<Self> {
-        let commands = engine.policy(request)?;
-        let home = Home::of_caller(engine, &commands)?;
-        let session = Self::at(engine, request, commands, &home)?;
-        self_test::hold(engine, request, &session, &home)?;
-        Ok(session)
-    }
-
     pub(super) fn at(engine: Engine, request: &Request, mut commands: Policy, home: &Home) -> Result<Self> {
         let wiring = engine.wiring(&commands, home)?;
         if !commands.workspace().starts_with(&home.dir) {

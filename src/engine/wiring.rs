@@ -6,7 +6,6 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::Engine;
 use crate::util::digest::digest;
 use crate::{Context, Error, Policy, Result};
 
@@ -36,14 +35,11 @@ pub(super) struct Home {
 }
 
 impl Home {
-    pub fn of_caller(engine: Engine, policy: &Policy) -> Result<Self> {
-        let (variable, usual) = match engine {
-            Engine::Claude => ("CLAUDE_CONFIG_DIR", ".claude"),
-            Engine::Codex => ("CODEX_HOME", ".codex"),
-        };
+    /// The directory that the caller's `variable` names, or else `usual` in the caller's home.
+    pub fn find(policy: &Policy, engine: &str, variable: &str, usual: &str) -> Result<Self> {
         let dir = policy.callers_variable(variable).map_or_else(|| policy.account().home.join(usual), PathBuf::from);
         let dir = policy.absolute(&dir)?;
-        let Some(program) = policy.installed(engine.name()) else {
+        let Some(program) = policy.installed(engine) else {
             return Err(Error::new(format_args!("cannot find `{engine}` on PATH"))
                 .with_kind(crate::ErrorKind::NotFound)
                 .with_fix("install it outside the workspace and the write grants, where a command could replace it"));

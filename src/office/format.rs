@@ -118,3 +118,27 @@ impl Display for Family {
         })
     }
 }
+
+/// How large a sheet can be.
+pub(super) struct Grid {
+    pub rows: usize,
+    pub columns: usize,
+    pub of: &'static str,
+}
+
+impl Grid {
+    pub fn check(&self, rows: usize, columns: usize) -> Result<(), ConvertError> {
+        for (count, max, what) in [(rows, self.rows, "rows"), (columns, self.columns, "columns")] {
+            if count > max {
+                let cause = format!("it has more than the {max} {what} that {} holds", self.of);
+                return Err(Code::TooLarge.because(cause).with_fix("split it"));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn unsupported(what: &str) -> ConvertError {
+    let readable = Format::list(|format| !matches!(format, Format::Pdf | Format::Png));
+    Code::Unsupported.because(format_args!("cannot convert {what}")).with_fix(format_args!("the inputs are {readable}"))
+}

@@ -15,6 +15,7 @@
 
 mod batch;
 mod cancel;
+mod conversion;
 mod converter;
 mod destination;
 mod error;
@@ -27,10 +28,10 @@ mod staging;
 mod workspace;
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 
 pub use batch::convert_all;
 pub use cancel::Cancel;
+pub use conversion::{Conversion, Converted};
 pub use converter::examine;
 pub use destination::check_output;
 pub use error::{Code, ConvertError};
@@ -43,34 +44,6 @@ use converter::Converter;
 use destination::Destination;
 use input::Document;
 use workspace::Workspace;
-
-/// One file to convert. A relative path starts at the workspace.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Conversion {
-    pub input: PathBuf,
-    pub to: Format,
-    /// A file to write or replace, or a directory to write in. By default, the input's directory.
-    pub output: Option<PathBuf>,
-    /// What a CSV, text or HTML input is written in, such as `gbk`, if not in UTF-8.
-    pub encoding: Option<String>,
-}
-
-impl Conversion {
-    pub fn new(input: impl Into<PathBuf>, to: Format) -> Self {
-        Self { input: input.into(), to, output: None, encoding: None }
-    }
-
-    fn stem(&self) -> &OsStr {
-        self.input.file_stem().unwrap_or_default()
-    }
-}
-
-/// What a conversion wrote.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Converted {
-    /// Absolute paths: one, or one for each page or sheet in their order.
-    pub outputs: Vec<PathBuf>,
-}
 
 /// Converts one file, and blocks until its output is in place. Any number of threads may call it.
 pub fn convert(policy: &Policy, conversion: &Conversion, cancel: &Cancel) -> Result<Converted, ConvertError> {

@@ -6,7 +6,7 @@ use base64::Engine;
 
 use super::converter::{Converter, Export, Files};
 use super::error::{Code, ConvertError, Result};
-use super::format::{Family, Format};
+use super::format::{Family, Format, Grid};
 use super::input::{self, Document, UNKNOWN_NAME};
 use super::{Conversion, flat};
 
@@ -15,13 +15,6 @@ pub(super) struct Part {
     /// Its page or its sheet, if there can be several.
     pub label: String,
     pub bytes: Vec<u8>,
-}
-
-/// How large a sheet can be.
-pub(super) struct Grid {
-    pub rows: usize,
-    pub columns: usize,
-    pub of: &'static str,
 }
 
 const XLS: Grid = Grid { rows: 1 << 16, columns: 1 << 8, of: "an xls sheet" };
@@ -40,16 +33,6 @@ const MARGINS: [&str; 6] = [
     "style:footer-first",
     "style:footer-left",
 ];
-
-impl Grid {
-    pub fn check(&self, rows: usize, columns: usize) -> Result<()> {
-        let over = [(rows, self.rows, "rows"), (columns, self.columns, "columns")];
-        over.into_iter().find(|(count, most, _)| count > most).map_or(Ok(()), |(_, most, what)| {
-            let cause = format!("it has more than the {most} {what} that {} holds", self.of);
-            Err(Code::TooLarge.because(cause).with_fix("split it"))
-        })
-    }
-}
 
 pub(super) fn check_route(from: Family, to: Format) -> Result<()> {
     let leads_to = |to: Format| {

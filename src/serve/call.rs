@@ -26,6 +26,7 @@ const MAX_NOTE_LEN: usize = 512;
 /// What all calls share.
 pub(super) struct Shared {
     pub server: Server,
+    pub openapi: Value,
     pub audit: Audit,
     pub threads: Threads,
     pub stopping: watch::Sender<bool>,

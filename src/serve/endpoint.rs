@@ -1,5 +1,6 @@
 //! The endpoints' stable ids, and their groups.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -60,6 +61,15 @@ impl Endpoint {
         let named = |endpoint: &Self| endpoint.names().contains(&name);
         let found: Vec<Self> = Self::ALL.iter().copied().filter(named).collect();
         if found.is_empty() { Err(unknown("endpoint", name, Self::ids().chain(GROUPS))) } else { Ok(found) }
+    }
+
+    /// The endpoints in a list of ids and groups, and those for discovery.
+    pub(super) fn select_all(names: &[impl AsRef<str>]) -> Result<BTreeSet<Self>> {
+        let mut selected = BTreeSet::from_iter(Self::select("discovery")?);
+        for name in names {
+            selected.extend(Self::select(name.as_ref())?);
+        }
+        Ok(selected)
     }
 
     fn ids() -> impl Iterator<Item = &'static str> {

@@ -16,6 +16,7 @@
 mod api;
 mod audit;
 mod call;
+mod command;
 mod config;
 mod confinement;
 mod endpoint;

@@ -1,9 +1,7 @@
-//! A command in a jail: its output, its input and its end; and the table of a token's commands.
+//! The state of a started command: its output, its input and its end; and a token's table of them.
 
 use std::collections::VecDeque;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,14 +9,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
-use super::call::Call;
 use super::failure::{Answer, Code};
-use super::launch::Launched;
 use super::ring::{Ring, Stream};
 use crate::{Outcome, Remote};
 
-/// How long a command has between SIGTERM and SIGKILL when the server shuts down.
-const GRACE: Duration = Duration::from_secs(2);
 /// How many of a token's ended processes can still be read.
 const MAX_ENDED: usize = 128;
 
@@ -28,12 +22,12 @@ const MAX_ENDED: usize = 128;
 pub(super) struct Exit {
     /// `exited`, `signaled`, or the limit that ended it: `timeout`, `memory` or `disk`.
     #[schemars(with = "String")]
-    outcome: Outcome,
-    exit_code: Option<i32>,
-    signal: Option<i32>,
-    wall_seconds: f64,
-    cpu_seconds: f64,
-    peak_memory_bytes: u64,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub wall_seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
 }
 
 pub(super) struct Progress {
@@ -50,33 +44,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// Starts `command`. The future serves it until it ends, and kills it if dropped.
-    pub async fn start(call: Call, command: Vec<String>) -> Answer<(Arc<Self>, impl Future<Output = ()>)> {
-        let ((for_input, input), (stdout, for_stdout), (stderr, for_stderr)) =
-            (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
-        let input = pipe::Sender::from_owned_fd(input.into())?;
-        let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
-        let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
-        let jail = launch(&call, command, [for_input.into(), for_stdout.into(), for_stderr.into()]).await?;
-        let ring = Ring::new(call.settings().max_output.map_or(usize::MAX, |most| most as usize));
-        let progress = watch::Sender::new(Progress { ring, exit: None });
-        let process = Arc::new(Self { remote: jail.remote(), input: Some(input).into(), progress });
-        let own = process.clone();
-        let serve = async move {
-            let (exit, (), ()) = tokio::join!(
-                supervise(&call, jail),
-                own.collect(Stream::Stdout, stdout),
-                own.collect(Stream::Stderr, stderr)
-            );
-            // Whoever hears of the end must find its slot free.
-            drop(call);
-            own.progress.send_modify(|progress| progress.exit = Some(exit));
-            own.input.lock().await.take();
-        };
-        Ok((process, serve))
-    }
-
-    async fn collect(&self, stream: Stream, mut pipe: pipe::Receiver) {
+    pub async fn collect(&self, stream: Stream, mut pipe: pipe::Receiver) {
         let mut buffer = Vec::with_capacity(16 << 10);
         while pipe.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
             self.progress.send_modify(|progress| progress.ring.push(stream, &buffer));
@@ -87,50 +55,6 @@ impl Process {
     pub fn has_ended(&self) -> bool {
         self.progress.borrow().exit.is_some()
     }
-}
-
-/// Starts a caller's command, if the policy allows it. Only the program is logged: an argument may
-/// hold a secret.
-pub(super) async fn launch(call: &Call, command: Vec<String>, streams: [OwnedFd; 3]) -> Answer<Launched> {
-    call.record.note("program", command.first());
-    call.tenant.admit_command(call.endpoint, &command)?;
-    call.shared
-        .threads
-        .launch(call.jail()?, command.into_iter().map(Into::into).collect(), streams, call.listener())
-        .await
-}
-
-/// Waits for a command, and ends it at the call's deadline or with the server.
-pub(super) async fn supervise(call: &Call, mut jail: Launched) -> Answer<Exit> {
-    let remote = jail.remote();
-    let shut_down = async {
-        call.shared.stopped().await;
-        remote.signal(libc::SIGTERM);
-        tokio::time::sleep(GRACE).await;
-    };
-    let (ended, overdue) = tokio::select! {
-        biased;
-        report = jail.ended() => (Some(report), false),
-        () = call.overdue() => (None, true),
-        () = shut_down => (None, false),
-    };
-    let report = match ended {
-        Some(report) => report?,
-        None => {
-            remote.kill();
-            jail.ended().await?
-        }
-    };
-    let exit = Exit {
-        outcome: if overdue && report.signal.is_some() { Outcome::Timeout } else { report.outcome },
-        exit_code: report.exit_code,
-        signal: report.signal,
-        wall_seconds: report.wall_seconds,
-        cpu_seconds: report.cpu_seconds,
-        peak_memory_bytes: report.peak_memory_bytes,
-    };
-    call.record.note("exit", &exit);
-    Ok(exit)
 }
 
 /// The processes that one token has started, by id.

@@ -1,6 +1,5 @@
 //! A loaded config: every token with its policies, under one revision.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -58,13 +57,6 @@ impl Server {
             }
         };
         tenant.judge(question).map_err(|failure| Error::new(failure.message))
-    }
-
-    /// Serves until SIGTERM or SIGINT, and returns when no jail is left.
-    ///
-    /// It calls `ready` once each token's jail is known to start and the address is bound.
-    pub fn run(self, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
-        super::http::serve(self, address, ready)
     }
 
     /// It compares with every token, so its time tells nothing of which came close.

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Call, Hook, Verdict};
+use super::types::{Call, Hook, Verdict};
 use crate::engine::claude::CONFIG;
 use crate::engine::wiring::{HOME, inside};
 use crate::policy::{Access, Decision, Operation, Rules, Unlisted};
 use crate::rules::git;
+use crate::rules::symlinks::Resolver;
 use crate::util::lexical::normalize;
 use crate::{Error, Result};
 
@@ -47,7 +48,7 @@ impl Hook {
         // The engine drops `dir/..` before the kernel would follow `dir`. Both readings must pass.
         let [literal, tidied] = [path, &normalize(path)].map(|path| rules.decide(operation, path));
         // A jail stops at what it does not see. An engine that has no jail goes on through the links there.
-        let on_host = rules.decide(operation, &resolve_on_host(&normalize(path)));
+        let on_host = rules.decide(operation, &Resolver::default().resolve(&normalize(path)).path);
         let is_unlisted =
             |decision: &Decision| decision.rule.as_ref().is_none_or(|(_, rule)| rule.access == Access::Private);
         // A jail has its own of these, which is not what the tool would open.
@@ -89,20 +90,4 @@ fn is_engines_own(path: &Path, operation: Operation, notes: Option<&Path>) -> bo
     let in_config = |name| path.starts_with(Path::new(CONFIG).join(name));
     let is_output = in_config("projects") || path.starts_with(inside!("/tmp"));
     notes.is_some_and(|dir| path.starts_with(dir)) || in_config("plans") || is_output && operation == Operation::Read
-}
-
-/// Follows the links in `path`, also one whose target is missing.
-fn resolve_on_host(path: &Path) -> PathBuf {
-    const MAX_LINKS: usize = 40;
-    let mut path = path.to_owned();
-    for _ in 0..MAX_LINKS {
-        let Some(found) = path.ancestors().find(|at| at.symlink_metadata().is_ok()) else { break };
-        let rest = path.strip_prefix(found).unwrap_or(&path).iter();
-        match (found.canonicalize(), found.read_link()) {
-            (Ok(real), _) => return real.iter().chain(rest).collect(),
-            (_, Ok(target)) => path = found.with_file_name(target).iter().chain(rest).collect(),
-            _ => break,
-        }
-    }
-    path
 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod search;
+mod types;
 mod web;
 
 use std::io::Read;
@@ -9,11 +10,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
+
+pub use types::Hook;
 
 use crate::policy::{Hosts, Operation};
 use crate::{Context, Error, Policy, Result};
+use types::{Call, Verdict};
 
 /// Less than Claude waits for a hook. After that it would run the tool.
 const TIMEOUT: Duration = Duration::from_secs(25);
@@ -45,32 +48,6 @@ const HARMLESS: [&str; 23] = [
     "TodoWrite",
     "ToolSearch",
 ];
-
-/// Answers tool calls by one policy.
-pub struct Hook {
-    policy: Arc<Policy>,
-    /// What the engine's commands reach, if the engine runs in a jail of ours.
-    jailed: Option<Hosts>,
-    /// Where that engine keeps its notes on the project.
-    notes: Option<PathBuf>,
-}
-
-#[derive(Deserialize)]
-struct Call {
-    tool_name: String,
-    tool_input: Map<String, Value>,
-    cwd: Option<PathBuf>,
-    permission_mode: Option<String>,
-}
-
-enum Verdict {
-    /// With the arguments to replace.
-    Allow(String, Vec<(&'static str, String)>),
-    Ask(String),
-    Deny(String),
-    /// The engine's own permissions decide.
-    Abstain,
-}
 
 impl Hook {
     pub fn new(policy: Policy) -> Self {
@@ -124,39 +101,6 @@ impl Hook {
             }
             _ => Ok(Verdict::Abstain),
         }
-    }
-}
-
-impl Call {
-    fn optional(&self, key: &str) -> Result<Option<&str>> {
-        match self.tool_input.get(key) {
-            None | Some(Value::Null) => Ok(None),
-            Some(Value::String(text)) if !text.contains('\0') => {
-                Ok(Some(text.as_str()).filter(|text| !text.is_empty()))
-            }
-            Some(_) => Err(Error::new(format_args!("`{key}` of {} is not text", self.tool_name))),
-        }
-    }
-
-    fn required(&self, key: &str) -> Result<&str> {
-        self.optional(key)?.ok_or_else(|| Error::new(format_args!("the call of {} has no `{key}`", self.tool_name)))
-    }
-}
-
-impl Verdict {
-    fn into_json(self, mut input: Map<String, Value>) -> Value {
-        let (decision, reason, replaced) = match self {
-            Self::Allow(reason, replaced) => ("allow", format!("jail allows this: {reason}"), replaced),
-            Self::Ask(reason) => ("ask", format!("jail asks: {reason}"), Vec::new()),
-            Self::Deny(reason) => ("deny", format!("jail refuses this: {reason}"), Vec::new()),
-            Self::Abstain => return json!({}),
-        };
-        let mut output = json!({ "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason });
-        if !replaced.is_empty() {
-            input.extend(replaced.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
-            output["updatedInput"] = input.into();
-        }
-        json!({ "hookSpecificOutput": output })
     }
 }
 

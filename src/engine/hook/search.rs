@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use globset::GlobBuilder;
 
 use super::files::replacing;
-use super::{Call, Hook, Verdict};
+use super::types::{Call, Hook, Verdict};
 use crate::Result;
 use crate::policy::{Access, Operation, Rule, Rules};
 

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use super::{Hook, Verdict};
+use super::types::{Hook, Verdict};
 use crate::policy::{AddressClass, Host, NetworkMode};
 use crate::sys::net::own_addresses;
 use crate::{Context, ResolvedAllowlist, Result};

@@ -2,6 +2,7 @@
 //!
 //! The wiring rests on settings that an engine may drop in silence. So the engine first runs with a
 //! made-up login against a scripted model, whose calls can only come out right through the wiring.
+//! The only public constructor of a [`Session`] is here, so that no caller can skip the test.
 
 mod model;
 
@@ -25,20 +26,25 @@ use crate::{Context, Error, Policy, Request, Result};
 const TIMEOUT: Duration = Duration::from_secs(90);
 const TOKEN: &str = "made-up-for-the-self-test";
 
-/// `session` and `home` are the engine's real ones.
-pub(super) fn hold(engine: Engine, request: &Request, session: &Session, home: &Home) -> Result<()> {
-    let policy = session.policy();
-    // The program may be a wrapper or a shim, which stays as it is when the engine changes.
-    let version = session.start()?.arg(&home.program).arg("--version").output()?;
-    let record = record(engine, policy, &home.program, &version.stdout)?;
-    let is_known = version.report.exit_status() == 0 && !version.stdout.is_empty();
-    if is_known && record.exists() && !policy.could_plant(&record) {
-        return Ok(());
+impl Session {
+    /// Fails if this version of the engine does not take the wiring. Finding that out takes a few
+    /// seconds, once for each version.
+    pub fn new(engine: Engine, request: &Request) -> Result<Self> {
+        let commands = engine.policy(request)?;
+        let home = engine.home(&commands)?;
+        let session = Self::at(engine, request, commands, &home)?;
+        let policy = session.policy();
+        // The program may be a wrapper or a shim, which stays as it is when the engine changes.
+        let version = session.start()?.arg(&home.program).arg("--version").output()?;
+        let record = record(engine, policy, &home.program, &version.stdout)?;
+        let is_known = version.report.exit_status() == 0 && !version.stdout.is_empty();
+        if !is_known || !record.exists() || policy.could_plant(&record) {
+            run(engine, request, policy, &home)?;
+            // Without the record, the next start only takes longer.
+            let _ = record.parent().map(fs::create_dir_all).map(|_| fs::write(&record, ""));
+        }
+        Ok(session)
     }
-    run(engine, request, policy, home)?;
-    // Without the record, the next start only takes longer.
-    let _ = record.parent().map(fs::create_dir_all).map(|_| fs::write(&record, ""));
-    Ok(())
 }
 
 /// The file that says that these two programs have passed.

@@ -8,7 +8,7 @@ use crate::office::error::{Code, Result};
 const MAX_FILES: usize = 10_000;
 
 /// The converter's output directory.
-pub(in crate::office) struct Files {
+pub(crate) struct Files {
     pub by_name: BTreeMap<String, Vec<u8>>,
     /// What its programs printed.
     pub log: String,

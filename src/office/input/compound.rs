@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Traits, unsupported};
-use crate::office::Format;
+use super::properties::Traits;
 use crate::office::error::{Result, corrupt, password_protected};
+use crate::office::format::{Format, unsupported};
 
 pub(super) const SIGNATURE: &[u8] = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1";
 

@@ -5,15 +5,19 @@
 
 mod compound;
 mod package;
+mod properties;
 mod results;
 mod sheet;
 mod table;
 mod text;
 
+pub(super) use properties::UNKNOWN_NAME;
+
 use super::error::{Code, Result, corrupt};
-use super::format::{Family, Format};
+use super::format::{Family, Format, unsupported};
 use super::{Cancel, Conversion};
 use crate::policy::Size;
+use properties::{Traits, keeps_formulas};
 
 /// What LibreOffice is given to read.
 pub(super) struct Document {
@@ -23,35 +27,6 @@ pub(super) struct Document {
     /// The import filter and its options, where the content does not tell.
     pub filter: Option<&'static str>,
     pub traits: Traits,
-}
-
-/// What is known of a document beside its format.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Traits {
-    /// Its formulas have no stored results, or none to be believed.
-    pub uncalculated: bool,
-    /// Its formulas call functions.
-    pub functions: bool,
-    /// Some of those are ones that LibreOffice may lack.
-    pub newer_functions: bool,
-    /// How many of its cells show [`UNKNOWN_NAME`] already, at most.
-    pub unknown_names: usize,
-    /// It is encrypted, but perhaps only with the built-in password that LibreOffice knows.
-    pub maybe_locked: bool,
-}
-
-/// What a cell shows whose formula has a function that the program lacks.
-pub(super) const UNKNOWN_NAME: &str = "#NAME?";
-
-impl Traits {
-    /// Whether LibreOffice has to call functions, on the way to `to`, that it may lack.
-    pub fn risks_unknown_names(&self, to: Format) -> bool {
-        self.uncalculated && self.functions || self.newer_functions && keeps_formulas(to)
-    }
-}
-
-fn keeps_formulas(format: Format) -> bool {
-    matches!(format, Format::Xlsx | Format::Xls | Format::Ods)
 }
 
 /// The extensions of formats that are never plain text, beside those in [`Format`].
@@ -165,9 +140,4 @@ fn closes_its_groups(mut rest: &[u8]) -> bool {
         }
     }
     false
-}
-
-fn unsupported(what: &str) -> super::ConvertError {
-    let readable = Format::list(|format| !matches!(format, Format::Pdf | Format::Png));
-    Code::Unsupported.because(format_args!("cannot convert {what}")).with_fix(format_args!("the inputs are {readable}"))
 }

@@ -5,9 +5,10 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::{Traits, UNKNOWN_NAME, unsupported};
+use super::properties::{Traits, UNKNOWN_NAME};
+use crate::office::Cancel;
 use crate::office::error::{Code, Result, corrupt, password_protected};
-use crate::office::{Cancel, Format};
+use crate::office::format::{Format, unsupported};
 use crate::policy::Size;
 
 pub(super) const SIGNATURE: &[u8] = b"PK\x03\x04";

@@ -9,7 +9,7 @@ use quick_xml::escape::escape;
 
 use super::table::Table;
 use crate::office::error::{Code, Result, corrupt};
-use crate::office::recipe::Grid;
+use crate::office::format::Grid;
 
 /// What every LibreOffice can hold. It drops the rest in silence.
 const GRID: Grid = Grid { rows: 1 << 20, columns: 1 << 10, of: "a spreadsheet" };

@@ -77,8 +77,8 @@ pub(super) async fn check(call: Call, Json(question): Json<Question>) -> Answer<
     call.tenant.judge(&question).map(Json)
 }
 
-pub(super) async fn openapi(_: Call, _: Query<Nothing>) -> Answer<Json<Value>> {
-    Ok(Json(crate::serve::openapi()))
+pub(super) async fn openapi(call: Call, _: Query<Nothing>) -> Answer<Json<Value>> {
+    Ok(Json(call.shared.openapi.clone()))
 }
 
 #[derive(Serialize, JsonSchema)]

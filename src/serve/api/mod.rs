@@ -8,10 +8,8 @@ mod streams;
 mod terminal;
 
 use axum::http::Method;
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::endpoint::Endpoint::*;
-use super::failure::Answer;
 use super::http::route::Route;
 
 #[rustfmt::skip]
@@ -39,10 +37,4 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Openapi, get("/v1/openapi.json"), discovery::openapi, "Fetch this document"),
         Route::public(Health, get("/v1/health"), discovery::health, "Say whether the server takes calls"),
     ]
-}
-
-pub(super) fn random_id() -> Answer<String> {
-    let mut bytes = [0; 16];
-    getrandom(&mut bytes, GetRandomFlags::empty()).map_err(std::io::Error::from)?;
-    Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
 }

@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
 use crate::serve::call::Call;
+use crate::serve::command;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::http::route::{Incoming, Json, Query};
 use crate::serve::process::{Exit, Process, Progress};
 use crate::serve::ring::Stream;
+use crate::util::atomic_file::random_name;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +47,7 @@ pub(super) async fn run(mut call: Call, Json(run): Json<Run>) -> Answer<Json<Ran
     let input = BASE64_STANDARD.decode(run.stdin);
     let input = input.map_err(|error| Code::BadRequest.because(format_args!("`stdin` is not base64: {error}")))?;
     call.hasten(run.timeout)?;
-    let (process, serve) = Process::start(call, run.command).await?;
+    let (process, serve) = command::start(call, run.command).await?;
     let feed = async {
         if let Some(mut pipe) = process.input.lock().await.take() {
             // A command need not read its input.
@@ -81,9 +83,10 @@ pub(super) struct Started {
 
 pub(super) async fn start(mut call: Call, Json(start): Json<Start>) -> Answer<Json<Started>> {
     call.hasten(start.timeout)?;
-    let (id, tenant, alive) = (super::random_id()?, call.tenant.clone(), call.shared.stopping.subscribe());
+    let id = random_name("").map_err(std::io::Error::from)?;
+    let (tenant, alive) = (call.tenant.clone(), call.shared.stopping.subscribe());
     call.record.note("process", &id);
-    let (process, serve) = Process::start(call, start.command).await?;
+    let (process, serve) = command::start(call, start.command).await?;
     tenant.processes.add(&id, process);
     let started = Started { id: id.clone() };
     tokio::spawn(async move {

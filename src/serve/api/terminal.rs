@@ -21,10 +21,10 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 
 use crate::Remote;
 use crate::serve::call::Call;
+use crate::serve::command::{launch, supervise};
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::http::route::{Input, Query, Reply, parse_json};
 use crate::serve::launch::Launched;
-use crate::serve::process;
 
 /// How long the client has to take the last messages.
 const FAREWELL: Duration = Duration::from_secs(5);
@@ -87,7 +87,7 @@ pub(super) async fn open(call: Call, Handshake(open, upgrade): Handshake) -> Ans
     let command = serde_json::from_str(open.command.as_deref().unwrap_or(r#"["sh"]"#));
     let command = command.map_err(|_| Code::BadRequest.because("`command` is not a JSON list of strings"))?;
     let (master, slave) = pair(open.rows.map_or(24, u16::from), open.columns.map_or(80, u16::from))?;
-    let jail = process::launch(&call, command, [slave.try_clone()?, slave.try_clone()?, slave]).await?;
+    let jail = launch(&call, command, [slave.try_clone()?, slave.try_clone()?, slave]).await?;
     // The supervisor is about to make this terminal raw. Keys typed before that would echo twice.
     for _ in 0..200 {
         if !termios::tcgetattr(&master.0).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ECHO)) {
@@ -123,9 +123,8 @@ fn size(rows: u16, columns: u16) -> Winsize {
 async fn attend(call: Call, jail: Launched, (output, input): Master, socket: WebSocket) {
     let _alive = call.shared.stopping.subscribe();
     let (remote, (mut screen, mut keys)) = (jail.remote(), socket.split());
-    let to_the_end = async {
-        tokio::try_join!(process::supervise(&call, jail), show(&call, output, &mut screen)).map(|(exit, ())| exit)
-    };
+    let to_the_end =
+        async { tokio::try_join!(supervise(&call, jail), show(&call, output, &mut screen)).map(|(exit, ())| exit) };
     // A client that takes no output holds the supervisor up, even after the jail is killed.
     let stuck = async {
         call.overdue().await;

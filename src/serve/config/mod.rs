@@ -39,7 +39,7 @@ impl Config {
                 .at(&config.document.name)
                 .with_fix(r#"add tokens.NAME = { file = "NAME.token", workspace = "DIR" }"#));
         }
-        config.settings = settings::merge(&config)?;
+        config.settings = settings::merge(&config.written).map_err(|(key, error)| config.blame(&[&key], error))?;
         Ok(config)
     }
 
@@ -61,7 +61,8 @@ impl Config {
         let mut secrets = BTreeMap::new();
         for (name, token) in self.tokens() {
             let blame = |error| self.blame(&["tokens", name], error);
-            let secret = Secret::read(self, token).map_err(blame)?;
+            let file = token.file.as_ref().map(|file| self.host_path(file));
+            let secret = Secret::read(file, token.env.as_deref()).map_err(blame)?;
             if let Some((twin, _)) = secrets.iter().find(|(_, other)| **other == secret) {
                 let error = Error::new(format_args!("`{twin}` has the same secret"));
                 return Err(blame(error.with_fix("give each token its own")));
@@ -99,18 +100,11 @@ impl Config {
 
     pub(super) fn scopes(&self, name: &str, token: &Token) -> Result<BTreeSet<Endpoint>> {
         match &token.scopes {
-            Some(scopes) => self.select(scopes, &["tokens", name, "scopes"]),
+            Some(scopes) => {
+                Endpoint::select_all(scopes).map_err(|error| self.blame(&["tokens", name, "scopes"], error))
+            }
             None => Ok(Endpoint::ALL.iter().copied().collect()),
         }
-    }
-
-    /// The endpoints in a list of ids and groups, and those for discovery.
-    fn select(&self, names: &[String], key: &[&str]) -> Result<BTreeSet<Endpoint>> {
-        let mut selected = BTreeSet::from_iter(Endpoint::select("discovery")?);
-        for name in names {
-            selected.extend(Endpoint::select(name).map_err(|error| self.blame(key, error))?);
-        }
-        Ok(selected)
     }
 
     fn host_path(&self, written: &str) -> PathBuf {

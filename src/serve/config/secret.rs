@@ -1,11 +1,11 @@
 //! A token's secret. Only its hash is kept.
 
 use std::io::Read;
+use std::path::PathBuf;
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Config, Token};
 use crate::error::{Context, Error, Result};
 
 const LENGTH: std::ops::RangeInclusive<usize> = 16..=4096;
@@ -19,11 +19,10 @@ impl Secret {
     }
 
     /// No error quotes `env` or the text: either may be the secret itself.
-    pub fn read(config: &Config, token: &Token) -> Result<Self> {
+    pub fn read(file: Option<PathBuf>, env: Option<&str>) -> Result<Self> {
         let mut text = String::new();
-        match (&token.file, &token.env) {
-            (Some(file), None) => {
-                let path = config.host_path(file);
+        match (file, env) {
+            (Some(path), None) => {
                 std::fs::File::open(&path)
                     .and_then(|file| file.take(2 * *LENGTH.end() as u64).read_to_string(&mut text))
                     .cannot(format_args!("read {}", path.display()))?;

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Config;
-use super::format::{Preset, Rate, Section};
+use super::format::{File, Preset, Rate, Section};
 use crate::error::{Error, Result};
 use crate::serve::endpoint::Endpoint;
 
@@ -28,30 +27,29 @@ pub(in crate::serve) struct Settings {
 
 const MIB: u64 = 1 << 20;
 
-pub(super) fn merge(config: &Config) -> Result<BTreeMap<Endpoint, Settings>> {
-    for (name, section) in &config.written.endpoints {
-        validate(config, name, section)?;
+/// An error, and the dotted key of the config that it is about.
+type KeyError = (String, Error);
+
+pub(super) fn merge(file: &File) -> Result<BTreeMap<Endpoint, Settings>, KeyError> {
+    for (name, section) in &file.endpoints {
+        validate(name, section)?;
     }
-    let chosen = match (&config.written.only, config.written.preset) {
-        (Some(_), Some(_)) => {
-            let error = Error::new("`preset` chooses the endpoints too").with_fix("keep one of the two");
-            return Err(config.blame(&["only"], error));
-        }
-        (Some(only), None) => config.select(only, &["only"])?,
-        (None, preset) => {
-            let names: Vec<String> =
-                preset.unwrap_or(Preset::Full).endpoints().iter().map(|&name| name.into()).collect();
-            config.select(&names, &["preset"])?
-        }
+    let chosen = match (&file.only, file.preset) {
+        (Some(_), Some(_)) => Err(Error::new("`preset` chooses the endpoints too").with_fix("keep one of the two")),
+        (Some(only), None) => Endpoint::select_all(only),
+        (None, preset) => Endpoint::select_all(preset.unwrap_or(Preset::Full).endpoints()),
     };
-    Endpoint::ALL.iter().map(|&endpoint| Ok((endpoint, one(config, endpoint, chosen.contains(&endpoint))?))).collect()
+    let chosen = chosen.map_err(|error| ("only".into(), error))?;
+    let merged = |&endpoint| Ok((endpoint, merge_one(file, endpoint, chosen.contains(&endpoint))?));
+    Endpoint::ALL.iter().map(merged).collect::<Result<_>>().map_err(|error| ("endpoints".into(), error))
 }
 
 /// A key that would do nothing is an error, since someone counts on it.
-fn validate(config: &Config, name: &str, section: &Section) -> Result<()> {
-    let members = Endpoint::select(name).map_err(|error| config.blame(&["endpoints", name], error))?;
+fn validate(name: &str, section: &Section) -> Result<(), KeyError> {
+    let table = format!("endpoints.{name}");
+    let members = Endpoint::select(name).map_err(|error| (table.clone(), error))?;
     if members == [Endpoint::Health] {
-        return Err(config.blame(&["endpoints", name], Error::new("`health` is always on, and has no settings")));
+        return Err((table, Error::new("`health` is always on, and has no settings")));
     }
     let any = |fits: fn(Endpoint) -> bool| members.iter().copied().any(fits);
     let idle = [
@@ -63,13 +61,12 @@ fn validate(config: &Config, name: &str, section: &Section) -> Result<()> {
     ];
     if let Some((key, _)) = idle.iter().find(|(_, idle)| *idle) {
         let error = Error::new(format_args!("this has no meaning for `{name}`"));
-        return Err(config.blame(&["endpoints", name, key], error.with_fix("move it to the endpoint that it is for")));
+        return Err((format!("{table}.{key}"), error.with_fix("move it to the endpoint that it is for")));
     }
-    section
-        .allow
-        .iter()
-        .flatten()
-        .try_for_each(|path| check_allowed(path).map_err(|error| config.blame(&["endpoints", name, "allow"], error)))
+    for path in section.allow.iter().flatten() {
+        check_allowed(path).map_err(|error| (format!("{table}.allow"), error))?;
+    }
+    Ok(())
 }
 
 /// Refuses what would quietly mean another path than it seems to.
@@ -85,26 +82,24 @@ fn check_allowed(path: &str) -> Result<()> {
     }
 }
 
-fn one(config: &Config, endpoint: Endpoint, chosen: bool) -> Result<Settings> {
+fn merge_one(file: &File, endpoint: Endpoint, chosen: bool) -> Result<Settings> {
     use Endpoint::*;
-    let sections: Vec<&Section> =
-        endpoint.names().iter().filter_map(|name| config.written.endpoints.get(*name)).collect();
+    let sections: Vec<&Section> = endpoint.names().iter().filter_map(|name| file.endpoints.get(*name)).collect();
     macro_rules! narrowest {
         ($key:ident) => {
             sections.iter().rev().find_map(|section| section.$key.clone())
         };
     }
-    let blame = |error| config.blame(&["endpoints"], error);
     let enabled = endpoint == Health || narrowest!(enabled).unwrap_or(chosen);
-    if enabled && !chosen && config.written.only.is_some() {
+    if enabled && !chosen && file.only.is_some() {
         let error = Error::new(format_args!("`{endpoint}` is enabled here, and left out of `only`"));
-        return Err(blame(error.with_fix("add it to `only`, or drop `enabled`")));
+        return Err(error.with_fix("add it to `only`, or drop `enabled`"));
     }
     let allow = narrowest!(allow);
     if enabled && endpoint.takes_command() && allow.is_some() {
         let error =
             Error::new(format_args!("`allow` cannot hold for `{endpoint}`: a process sees its whole workspace"));
-        return Err(blame(error.with_fix("put `allow` under `files`, and narrow processes with `deny` or `readOnly`")));
+        return Err(error.with_fix("put `allow` under `files`, and narrow processes with `deny` or `readOnly`"));
     }
     let usual_output = match endpoint {
         Run | Start | Output => Some(MIB),

@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::framing::{MAX_HEAD_LEN, Scanned};
+use super::openapi::openapi;
 use super::router::{self, Connection};
 use crate::error::{Context, Error, Result};
 use crate::serve::audit::Audit;
@@ -28,16 +29,21 @@ const HEAD_TIME: Duration = Duration::from_secs(30);
 /// How long calls have to finish when the server shuts down.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
-pub(in crate::serve) fn serve(server: Server, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
-    let audit = Audit::open(server.audit.as_deref())?;
-    let (threads, stopping, calls) = Default::default();
-    let shared = Arc::new(Shared { server, audit, threads, stopping, calls });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the server")?;
-    let served = runtime.block_on(accept(&shared, address, ready));
-    // With the tasks go the leashes of their jails.
-    drop(runtime);
-    shared.threads.join();
-    served.and_then(|()| shared.audit.record("stop", json!({})).map_err(fatal))
+impl Server {
+    /// Serves until SIGTERM or SIGINT, and returns when no jail is left.
+    ///
+    /// It calls `ready` once each token's jail is known to start and the address is bound.
+    pub fn run(self, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
+        let audit = Audit::open(self.audit.as_deref())?;
+        let (threads, stopping, calls) = Default::default();
+        let shared = Arc::new(Shared { server: self, openapi: openapi(), audit, threads, stopping, calls });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the server")?;
+        let served = runtime.block_on(accept(&shared, address, ready));
+        // Dropping the tasks kills their jails.
+        drop(runtime);
+        shared.threads.join();
+        served.and_then(|()| shared.audit.record("stop", json!({})).map_err(fatal))
+    }
 }
 
 fn fatal(failure: Failure) -> Error {

@@ -8,6 +8,5 @@ mod probe;
 pub(super) mod route;
 mod router;
 
-pub(super) use listen::serve;
 pub use openapi::openapi;
 pub use probe::probe;

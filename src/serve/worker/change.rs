@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::Job;
-use super::node::{Blame, Last, Node};
+use super::job::{Job, Last};
+use super::node::{Blame, Node};
 use super::query::Entry;
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::{Gates, Right};

@@ -11,8 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
 
+use super::job::{Job, Operation};
 use super::wire::{self, Header, Kind};
-use super::{Job, Operation};
 use crate::serve::call::{Call, Shared};
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::Gate;

@@ -11,12 +11,8 @@ use std::rc::Rc;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::Job;
 use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::{Gates, MAX_PATH_LEN, Right};
-
-/// As many links as the kernel follows in one path.
-const MAX_LINKS: usize = 40;
+use crate::serve::gate::MAX_PATH_LEN;
 
 /// Puts a failed system call in the API's words.
 pub(super) trait Blame<T> {
@@ -56,13 +52,6 @@ pub(super) fn unless_gone<T>(found: Answer<T>) -> Answer<Option<T>> {
     }
 }
 
-/// What to do with a link that is the last name of a path.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Last {
-    Target,
-    Itself,
-}
-
 /// Where a file is or would be.
 pub(super) struct Place {
     /// With no link in it.
@@ -73,86 +62,8 @@ pub(super) struct Place {
     pub missing: Vec<OsString>,
 }
 
-impl Job {
-    /// The job's own path, if its gates give `right` on it.
-    pub(super) fn place(&self, right: Right, last: Last) -> Answer<Place> {
-        self.place_of(&self.path, &self.gates, right, last)
-    }
-
-    pub(super) fn place_of(&self, path: &Path, gates: &Gates, right: Right, last: Last) -> Answer<Place> {
-        let path = self.resolve(path, gates, last)?;
-        gates.require(right, &path)?;
-        Place::find(path)
-    }
-
-    /// The start of a walk: something readable, or a directory on the way to that.
-    pub(super) fn root(&self) -> Answer<Node> {
-        let path = self.resolve(&self.path, &self.gates, Last::Target)?;
-        if !self.gates.open(&path) {
-            return Err(Failure::denied());
-        }
-        let node = Place::find(path)?.node()?;
-        match node.kind() {
-            FileType::Symlink => Err(link_refused()),
-            _ if self.shows(&node) => Ok(node),
-            _ => Err(Failure::denied()),
-        }
-    }
-
-    pub(super) fn shows(&self, node: &Node) -> bool {
-        self.gates.permit(Right::Read, &node.path) || node.is_dir() && self.gates.open(&node.path)
-    }
-
-    /// Visits `node` and all beneath it that the gates show, by name and following no link, for as
-    /// long as `visit` returns true.
-    pub(super) fn walk(&self, node: &Node, visit: &mut impl FnMut(&Node) -> Answer<bool>) -> Answer<bool> {
-        if !visit(node)? {
-            return Ok(false);
-        }
-        let children = if node.is_dir() { unless_gone(node.children())? } else { None };
-        for child in children.into_iter().flatten() {
-            if let Some(child) = unless_gone(child)?.filter(|child| self.shows(child))
-                && !self.walk(&child, visit)?
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Replaces links by their targets, if the job follows them. It never looks at a denied name.
-    /// A race can only change which path comes out, and that is then judged and opened as it is.
-    fn resolve(&self, path: &Path, gates: &Gates, last: Last) -> Answer<PathBuf> {
-        if !self.follow_links {
-            return Ok(path.to_owned());
-        }
-        let (mut at, mut links) = (PathBuf::new(), 0);
-        let mut ahead: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
-        while let Some(name) = ahead.pop() {
-            match name.as_bytes() {
-                b"." => continue,
-                b".." => drop(at.pop()),
-                _ => at.push(name),
-            }
-            if !gates.pass(&at) {
-                return Err(Failure::denied());
-            }
-            let followed = last == Last::Target || !ahead.is_empty();
-            if let Some(target) = followed.then(|| at.read_link().ok()).flatten() {
-                links += 1;
-                if links > MAX_LINKS {
-                    return Err(Code::LinkRefused.because("the path leads through more than 40 links"));
-                }
-                ahead.extend(target.iter().rev().map(OsString::from));
-                at.pop();
-            }
-        }
-        Ok(at)
-    }
-}
-
 impl Place {
-    fn find(path: PathBuf) -> Answer<Self> {
+    pub fn find(path: PathBuf) -> Answer<Self> {
         let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).blame()?;
         let mut missing = Vec::new();
         for name in path.parent().into_iter().flatten().skip(1) {

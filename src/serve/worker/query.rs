@@ -8,8 +8,8 @@ use rustix::fs::FileType;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Job;
-use super::node::{Blame, Last, Node, unless_gone};
+use super::job::{Job, Last};
+use super::node::{Blame, Node, unless_gone};
 use super::wire::{CHUNK, MAX_FRAME_LEN};
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;

@@ -8,8 +8,8 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use tar::{EntryType, Header};
 
-use super::Job;
-use super::node::{Blame, Last, Node, Place, link_refused, unless_gone};
+use super::job::{Job, Last};
+use super::node::{Blame, Node, Place, link_refused, unless_gone};
 use super::query::Entry;
 use super::wire::{CHUNK, Input, Kind, Output};
 use crate::serve::failure::{Answer, Code};

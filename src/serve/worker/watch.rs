@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Job;
+use super::job::Job;
 use super::node::{Blame, Node, unless_gone};
 use super::wire::Output;
 use crate::serve::failure::{Answer, Code};
