@@ -58,8 +58,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
 
     let (bar, failed) = (progress_bar(inputs.len()), AtomicBool::new(false));
     office::convert_all(&policy, &conversions, &Cancel::new(), |index, result| {
-        let told = bar.suspend(|| tell(inputs[index], &result, &here, arguments.json).inspect_err(|error| say(error)));
-        failed.fetch_or(result.is_err() || told.is_err(), Ordering::Relaxed);
+        let printed =
+            bar.suspend(|| print_result(inputs[index], &result, &here, arguments.json).inspect_err(|error| say(error)));
+        failed.fetch_or(result.is_err() || printed.is_err(), Ordering::Relaxed);
         bar.inc(1);
     });
     bar.finish_and_clear();
@@ -74,7 +75,7 @@ fn progress_bar(inputs: usize) -> ProgressBar {
     bar
 }
 
-fn tell(input: &Path, result: &Result<Converted, ConvertError>, here: &Path, as_json: bool) -> Result<()> {
+fn print_result(input: &Path, result: &Result<Converted, ConvertError>, here: &Path, as_json: bool) -> Result<()> {
     let input = input.to_string_lossy();
     let shown = |path: &PathBuf| path.strip_prefix(here).unwrap_or(path).display().to_string();
     let outputs = result.as_ref().map(|converted| converted.outputs.iter().map(shown).collect::<Vec<_>>());

@@ -25,7 +25,7 @@ pub struct Arguments {
 }
 
 #[derive(clap::Args)]
-pub struct Side {
+pub struct InsideArguments {
     role: Role,
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     words: Vec<OsString>,
@@ -54,8 +54,8 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     Ok(report.exit_status())
 }
 
-pub fn inside(side: &Side) -> Result<u8> {
-    engine::act(side.role, &side.words, run)
+pub fn inside(arguments: &InsideArguments) -> Result<u8> {
+    engine::act(arguments.role, &arguments.words, run)
 }
 
 fn run(command: Command, policy: &Policy) -> Result<Report> {

@@ -22,5 +22,5 @@ pub fn main(Arguments { policy }: Arguments) -> Result<u8> {
     if let Some(dir) = project {
         jail::Context::cannot(std::env::set_current_dir(dir), "enter CLAUDE_PROJECT_DIR")?;
     }
-    print(hook::in_time(move || Hook::new(Policy::load(&policy)?).answer(std::io::stdin()))?).map(|()| 0)
+    print(hook::with_timeout(move || Hook::new(Policy::load(&policy)?).answer(std::io::stdin()))?).map(|()| 0)
 }

@@ -60,7 +60,7 @@ enum Action {
     /// Run Claude Code or Codex, and each of its commands in a narrower jail
     Engine(engine::Arguments),
     #[command(hide = true)]
-    EngineSide(engine::Side),
+    EngineSide(engine::InsideArguments),
     /// Decide on a tool call of Claude Code, as its PreToolUse hook
     Hook(hook::Arguments),
     /// Write the policy in another program's format

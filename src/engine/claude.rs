@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::wiring::{Home, JAIL, Wiring, inside, read_settings, word};
+use super::wiring::{Home, JAIL, Wiring, inside, read_settings, shell_quote};
 use crate::{Error, Policy, Result, export};
 
 /// The flags that load other settings or plugins, turn hooks off, or move the session out of the jail.
@@ -30,7 +30,7 @@ const MCP: &str = inside!("/bin/mcp");
 const SERVERS: &str = inside!("/mcp.json");
 const STATE: &str = inside!("/home/.claude/.claude.json");
 
-/// The user's settings that are a matter of taste, and name no program.
+/// The user's settings that are mere preferences, and name no program.
 const PASSTHROUGH_SETTINGS: [&str; 7] =
     ["model", "effortLevel", "alwaysThinkingEnabled", "language", "theme", "attribution", "includeCoAuthoredBy"];
 
@@ -104,7 +104,7 @@ fn scripts(program: &Path) -> Result<Vec<(&'static str, String)>> {
          exec {JAIL} engine-side shell \"$1\""
     );
     // Claude's program is also ripgrep, when it is called that.
-    let program = word(&program.canonicalize().unwrap_or_else(|_| program.to_owned()))?;
+    let program = shell_quote(&program.canonicalize().unwrap_or_else(|_| program.to_owned()))?;
     let search = format!("exec {JAIL} engine-side run bash --norc -c 'exec -a rg \"$0\" \"$@\"' {program} \"$@\"");
     // Of a hook's failures, only this status stops the tool.
     let hook = format!("{JAIL} engine-side hook || exit 2");
@@ -126,7 +126,7 @@ fn settings(policy: &Policy, home: &Home, notes: &Path) -> Result<Value> {
     let hook = |command: &str| json!([{ "hooks": [{ "type": "command", "command": command }] }]);
     // With no setting sources it reads none of these itself. The hook does, in a command's jail.
     let instructions =
-        format!("cd {} && cat CLAUDE.md .claude/CLAUDE.md 2>/dev/null || true", word(policy.workspace())?);
+        format!("cd {} && cat CLAUDE.md .claude/CLAUDE.md 2>/dev/null || true", shell_quote(policy.workspace())?);
     settings.extend([
         ("permissions".into(), json!({ "defaultMode": "default", "allow": allowed, "deny": denied })),
         ("hooks".into(), json!({ "PreToolUse": hook(HOOK), "SessionStart": hook(&instructions) })),

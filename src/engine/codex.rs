@@ -61,7 +61,7 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
     // Flags beat the settings of a project, should the user trust one on its screen.
     wiring.arguments = overrides("", &own);
     settings.extend(own);
-    settings.insert("projects".into(), trust::refusals(policy.directory()).into());
+    settings.insert("projects".into(), trust::untrusted_projects(policy.directory()).into());
     // In a project that it does not trust, it would ask before each command.
     settings.entry("approval_policy").or_insert("never".into());
     wiring.files.push((inside!("/home/.codex/config.toml"), settings.to_string()));

@@ -36,7 +36,7 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
         Role::Broker => ipc::run_broker().map(|()| 0).cannot(unreachable),
         Role::Requests => trust::relay().map(|()| 0).cannot("pass the client's requests on"),
         Role::Mcp => ipc::call(Service::Mcp).map(|_| 0).cannot(unreachable),
-        Role::Hook => match hook::in_time(move || ipc::call(Service::Hook).cannot(unreachable))? {
+        Role::Hook => match hook::with_timeout(move || ipc::call(Service::Hook).cannot(unreachable))? {
             true => Ok(0),
             false => Err(Error::new("the supervisor gave no decision")),
         },

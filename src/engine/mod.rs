@@ -54,13 +54,13 @@ impl Engine {
     pub fn policy(self, request: &Request) -> Result<Policy> {
         let policy = Policy::load(request)?;
         let (network, switches) = (policy.network(), policy.switches());
-        let unfit = [
+        let unsupported = [
             (!switches.logins.is_empty(), "`logins`", "the engine gets its own profile without being told"),
             (switches.owns_data, "`ownsData`", "run `jail engine` inside the service's jail"),
             (switches.network_mode == NetworkMode::Host, "the host's network", "list hosts with --allow-host"),
             (!network.publish.is_empty(), "--publish", "start the server with `jail run --publish`"),
         ];
-        if let Some((_, what, fix)) = unfit.into_iter().find(|(applies, ..)| *applies) {
+        if let Some((_, what, fix)) = unsupported.into_iter().find(|(applies, ..)| *applies) {
             let error = Error::new(format_args!("the commands of an engine cannot have {what}"));
             return Err(error.with_fix(format_args!("drop that: {fix}")));
         }

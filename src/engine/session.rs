@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::hook::Hook;
-use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
+use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, shell_quote};
 use super::{Engine, ipc, trust};
 use crate::policy::{Access, Operation, PolicySnapshot};
 use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
@@ -151,8 +151,8 @@ fn start_script(wiring: &Wiring) -> Result<String> {
     let fifo = ipc::REQUEST_FIFO;
     let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {fifo}\n");
     for (link, target) in &wiring.links {
-        let dir = word(link.parent().unwrap_or(link))?;
-        let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", word(target)?, word(link)?);
+        let dir = shell_quote(link.parent().unwrap_or(link))?;
+        let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", shell_quote(target)?, shell_quote(link)?);
     }
     // Opening the request FIFO waits for the broker.
     let _ = writeln!(script, "{{ {JAIL} engine-side broker || kill $$; }} <&3 >/dev/null 3<&- &\n: >{fifo}");

@@ -15,7 +15,7 @@ use super::wiring::{JAIL, inside};
 use crate::util::lexical::normalize;
 
 /// The `projects` setting for `dir` and all above it.
-pub(super) fn refusals(dir: &Path) -> Table {
+pub(super) fn untrusted_projects(dir: &Path) -> Table {
     let untrusted = |dir: &Path| (dir.to_string_lossy().into(), toml::toml! { trust_level = "untrusted" }.into());
     dir.ancestors().map(untrusted).collect()
 }
@@ -35,12 +35,13 @@ pub(super) fn wrapper(arguments: &[OsString]) -> Vec<String> {
 /// In the engine's jail: passes the requests on, from standard input to standard output.
 pub(super) fn relay() -> io::Result<()> {
     let here = std::env::current_dir()?;
-    io::stdin().lock().split(b'\n').try_for_each(|line| {
+    for line in io::stdin().lock().split(b'\n') {
         let line = line?;
         let mut line = amended(&line, &here).map_or(line, String::into_bytes);
         line.push(b'\n');
-        io::stdout().write_all(&line)
-    })
+        io::stdout().write_all(&line)?;
+    }
+    Ok(())
 }
 
 /// `None` for a request that needs no change, or that Codex will refuse.
@@ -49,8 +50,8 @@ fn amended(line: &[u8], here: &Path) -> Option<String> {
     let starts_thread = request.get("method")? == "thread/start";
     let params = request.get_mut("params").filter(|_| starts_thread)?.as_object_mut()?;
     let dir = normalize(&here.join(params.get("cwd")?.as_str()?));
-    let mut projects = refusals(&dir);
-    projects.extend(dir.canonicalize().iter().flat_map(|real| refusals(real)));
+    let mut projects = untrusted_projects(&dir);
+    projects.extend(dir.canonicalize().iter().flat_map(|real| untrusted_projects(real)));
     let config = params.entry("config").or_insert(Value::Null);
     if config.is_null() {
         *config = json!({});

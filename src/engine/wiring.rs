@@ -127,7 +127,7 @@ pub(super) fn read_settings(file: &Path) -> Result<String> {
 }
 
 /// `path` as one word of a shell script.
-pub(super) fn word(path: &Path) -> Result<String> {
+pub(super) fn shell_quote(path: &Path) -> Result<String> {
     let text = path.to_str().ok_or_else(|| Error::new(format_args!("{} is not UTF-8", path.display())))?;
     Ok(format!("'{}'", text.replace('\'', r"'\''")))
 }

@@ -27,7 +27,7 @@ pub fn convert_all(
         }
     };
     thread::scope(|scope| {
-        for _ in 1..at_once().min(conversions.len()) {
+        for _ in 1..max_parallel().min(conversions.len()) {
             // With fewer threads the batch only takes longer.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }
@@ -36,7 +36,7 @@ pub fn convert_all(
 }
 
 /// How many conversions to run at a time. More would only spend each other's time limits.
-pub(super) fn at_once() -> usize {
+pub(super) fn max_parallel() -> usize {
     thread::available_parallelism().map_or(1, usize::from).min(16)
 }
 

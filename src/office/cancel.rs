@@ -9,18 +9,18 @@ use crate::{Jail, Remote, Report};
 
 /// Ends the conversions that were given it or a clone of it, now and later.
 #[derive(Debug, Clone, Default)]
-pub struct Cancel(Arc<Mutex<State>>);
+pub struct Cancel(Arc<Mutex<CancelState>>);
 
 #[derive(Debug, Default)]
-struct State {
+struct CancelState {
     cancelled: bool,
     /// Each jail, by the thread that waits for it.
     jails: HashMap<ThreadId, Remote>,
 }
 
-struct KillOnDrop(Cancel);
+struct CancelOnDrop(Cancel);
 
-impl Drop for KillOnDrop {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.cancel();
     }
@@ -41,7 +41,7 @@ impl Cancel {
     /// A value that cancels when it is dropped, for a future that awaits the conversions.
     #[must_use]
     pub fn on_drop(&self) -> impl Send + use<> {
-        KillOnDrop(self.clone())
+        CancelOnDrop(self.clone())
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -62,7 +62,7 @@ impl Cancel {
         report?.map_err(|error| Code::Failed.of(error))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, CancelState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

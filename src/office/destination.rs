@@ -9,14 +9,14 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::error::{Code, ConvertError, Result};
-use super::recipe::Part;
+use super::pipeline::Part;
 use super::staging::Staged;
-use super::workspace::{Workspace, failure};
+use super::workspace::{WorkspaceFiles, failure};
 use super::{Conversion, Format};
 use crate::policy::Operation;
 
 pub(super) struct Destination<'a> {
-    workspace: &'a Workspace<'a>,
+    workspace: &'a WorkspaceFiles<'a>,
     /// From the workspace's root, with no link in it.
     dir: PathBuf,
     /// The name of a result that is one file.
@@ -27,7 +27,7 @@ pub(super) struct Destination<'a> {
 
 impl<'a> Destination<'a> {
     /// Fails already where the output could not be written.
-    pub fn choose(workspace: &'a Workspace<'a>, conversion: &Conversion, stem: &OsStr) -> Result<Self> {
+    pub fn choose(workspace: &'a WorkspaceFiles<'a>, conversion: &Conversion, stem: &OsStr) -> Result<Self> {
         let mut name = stem.to_owned();
         name.push(format!(".{}", conversion.to));
         let chosen = match &conversion.output {
@@ -75,7 +75,7 @@ impl<'a> Destination<'a> {
                         let _ = rustix::fs::unlinkat(&dir, placed, AtFlags::empty());
                     }
                     return Err(match error.kind() {
-                        std::io::ErrorKind::AlreadyExists => self.in_the_way(name),
+                        std::io::ErrorKind::AlreadyExists => self.already_exists(name),
                         _ => failure(error, format_args!("write {}", self.dir.join(name).display())),
                     });
                 }
@@ -97,7 +97,7 @@ impl<'a> Destination<'a> {
     fn check(&self, dir: &OwnedFd, name: &OsStr) -> Result<Option<Mode>> {
         let path = self.dir.join(name);
         if self.workspace.resolve(Operation::Write, &path)? != path {
-            return Err(self.in_the_way(name));
+            return Err(self.already_exists(name));
         }
         match rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => Ok(None),
@@ -105,11 +105,11 @@ impl<'a> Destination<'a> {
             Ok(found) if self.replaces && name == self.name && FileType::from_raw_mode(found.st_mode).is_file() => {
                 Ok(Some(Mode::from_raw_mode(found.st_mode & 0o777)))
             }
-            Ok(_) => Err(self.in_the_way(name)),
+            Ok(_) => Err(self.already_exists(name)),
         }
     }
 
-    fn in_the_way(&self, name: &OsStr) -> ConvertError {
+    fn already_exists(&self, name: &OsStr) -> ConvertError {
         let fix = match name == self.name && !self.replaces {
             true => "to replace it, name it as the output; or name another output",
             false => "remove it, or name another output",
@@ -139,7 +139,7 @@ pub(super) fn names(whole: &OsStr, parts: &[Part]) -> Vec<OsString> {
     parts.iter().map(name).collect()
 }
 
-/// Refuses an output file that can only be a slip: the input, or one named for another format.
+/// Refuses an output file that can only be a mistake: the input, or one named for another format.
 /// It goes by the two names alone.
 pub fn check_output(input: &Path, output: &Path, to: Format) -> Result<(), ConvertError> {
     if input == output {

@@ -5,7 +5,7 @@ use quick_xml::events::Event;
 use super::error::{Code, Result};
 
 /// What is no part of the text: pictures, remarks, deletions, and numbers that only a layout has.
-const UNSEEN: [&str; 6] =
+const SKIPPED_ELEMENTS: [&str; 6] =
     ["office:binary-data", "office:annotation", "text:tracked-changes", "svg:title", "svg:desc", "text:page-number"];
 
 /// The name and text of each outermost element that has one of the names `wanted`, in their order.
@@ -24,7 +24,7 @@ fn read<'a>(xml: &[u8], wanted: &[&'a str]) -> Result<Vec<(&'a str, String)>, qu
         let in_paragraph = open.last() == Some(&true);
         match reader.read_event()? {
             Event::Start(element) => match element.name().0 {
-                name if UNSEEN.contains(&name) => _ = reader.read_to_end(element.name())?,
+                name if SKIPPED_ELEMENTS.contains(&name) => _ = reader.read_to_end(element.name())?,
                 name if open.is_empty() && !wanted.contains(&name) => {}
                 name => {
                     let count = element.try_get_attribute("text:c")?.and_then(|count| count.value.parse::<u8>().ok());

@@ -30,11 +30,11 @@ const DESCRIPTION: &str = "Converts an office file in the workspace with LibreOf
     Returns the paths that it wrote; a failure writes nothing.";
 
 /// All sessions of the process share these.
-static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(batch::at_once()));
+static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(batch::max_parallel()));
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Arguments {
+struct ToolArguments {
     /// The file to convert: absolute, or relative to the workspace.
     input: PathBuf,
     /// The format to convert to.
@@ -47,7 +47,7 @@ struct Arguments {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Written {
+struct ToolResult {
     /// The absolute paths of the files written, in the order of the pages or sheets.
     outputs: Vec<String>,
 }
@@ -72,7 +72,7 @@ pub fn serve_mcp(policy: Arc<Policy>, input: impl Into<OwnedFd>, output: impl In
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(failed(&error)),
         };
-        // The end of the service has cancelled each call. They let go once their jails are gone.
+        // The end of the service has cancelled each call. Each releases the lock once its jail is gone.
         drop(running.write().await);
         served
     });
@@ -93,21 +93,21 @@ impl McpServer {
         Self { policy, running: Arc::default() }
     }
 
-    async fn convert(&self, arguments: JsonObject) -> Result<Written> {
-        let Arguments { input, to, output, encoding } = serde_path_to_error::deserialize(json!(arguments))
+    async fn convert(&self, arguments: JsonObject) -> Result<ToolResult> {
+        let ToolArguments { input, to, output, encoding } = serde_path_to_error::deserialize(json!(arguments))
             .map_err(|error| Code::Invalid.because(error).with_fix("give `input` and `to`, each as a string"))?;
         // Models write an empty string for what they mean to leave out.
         let output = output.filter(|output| !output.as_os_str().is_empty());
         let conversion = Conversion { input, to: to.parse()?, output, encoding: encoding.filter(|e| !e.is_empty()) };
         let slot = (SLOTS.acquire().await, self.running.clone().read_owned().await);
         let (policy, cancel) = (self.policy.clone(), Cancel::new());
-        let _awaited = cancel.on_drop();
+        let _cancel_on_drop = cancel.on_drop();
         let converted = tokio::task::spawn_blocking(move || {
             let _slot = slot;
             convert(&policy, &conversion, &cancel)
         });
         let converted = converted.await.map_err(|error| Code::Failed.because(error))??;
-        Ok(Written { outputs: converted.outputs.iter().map(|path| path.display().to_string()).collect() })
+        Ok(ToolResult { outputs: converted.outputs.iter().map(|path| path.display().to_string()).collect() })
     }
 }
 
@@ -124,8 +124,8 @@ impl ServerHandler for McpServer {
     ) -> Result<ListToolsResult, ErrorData> {
         let tool = Tool::new(TOOL, DESCRIPTION, JsonObject::new())
             .with_title("Convert a document")
-            .with_input_schema::<Arguments>()
-            .with_output_schema::<Written>()
+            .with_input_schema::<ToolArguments>()
+            .with_output_schema::<ToolResult>()
             .with_annotations(ToolAnnotations::new().read_only(false).open_world(false));
         Ok(ListToolsResult::with_all_items(vec![tool]))
     }
@@ -162,7 +162,7 @@ mod tests {
         let server = McpServer::new(policy.into());
         let call = || server.convert(serde_json::from_value(json!({ "input": "absent.txt", "to": "pdf" })).unwrap());
 
-        let others = SLOTS.acquire_many(batch::at_once() as u32).await;
+        let others = SLOTS.acquire_many(batch::max_parallel() as u32).await;
         assert!(tokio::time::timeout(Duration::from_millis(200), call()).await.is_err());
         drop(others);
         assert_eq!(call().await.err().map(|error| error.code()), Some(Code::Missing));

@@ -1,6 +1,6 @@
 //! Converts office files with LibreOffice, in a jail that holds one document and nothing else.
 //!
-//! `workspace` reads the input under the caller's policy, `input` finds out what it is, `recipe`
+//! `workspace` reads the input under the caller's policy, `input` finds out what it is, `pipeline`
 //! has the `converter` make the result and checks it, and `destination` puts that in its place.
 //!
 //! ```no_run
@@ -23,7 +23,7 @@ mod flat;
 mod format;
 mod input;
 mod mcp;
-mod recipe;
+mod pipeline;
 mod staging;
 mod workspace;
 
@@ -42,8 +42,8 @@ pub use mcp::serve_mcp;
 use crate::Policy;
 use converter::Converter;
 use destination::Destination;
-use input::Document;
-use workspace::Workspace;
+use input::InputFile;
+use workspace::WorkspaceFiles;
 
 /// Converts one file, and blocks until its output is in place. Any number of threads may call it.
 pub fn convert(policy: &Policy, conversion: &Conversion, cancel: &Cancel) -> Result<Converted, ConvertError> {
@@ -60,9 +60,9 @@ pub fn convert_bytes(
     cancel: &Cancel,
 ) -> Result<Vec<(OsString, Vec<u8>)>, ConvertError> {
     let rules = policy.rules().map_err(|error| Code::Unavailable.of(error))?;
-    let document = Document::prepare(bytes, conversion, cancel)?;
-    recipe::check_route(document.family, conversion.to)?;
-    let parts = recipe::make(&Converter::new(policy, &rules, cancel)?, &document, conversion)?;
+    let document = InputFile::prepare(bytes, conversion, cancel)?;
+    pipeline::check_route(document.family, conversion.to)?;
+    let parts = pipeline::make(&Converter::new(policy, &rules, cancel)?, &document, conversion)?;
     Ok(destination::names(name, &parts).into_iter().zip(parts.into_iter().map(|part| part.bytes)).collect())
 }
 
@@ -70,12 +70,12 @@ pub fn convert_bytes(
 fn convert_as(policy: &Policy, conversion: &Conversion, stem: &OsStr, cancel: &Cancel) -> error::Result<Converted> {
     let attempt = || {
         cancel.check()?;
-        let workspace = Workspace::open(policy)?;
+        let workspace = WorkspaceFiles::open(policy)?;
         let bytes = workspace.read(&conversion.input)?;
-        let document = Document::prepare(bytes, conversion, cancel)?;
-        recipe::check_route(document.family, conversion.to)?;
+        let document = InputFile::prepare(bytes, conversion, cancel)?;
+        pipeline::check_route(document.family, conversion.to)?;
         let destination = Destination::choose(&workspace, conversion, stem)?;
-        let parts = recipe::make(&Converter::new(policy, workspace.rules(), cancel)?, &document, conversion)?;
+        let parts = pipeline::make(&Converter::new(policy, workspace.rules(), cancel)?, &document, conversion)?;
         cancel.check()?;
         destination.publish(&parts).map(|outputs| Converted { outputs })
     };

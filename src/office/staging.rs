@@ -14,8 +14,8 @@ use crate::util::atomic_file;
 pub(super) struct Staged<'a> {
     dir: &'a OwnedFd,
     file: File,
-    /// Only on a filesystem that has no nameless files.
-    passing_name: Option<String>,
+    /// Only on a filesystem that lacks `O_TMPFILE`.
+    temp_name: Option<String>,
 }
 
 impl<'a> Staged<'a> {
@@ -24,13 +24,15 @@ impl<'a> Staged<'a> {
         let first = mode.unwrap_or(Mode::from_raw_mode(0o666));
         let mut staged = match atomic_file::create(dir, first) {
             Err(Errno::OPNOTSUPP) => {
-                let (name, flags) = (atomic_file::passing_name()?, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY);
+                let (name, flags) = (atomic_file::temp_name()?, OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY);
                 let file = rustix::fs::openat(dir, &name, flags | OFlags::CLOEXEC, first)?.into();
-                Self { dir, file, passing_name: Some(name) }
+                Self { dir, file, temp_name: Some(name) }
             }
-            file => Self { dir, file: file?, passing_name: None },
+            file => Self { dir, file: file?, temp_name: None },
         };
-        mode.map(|mode| rustix::fs::fchmod(&staged.file, mode)).transpose()?;
+        if let Some(mode) = mode {
+            rustix::fs::fchmod(&staged.file, mode)?;
+        }
         staged.file.write_all(bytes)?;
         staged.file.sync_data()?;
         Ok(staged)
@@ -39,15 +41,15 @@ impl<'a> Staged<'a> {
     /// Fails if anything has that name.
     pub fn add(self, name: &OsStr) -> io::Result<()> {
         let rename = |old| rustix::fs::renameat_with(self.dir, old, self.dir, name, RenameFlags::NOREPLACE);
-        match self.passing_name.as_ref().map(rename) {
-            // NFS can link, but cannot rename with care.
+        match self.temp_name.as_ref().map(rename) {
+            // NFS can link, but has no `RENAME_NOREPLACE`.
             None | Some(Err(Errno::INVAL)) => Ok(atomic_file::add(&self.file, self.dir, name)?),
             Some(renamed) => Ok(renamed?),
         }
     }
 
     pub fn replace(self, name: &OsStr) -> io::Result<()> {
-        Ok(match &self.passing_name {
+        Ok(match &self.temp_name {
             Some(old) => rustix::fs::renameat(self.dir, old, self.dir, name),
             None => atomic_file::replace(&self.file, self.dir, name),
         }?)
@@ -56,7 +58,7 @@ impl<'a> Staged<'a> {
 
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
-        if let Some(name) = &self.passing_name {
+        if let Some(name) = &self.temp_name {
             let _ = rustix::fs::unlinkat(self.dir, name, AtFlags::empty());
         }
     }

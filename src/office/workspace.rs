@@ -19,13 +19,13 @@ use crate::{Context, Policy};
 /// An input is held in memory, outside the converter's limit.
 const MAX_INPUT_SIZE: Size = Size(512 << 20);
 
-pub(super) struct Workspace<'a> {
+pub(super) struct WorkspaceFiles<'a> {
     policy: &'a Policy,
     rules: Rules,
     root: OwnedFd,
 }
 
-impl<'a> Workspace<'a> {
+impl<'a> WorkspaceFiles<'a> {
     pub fn open(policy: &'a Policy) -> Result<Self> {
         let rules = policy.rules().map_err(|error| Code::Unavailable.of(error))?;
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;

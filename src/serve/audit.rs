@@ -13,12 +13,12 @@ use serde_json::Value;
 use super::failure::{Answer, Code};
 use crate::error::{Context, Result};
 
-pub(super) struct Audit {
+pub(super) struct CallLog {
     log: File,
     failing: AtomicBool,
 }
 
-impl Audit {
+impl CallLog {
     /// With no path, the log is standard output.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let log = match path {

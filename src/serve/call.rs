@@ -10,52 +10,52 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
 
-use super::audit::Audit;
+use super::audit::CallLog;
 use super::config::Settings;
 use super::endpoint::Endpoint;
 use super::failure::{Answer, Code, Failure};
 use super::gate;
 use super::launch::Threads;
 use super::server::Server;
-use super::tenant::{Role, Tenant};
+use super::tenant::{PathRole, Tenant};
 use crate::{Event, Policy};
 
 /// The most characters of a caller's text in the log.
 const MAX_NOTE_LEN: usize = 512;
 
 /// What all calls share.
-pub(super) struct Shared {
+pub(super) struct ServerState {
     pub server: Server,
     pub openapi: Value,
-    pub audit: Audit,
+    pub audit: CallLog,
     pub threads: Threads,
     pub stopping: watch::Sender<bool>,
     pub calls: AtomicU64,
 }
 
-impl Shared {
+impl ServerState {
     pub async fn stopped(&self) {
         // It cannot fail, since we hold the sender.
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
 }
 
-/// What the audit log will say of a request. The line is written when the last holder lets go.
-pub(super) struct Record {
-    shared: Arc<Shared>,
+/// What the audit log will say of a request. The line is written when it is dropped.
+pub(super) struct AuditRecord {
+    state: Arc<ServerState>,
     started: Instant,
-    facts: Mutex<Value>,
+    fields: Mutex<Value>,
 }
 
-impl Record {
-    pub fn new(shared: &Arc<Shared>, peer: SocketAddr) -> Arc<Self> {
-        let number = shared.calls.fetch_add(1, Ordering::Relaxed);
-        let facts = json!({ "call": number, "peer": peer, "revision": shared.server.revision() });
-        Arc::new(Self { shared: shared.clone(), started: Instant::now(), facts: Mutex::new(facts) })
+impl AuditRecord {
+    pub fn new(state: &Arc<ServerState>, peer: SocketAddr) -> Arc<Self> {
+        let number = state.calls.fetch_add(1, Ordering::Relaxed);
+        let fields = json!({ "call": number, "peer": peer, "revision": state.server.revision() });
+        Arc::new(Self { state: state.clone(), started: Instant::now(), fields: Mutex::new(fields) })
     }
 
     pub fn note(&self, key: &str, value: impl Serialize) {
-        self.facts()[key] = match json!(value) {
+        self.fields()[key] = match json!(value) {
             Value::String(text) => text.chars().take(MAX_NOTE_LEN).collect::<String>().into(),
             value => value,
         };
@@ -69,41 +69,41 @@ impl Record {
         }
     }
 
-    fn facts(&self) -> MutexGuard<'_, Value> {
-        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
+    fn fields(&self) -> MutexGuard<'_, Value> {
+        self.fields.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Drop for Record {
+impl Drop for AuditRecord {
     fn drop(&mut self) {
         self.note("seconds", self.started.elapsed().as_secs_f64());
         // After a failure the server refuses calls until a line gets through.
-        let _ = self.shared.audit.record("call", self.facts().take());
+        let _ = self.state.audit.record("call", self.fields().take());
     }
 }
 
 /// A call that a token may make. It counts against the limits for as long as it lives.
-pub(super) struct Call {
-    pub shared: Arc<Shared>,
+pub(super) struct ApiCall {
+    pub state: Arc<ServerState>,
     pub tenant: Arc<Tenant>,
     pub endpoint: Endpoint,
-    pub record: Arc<Record>,
+    pub record: Arc<AuditRecord>,
     pub deadline: Option<Instant>,
     _slot: OwnedSemaphorePermit,
 }
 
-impl Call {
-    pub fn admit(record: &Arc<Record>, tenant: &Arc<Tenant>, endpoint: Endpoint) -> Answer<Self> {
-        record.shared.audit.check()?;
+impl ApiCall {
+    pub fn admit(record: &Arc<AuditRecord>, tenant: &Arc<Tenant>, endpoint: Endpoint) -> Answer<Self> {
+        record.state.audit.check()?;
         tenant.admit(endpoint)?;
         let offer = tenant.offer(endpoint);
         Ok(Self {
             _slot: offer.throttle.enter()?,
-            shared: record.shared.clone(),
+            state: record.state.clone(),
             tenant: tenant.clone(),
             endpoint,
             record: record.clone(),
-            deadline: offer.settings.max_duration.map(|most| record.started + most),
+            deadline: offer.settings.max_duration.map(|max| record.started + max),
         })
     }
 
@@ -113,33 +113,33 @@ impl Call {
 
     /// The policy for this call's jail. Asking for it puts the start in the audit log.
     pub fn jail(&self) -> Answer<Arc<Policy>> {
-        if *self.shared.stopping.borrow() {
+        if *self.state.stopping.borrow() {
             return Err(Failure::stopping());
         }
-        self.shared.audit.record("start", self.record.facts().clone())?;
+        self.state.audit.record("start", self.record.fields().clone())?;
         let jail = self.tenant.offer(self.endpoint).jail.as_ref();
         jail.map(|(policy, _)| policy.clone()).ok_or_else(|| Code::Internal.because("this endpoint has no jail"))
     }
 
     /// Puts what this call's jail is refused in the audit log.
-    pub fn listener(&self) -> impl Fn(&Event) + Send + Sync + use<> {
-        let (shared, number) = (self.shared.clone(), self.record.facts()["call"].clone());
+    pub fn event_logger(&self) -> impl Fn(&Event) + Send + Sync + use<> {
+        let (state, number) = (self.state.clone(), self.record.fields()["call"].clone());
         move |event| {
             let message: String = event.to_string().chars().take(MAX_NOTE_LEN).collect();
             // After a failure the server refuses calls until a line gets through.
-            let _ = shared.audit.record("jail", json!({ "call": number, "message": message }));
+            let _ = state.audit.record("jail", json!({ "call": number, "message": message }));
         }
     }
 
     /// A path of the request, made absolute, if the policy allows it by its name.
-    pub fn path(&self, role: Role, written: &str) -> Answer<PathBuf> {
-        self.record.note(if matches!(role, Role::Source) { "path" } else { "to" }, written);
+    pub fn path(&self, role: PathRole, written: &str) -> Answer<PathBuf> {
+        self.record.note(if matches!(role, PathRole::Source) { "path" } else { "to" }, written);
         let path = gate::absolute(self.tenant.workspace(), written)?;
-        self.tenant.objection(self.endpoint, role, &path).map_or(Ok(path), |_| Err(Failure::denied()))
+        self.tenant.denial_reason(self.endpoint, role, &path).map_or(Ok(path), |_| Err(Failure::denied()))
     }
 
     /// Brings the deadline forward to `seconds` from now.
-    pub fn hasten(&mut self, seconds: Option<f64>) -> Answer<()> {
+    pub fn shorten_deadline(&mut self, seconds: Option<f64>) -> Answer<()> {
         if let Some(seconds) = seconds {
             let asked = after(seconds).ok_or_else(|| Code::BadRequest.because("a time is 0 to 10^9 seconds"))?;
             self.deadline = Some(self.deadline.map_or(asked, |deadline| deadline.min(asked)));
@@ -148,7 +148,7 @@ impl Call {
     }
 
     /// Returns at the deadline, or never.
-    pub async fn overdue(&self) {
+    pub async fn deadline_passed(&self) {
         match self.deadline {
             Some(deadline) => tokio::time::sleep_until(deadline).await,
             None => std::future::pending().await,
@@ -156,18 +156,18 @@ impl Call {
     }
 
     /// Gives `work` until the deadline.
-    pub async fn in_time<T>(&self, work: impl Future<Output = Answer<T>>) -> Answer<T> {
+    pub async fn with_deadline<T>(&self, work: impl Future<Output = Answer<T>>) -> Answer<T> {
         tokio::select! {
             biased;
-            () = self.overdue() => Err(Code::Timeout.because("the call took longer than `maxDuration` allows")),
+            () = self.deadline_passed() => Err(Code::Timeout.because("the call took longer than `maxDuration` allows")),
             done = work => done,
         }
     }
 
     /// Fails once `bytes` is more than this call may send back.
     pub fn limit_output(&self, bytes: u64) -> Answer<()> {
-        match self.settings().max_output.filter(|most| bytes > *most) {
-            Some(most) => Err(Code::OutputTooLarge.because(format_args!("`maxOutput` allows {most} bytes"))),
+        match self.settings().max_output.filter(|max| bytes > *max) {
+            Some(max) => Err(Code::OutputTooLarge.because(format_args!("`maxOutput` allows {max} bytes"))),
             None => Ok(()),
         }
     }
@@ -175,9 +175,7 @@ impl Call {
     /// Fails once `bytes` is more than this call may take in.
     pub fn limit_request(&self, bytes: u64) -> Answer<()> {
         match self.settings().max_request {
-            most if bytes > most => {
-                Err(Code::RequestTooLarge.because(format_args!("`maxRequest` allows {most} bytes")))
-            }
+            max if bytes > max => Err(Code::RequestTooLarge.because(format_args!("`maxRequest` allows {max} bytes"))),
             _ => Ok(()),
         }
     }

@@ -7,27 +7,30 @@ use std::time::Duration;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
-use super::call::Call;
+use super::call::ApiCall;
 use super::failure::Answer;
 use super::launch::Launched;
-use super::process::{Exit, Process, Progress};
+use super::process::{Exit, Progress, StartedCommand};
 use super::ring::{Ring, Stream};
 use crate::Outcome;
 
 /// How long a command has between SIGTERM and SIGKILL when the server shuts down.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// Starts `command` on pipes. The future serves it until it ends, and kills it if dropped.
-pub(super) async fn start(call: Call, command: Vec<String>) -> Answer<(Arc<Process>, impl Future<Output = ()>)> {
+pub(super) async fn start(
+    call: ApiCall,
+    command: Vec<String>,
+) -> Answer<(Arc<StartedCommand>, impl Future<Output = ()>)> {
     let ((for_input, input), (stdout, for_stdout), (stderr, for_stderr)) =
         (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
     let input = pipe::Sender::from_owned_fd(input.into())?;
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
     let jail = launch(&call, command, [for_input.into(), for_stdout.into(), for_stderr.into()]).await?;
-    let ring = Ring::new(call.settings().max_output.map_or(usize::MAX, |most| most as usize));
+    let ring = Ring::new(call.settings().max_output.map_or(usize::MAX, |max| max as usize));
     let progress = watch::Sender::new(Progress { ring, exit: None });
-    let process = Arc::new(Process { remote: jail.remote(), input: Some(input).into(), progress });
+    let process = Arc::new(StartedCommand { remote: jail.remote(), input: Some(input).into(), progress });
     let own = process.clone();
     let serve = async move {
         let (exit, (), ()) = tokio::join!(
@@ -45,25 +48,25 @@ pub(super) async fn start(call: Call, command: Vec<String>) -> Answer<(Arc<Proce
 
 /// Starts a caller's command, if the policy allows it. Only the program is logged: an argument may
 /// hold a secret.
-pub(super) async fn launch(call: &Call, command: Vec<String>, streams: [OwnedFd; 3]) -> Answer<Launched> {
+pub(super) async fn launch(call: &ApiCall, command: Vec<String>, streams: [OwnedFd; 3]) -> Answer<Launched> {
     call.record.note("program", command.first());
     call.tenant.admit_command(call.endpoint, &command)?;
     let words = command.into_iter().map(Into::into).collect();
-    call.shared.threads.launch(call.jail()?, words, streams, call.listener()).await
+    call.state.threads.launch(call.jail()?, words, streams, call.event_logger()).await
 }
 
 /// Waits for a command, and ends it at the call's deadline or with the server.
-pub(super) async fn supervise(call: &Call, mut jail: Launched) -> Answer<Exit> {
+pub(super) async fn supervise(call: &ApiCall, mut jail: Launched) -> Answer<Exit> {
     let remote = jail.remote();
     let shut_down = async {
-        call.shared.stopped().await;
+        call.state.stopped().await;
         remote.signal(libc::SIGTERM);
-        tokio::time::sleep(GRACE).await;
+        tokio::time::sleep(GRACE_PERIOD).await;
     };
-    let (ended, overdue) = tokio::select! {
+    let (ended, deadline_passed) = tokio::select! {
         biased;
         report = jail.ended() => (Some(report), false),
-        () = call.overdue() => (None, true),
+        () = call.deadline_passed() => (None, true),
         () = shut_down => (None, false),
     };
     let report = match ended {
@@ -74,7 +77,7 @@ pub(super) async fn supervise(call: &Call, mut jail: Launched) -> Answer<Exit> {
         }
     };
     let exit = Exit {
-        outcome: if overdue && report.signal.is_some() { Outcome::Timeout } else { report.outcome },
+        outcome: if deadline_passed && report.signal.is_some() { Outcome::Timeout } else { report.outcome },
         exit_code: report.exit_code,
         signal: report.signal,
         wall_seconds: report.wall_seconds,

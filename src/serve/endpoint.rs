@@ -102,11 +102,8 @@ impl FromStr for Endpoint {
     type Err = Error;
 
     fn from_str(id: &str) -> Result<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|endpoint| endpoint.id() == id)
-            .ok_or_else(|| unknown("endpoint", id, Self::ids()))
+        let found = Self::ALL.iter().copied().find(|endpoint| endpoint.id() == id);
+        found.ok_or_else(|| unknown("endpoint", id, Self::ids()))
     }
 }
 

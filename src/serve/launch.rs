@@ -1,4 +1,4 @@
-//! Runs each jail on a thread of its own, and ends it when its call lets go.
+//! Runs each jail on a thread of its own, and ends it when its call is dropped.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -14,9 +14,9 @@ use crate::{Command, Event, Policy, Remote, Report};
 pub(super) struct Threads(Arc<(Mutex<usize>, Condvar)>);
 
 /// Counts one thread, for as long as it lives.
-struct Counted(Threads);
+struct ThreadGuard(Threads);
 
-impl Drop for Counted {
+impl Drop for ThreadGuard {
     fn drop(&mut self) {
         let (count, changed) = &*self.0.0;
         *count.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
@@ -27,9 +27,9 @@ impl Drop for Counted {
 impl Threads {
     pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
         *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) += 1;
-        let counted = Counted(self.clone());
+        let guard = ThreadGuard(self.clone());
         std::thread::Builder::new().spawn(move || {
-            let _counted = counted;
+            let _guard = guard;
             work();
         })?;
         Ok(())
@@ -54,22 +54,22 @@ impl Threads {
         policy: Arc<Policy>,
         words: Vec<OsString>,
         streams: [OwnedFd; 3],
-        listener: impl Fn(&Event) + Send + Sync + 'static,
+        on_event: impl Fn(&Event) + Send + Sync + 'static,
     ) -> Answer<Launched> {
         let ((started, start), (ended, end)) = (oneshot::channel(), oneshot::channel());
         self.spawn(move || {
             let (mut words, [input, output, errors]) = (words.into_iter(), streams);
-            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words).on_event(listener);
+            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words).on_event(on_event);
             match command.stdin(input).stdout(output).stderr(errors).spawn() {
                 Ok(jail) => {
-                    // If the call has gone, this drops the leash.
-                    drop(started.send(Ok(KillOnDrop { remote: jail.remote(), held: true })));
+                    // If the call has gone, this kills the jail.
+                    drop(started.send(Ok(Launched { remote: jail.remote(), end, detached: false })));
                     drop(ended.send(jail.wait()));
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
         })?;
-        Ok(Launched { leash: start.await.map_err(lost)??, end })
+        Ok(start.await.map_err(lost)??)
     }
 }
 
@@ -77,34 +77,29 @@ fn lost(_: oneshot::error::RecvError) -> Failure {
     Code::Internal.because("the jail's thread ended without a result")
 }
 
-/// Kills a jail when dropped.
-struct KillOnDrop {
+/// A running jail. Dropping it kills the jail, unless it is detached.
+pub(super) struct Launched {
     remote: Remote,
-    held: bool,
+    end: oneshot::Receiver<crate::Result<Report>>,
+    detached: bool,
 }
 
-impl Drop for KillOnDrop {
+impl Drop for Launched {
     fn drop(&mut self) {
-        if self.held {
+        if !self.detached {
             self.remote.kill();
         }
     }
 }
 
-/// A running jail. Dropping it kills the jail.
-pub(super) struct Launched {
-    leash: KillOnDrop,
-    end: oneshot::Receiver<crate::Result<Report>>,
-}
-
 impl Launched {
     pub fn remote(&self) -> Remote {
-        self.leash.remote.clone()
+        self.remote.clone()
     }
 
     /// Lets the jail run to its end whatever becomes of the call.
-    pub fn release(&mut self) {
-        self.leash.held = false;
+    pub fn detach(&mut self) {
+        self.detached = true;
     }
 
     /// Waits for the end. It can be cancelled, and gives the report only once.

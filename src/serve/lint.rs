@@ -30,7 +30,9 @@ impl Server {
         }
         for tenant in &self.tenants {
             let mut own = tenant.policy.lints(&tenant.policy.survey().0);
-            own.extend(ways_around(tenant).chain(dead_ends(tenant)).chain(interpreter(tenant)));
+            own.extend(
+                download_bypass(tenant).into_iter().chain(unusable_endpoints(tenant)).chain(interpreter(tenant)),
+            );
             let inside = |other: &&std::sync::Arc<Tenant>| {
                 other.workspace() != tenant.workspace() && other.workspace().starts_with(tenant.workspace())
             };
@@ -45,7 +47,7 @@ impl Server {
 }
 
 /// The endpoints through which a token can get at what `download` keeps from it.
-fn ways_around(tenant: &Tenant) -> impl Iterator<Item = Error> {
+fn download_bypass(tenant: &Tenant) -> Option<Error> {
     let download = &tenant.offer(Download).settings;
     let is_wider = move |endpoint: &Endpoint| {
         let reach = tenant.gate(*endpoint).map_or(&[][..], |gate| gate.allowed());
@@ -57,11 +59,11 @@ fn ways_around(tenant: &Tenant) -> impl Iterator<Item = Error> {
     let names: Vec<String> =
         [Move, Convert, Run, Start, Terminal].iter().filter(|e| is_wider(e)).map(|e| format!("`{e}`")).collect();
     let lint = Error::new(format_args!("what `download` keeps back can be reached through {}", names.join(", ")));
-    (!names.is_empty()).then(|| lint.with_fix("turn those off, or give them the same paths")).into_iter()
+    (!names.is_empty()).then(|| lint.with_fix("turn those off, or give them the same paths"))
 }
 
 /// What is switched on and can never succeed.
-fn dead_ends(tenant: &Tenant) -> impl Iterator<Item = Error> {
+fn unusable_endpoints(tenant: &Tenant) -> impl Iterator<Item = Error> {
     let moves = &tenant.offer(Move).settings;
     let wanted = moves.enabled && !moves.read_only && tenant.scopes.contains(&Move);
     let no_move = tenant.admit(Move).err().filter(|_| wanted).map(|why| Error::new(why.message));

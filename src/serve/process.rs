@@ -36,14 +36,14 @@ pub(super) struct Progress {
     pub exit: Option<Answer<Exit>>,
 }
 
-pub(super) struct Process {
+pub(super) struct StartedCommand {
     pub remote: Remote,
     /// `None` once closed.
     pub input: tokio::sync::Mutex<Option<pipe::Sender>>,
     pub progress: watch::Sender<Progress>,
 }
 
-impl Process {
+impl StartedCommand {
     pub async fn collect(&self, stream: Stream, mut pipe: pipe::Receiver) {
         let mut buffer = Vec::with_capacity(16 << 10);
         while pipe.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
@@ -59,28 +59,28 @@ impl Process {
 
 /// The processes that one token has started, by id.
 #[derive(Default)]
-pub(super) struct Processes(Mutex<Table>);
+pub(super) struct Processes(Mutex<CommandLists>);
 
 #[derive(Default)]
-struct Table {
-    running: Vec<(String, Arc<Process>)>,
+struct CommandLists {
+    running: Vec<(String, Arc<StartedCommand>)>,
     /// Oldest first.
-    ended: VecDeque<(String, Arc<Process>)>,
+    ended: VecDeque<(String, Arc<StartedCommand>)>,
 }
 
 impl Processes {
-    pub fn add(&self, id: &str, process: Arc<Process>) {
+    pub fn add(&self, id: &str, process: Arc<StartedCommand>) {
         self.table().running.push((id.to_owned(), process));
     }
 
     /// Notes that a process has ended, and forgets the one that ended longest ago.
     pub fn retire(&self, id: &str) {
-        let Table { running, ended } = &mut *self.table();
+        let CommandLists { running, ended } = &mut *self.table();
         ended.extend(running.extract_if(.., |(other, _)| other == id));
         ended.drain(..ended.len().saturating_sub(MAX_ENDED));
     }
 
-    pub fn find(&self, id: &str) -> Answer<Arc<Process>> {
+    pub fn find(&self, id: &str) -> Answer<Arc<StartedCommand>> {
         let table = self.table();
         let found = table.running.iter().chain(&table.ended).find(|(other, _)| other == id);
         found.map(|(_, process)| process.clone()).ok_or_else(|| {
@@ -88,7 +88,7 @@ impl Processes {
         })
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
+    fn table(&self) -> MutexGuard<'_, CommandLists> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -14,7 +14,7 @@ pub(super) enum Stream {
 
 /// A cursor counts every byte ever written, so it stays valid when old ones go.
 pub(super) struct Ring {
-    most: usize,
+    max: usize,
     bytes: VecDeque<u8>,
     /// The cursor at which each run of one stream ends.
     runs: VecDeque<(Stream, u64)>,
@@ -22,8 +22,8 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub fn new(most: usize) -> Self {
-        Self { most, bytes: VecDeque::new(), runs: VecDeque::new(), start: 0 }
+    pub fn new(max: usize) -> Self {
+        Self { max, bytes: VecDeque::new(), runs: VecDeque::new(), start: 0 }
     }
 
     /// The cursor of the oldest byte that is still here.
@@ -36,7 +36,7 @@ impl Ring {
     }
 
     pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
-        let excess = (self.bytes.len() + bytes.len()).saturating_sub(self.most);
+        let excess = (self.bytes.len() + bytes.len()).saturating_sub(self.max);
         let old = excess.min(self.bytes.len());
         self.bytes.drain(..old);
         self.bytes.extend(&bytes[excess - old..]);
@@ -71,17 +71,17 @@ mod tests {
         #[test]
         fn it_holds_the_tail_of_what_was_written(
             writes in vec((any::<bool>(), vec(any::<u8>(), 0..20)), 0..12),
-            most in 1..40usize,
+            max in 1..40usize,
             from in 0..100usize,
             to in 0..200usize,
         ) {
-            let (mut ring, mut all) = (Ring::new(most), Vec::new());
+            let (mut ring, mut all) = (Ring::new(max), Vec::new());
             for (first, bytes) in writes {
                 let stream = if first { Stream::Stdout } else { Stream::Stderr };
                 ring.push(stream, &bytes);
                 all.extend(bytes.into_iter().map(|byte| (stream, byte)));
             }
-            let start = all.len().saturating_sub(most);
+            let start = all.len().saturating_sub(max);
             let read = ring.read(from as u64, to as u64);
             let read: Vec<_> = read.flat_map(|(stream, bytes)| bytes.into_iter().map(move |b| (stream, b))).collect();
             prop_assert_eq!((ring.start(), ring.end()), (start as u64, all.len() as u64));

@@ -26,14 +26,14 @@ impl Server {
     pub fn new(config: &Config, mut worker: Worker) -> Result<Self> {
         worker.program = worker.program.canonicalize().cannot(format_args!("find {}", worker.program.display()))?;
         let (secrets, mut tenants) = (config.secrets()?, Vec::new());
-        let mut facts = format!("{:?}", config.settings);
+        let mut fields = format!("{:?}", config.settings);
         for (name, token) in config.tokens() {
             let tenant = Tenant::new(config, name, token, &secrets, &worker)?;
             let (uid, revision) = (tenant.policy.account().uid, tenant.policy.revision());
-            facts.push_str(&format!("{name:?} {:?} {:?} {uid} {revision}\n", tenant.scopes, tenant.workspace()));
+            fields.push_str(&format!("{name:?} {:?} {:?} {uid} {revision}\n", tenant.scopes, tenant.workspace()));
             tenants.push(tenant.into());
         }
-        Ok(Self { tenants, worker, audit: config.audit(), revision: digest(facts, 16) })
+        Ok(Self { tenants, worker, audit: config.audit(), revision: digest(fields, 16) })
     }
 
     /// Changes with any setting, scope, workspace or profile, and not with a token's secret.
@@ -56,7 +56,7 @@ impl Server {
                 all.iter().find(|tenant| tenant.name == name).ok_or_else(missing)?
             }
         };
-        tenant.judge(question).map_err(|failure| Error::new(failure.message))
+        tenant.decide(question).map_err(|failure| Error::new(failure.message))
     }
 
     /// It compares with every token, so its time tells nothing of which came close.

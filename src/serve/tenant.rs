@@ -60,17 +60,17 @@ pub struct Verdict {
 
 /// The two paths that a call can have.
 #[derive(Clone, Copy)]
-pub(super) enum Role {
+pub(super) enum PathRole {
     Source,
     Target,
 }
 
 /// The endpoints whose path rules hold for one path of a call, the call's own first.
-fn keepers(endpoint: Endpoint, role: Role) -> Vec<Endpoint> {
+fn governing_endpoints(endpoint: Endpoint, role: PathRole) -> Vec<Endpoint> {
     use Endpoint::*;
     match (endpoint, role) {
-        (Move, Role::Source) => vec![Move, Delete],
-        (Move | Convert, Role::Target) => vec![endpoint, Upload],
+        (Move, PathRole::Source) => vec![Move, Delete],
+        (Move | Convert, PathRole::Target) => vec![endpoint, Upload],
         // They show what files hold.
         (Search | Archive, _) => vec![endpoint, Download],
         _ => vec![endpoint],
@@ -142,8 +142,13 @@ impl Tenant {
     }
 
     /// The gates for one path of a call, its own endpoint's first.
-    pub fn gates(&self, endpoint: Endpoint, role: Role) -> Gates {
-        Gates(keepers(endpoint, role).into_iter().filter_map(|keeper| self.gate(keeper).cloned()).collect())
+    pub fn gates(&self, endpoint: Endpoint, role: PathRole) -> Gates {
+        Gates(
+            governing_endpoints(endpoint, role)
+                .into_iter()
+                .filter_map(|governing| self.gate(governing).cloned())
+                .collect(),
+        )
     }
 
     pub fn gate(&self, endpoint: Endpoint) -> Option<&Gate> {
@@ -151,17 +156,17 @@ impl Tenant {
     }
 
     /// Why the policy refuses an absolute `path`, if it does.
-    pub fn objection(&self, endpoint: Endpoint, role: Role, path: &Path) -> Option<String> {
+    pub fn denial_reason(&self, endpoint: Endpoint, role: PathRole, path: &Path) -> Option<String> {
         use Endpoint::*;
         let right = match (endpoint, role) {
-            (Upload | Move | Delete, _) | (_, Role::Target) => Right::Write,
+            (Upload | Move | Delete, _) | (_, PathRole::Target) => Right::Write,
             _ => Right::Read,
         };
         let walks = matches!(endpoint, List | Search | Archive | Watch);
-        keepers(endpoint, role).into_iter().find_map(|keeper| {
-            let gate = self.gate(keeper)?;
+        governing_endpoints(endpoint, role).into_iter().find_map(|governing| {
+            let gate = self.gate(governing)?;
             let why = gate.objection(right, path).filter(|_| !(walks && gate.opens(path)))?;
-            Some(format!("for `{keeper}`, {} {why}", gate::relative(self.workspace(), path)))
+            Some(format!("for `{governing}`, {} {why}", gate::relative(self.workspace(), path)))
         })
     }
 
@@ -186,7 +191,7 @@ impl Tenant {
     }
 
     /// Touches no file. It fails only if the question is malformed.
-    pub fn judge(&self, question: &Question) -> Answer<Verdict> {
+    pub fn decide(&self, question: &Question) -> Answer<Verdict> {
         match self.refusal(question) {
             Ok(()) => Ok(Verdict { allowed: true, code: None, reason: "the policy allows it".into() }),
             Err(Failure { code, message, .. }) if code.status() == 403 => {
@@ -197,18 +202,18 @@ impl Tenant {
     }
 
     fn refusal(&self, Question { endpoint, path, to, command }: &Question) -> Answer<()> {
-        let idle = [
+        let unused = [
             ("path", path.is_some() && !endpoint.takes_paths()),
             ("to", to.is_some() && !matches!(endpoint, Endpoint::Move | Endpoint::Convert)),
             ("command", command.is_some() && !endpoint.takes_command()),
         ];
-        if let Some((key, _)) = idle.iter().find(|(_, idle)| *idle) {
+        if let Some((key, _)) = unused.iter().find(|(_, unused)| *unused) {
             return Err(Code::BadRequest.because(format_args!("`{endpoint}` takes no `{key}`")));
         }
         self.admit(*endpoint)?;
-        for (role, written) in [(Role::Source, path), (Role::Target, to)] {
+        for (role, written) in [(PathRole::Source, path), (PathRole::Target, to)] {
             let Some(written) = written else { continue };
-            if let Some(why) = self.objection(*endpoint, role, &gate::absolute(self.workspace(), written)?) {
+            if let Some(why) = self.denial_reason(*endpoint, role, &gate::absolute(self.workspace(), written)?) {
                 return Err(Code::PathDenied.because(why));
             }
         }

@@ -9,7 +9,7 @@ use super::config::{Rate, Settings};
 use super::failure::{Answer, Code, Failure};
 
 pub(super) struct Throttle {
-    most: u32,
+    max: u32,
     slots: Arc<Semaphore>,
     bucket: Option<Mutex<Bucket>>,
 }
@@ -17,7 +17,7 @@ pub(super) struct Throttle {
 impl Throttle {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            most: settings.max_concurrent,
+            max: settings.max_concurrent,
             slots: Arc::new(Semaphore::new(settings.max_concurrent as usize)),
             bucket: settings.rate.map(|rate| Mutex::new(Bucket::new(rate, Instant::now()))),
         }
@@ -25,7 +25,7 @@ impl Throttle {
 
     /// The call counts as running until the permit is dropped.
     pub fn enter(&self) -> Answer<OwnedSemaphorePermit> {
-        let full = |_| Code::TooManyCalls.because(format_args!("at most {} of these calls can run at once", self.most));
+        let full = |_| Code::TooManyCalls.because(format_args!("at most {} of these calls can run at once", self.max));
         let permit = self.slots.clone().try_acquire_owned().map_err(full)?;
         if let Some(bucket) = &self.bucket {
             bucket.lock().unwrap_or_else(PoisonError::into_inner).take(Instant::now())?;

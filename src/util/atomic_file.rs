@@ -10,10 +10,10 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::sys::descriptors::proc_path;
 
-/// How a name starts that a file has only on the way to its own.
-pub(crate) const PASSING: &str = ".jail-new-";
+/// The start of the temporary name from which a file is renamed.
+pub(crate) const TEMP_PREFIX: &str = ".jail-new-";
 
-/// Fails with EOPNOTSUPP where the filesystem has no such files.
+/// Fails with EOPNOTSUPP where the filesystem lacks `O_TMPFILE`.
 pub(crate) fn create(dir: &OwnedFd, mode: Mode) -> Result<File> {
     fs::openat(dir, ".", OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, mode).map(File::from)
 }
@@ -24,18 +24,18 @@ pub(crate) fn add(file: &File, dir: &OwnedFd, name: &OsStr) -> Result<()> {
 }
 
 pub(crate) fn replace(file: &File, dir: &OwnedFd, name: &OsStr) -> Result<()> {
-    let passing = passing_name()?;
-    add(file, dir, passing.as_ref())?;
-    fs::renameat(dir, &passing, dir, name)
-        .or_else(|errno| fs::unlinkat(dir, &passing, AtFlags::empty()).and(Err(errno)))
+    let temporary = temp_name()?;
+    add(file, dir, temporary.as_ref())?;
+    fs::renameat(dir, &temporary, dir, name)
+        .or_else(|errno| fs::unlinkat(dir, &temporary, AtFlags::empty()).and(Err(errno)))
 }
 
-pub(crate) fn passing_name() -> Result<String> {
-    random_name(PASSING)
+pub(crate) fn temp_name() -> Result<String> {
+    random_name(TEMP_PREFIX)
 }
 
-pub(crate) fn random_name(start: &str) -> Result<String> {
+pub(crate) fn random_name(prefix: &str) -> Result<String> {
     let mut random = [0; 16];
     getrandom(&mut random, GetRandomFlags::empty())?;
-    Ok(format!("{start}{:032x}", u128::from_ne_bytes(random)))
+    Ok(format!("{prefix}{:032x}", u128::from_ne_bytes(random)))
 }

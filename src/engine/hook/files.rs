@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::types::{Call, Hook, Verdict};
+use super::types::{Hook, Permission, ToolCall};
 use crate::engine::claude::CONFIG;
 use crate::engine::wiring::{HOME, inside};
 use crate::policy::{Access, Decision, Operation, Rules, Unlisted};
@@ -12,28 +12,28 @@ use crate::util::lexical::normalize;
 use crate::{Error, Result};
 
 impl Hook {
-    pub(super) fn on_file(&self, call: &Call, key: &'static str, operation: Operation) -> Result<Verdict> {
+    pub(super) fn on_file(&self, call: &ToolCall, key: &'static str, operation: Operation) -> Result<Permission> {
         let written = call.required(key)?;
         let path = self.absolute(call, written)?;
         if self.jailed.is_some() && is_engines_own(&normalize(&path), operation, self.notes.as_deref()) {
-            return Ok(Verdict::Allow("it is the engine's own".into(), vec![(key, text(&normalize(&path))?)]));
+            return Ok(Permission::Allow("it is the engine's own".into(), vec![(key, text(&normalize(&path))?)]));
         }
-        Ok(match self.judge(&self.policy.rules()?, operation, &path) {
+        Ok(match self.check_path(&self.policy.rules()?, operation, &path) {
             Err(refusal) => refusal,
             // The guard would note a new ref as a jail's. Of this write it would never hear.
             Ok(decision) if operation == Operation::Write && is_gits_own(&decision.path) => {
-                Verdict::Deny(format!("cannot write {}: only git may change a repository", decision.path.display()))
+                Permission::Deny(format!("cannot write {}: only git may change a repository", decision.path.display()))
             }
             // Allowing would lift the mode's ban on changes.
             Ok(_) if operation == Operation::Write && call.permission_mode.as_deref() == Some("plan") => {
-                Verdict::Abstain
+                Permission::Abstain
             }
-            Ok(decision) => Verdict::Allow(decision.to_string(), replacing(key, written, &decision.path)?),
+            Ok(decision) => Permission::Allow(decision.to_string(), replacing(key, written, &decision.path)?),
         })
     }
 
     /// `written` as the engine takes it.
-    pub(super) fn absolute(&self, call: &Call, written: &str) -> Result<PathBuf> {
+    pub(super) fn absolute(&self, call: &ToolCall, written: &str) -> Result<PathBuf> {
         let path = Path::new(written.trim());
         // In its jail, the engine has put its own home for `~`.
         let own_home = path.strip_prefix(HOME).ok().filter(|_| self.jailed.is_some() && !path.starts_with(CONFIG));
@@ -43,10 +43,10 @@ impl Hook {
         Ok(self.policy.directory().join(call.cwd.as_deref().unwrap_or(Path::new(""))).join(path))
     }
 
-    /// The decision that allows `path`, or the verdict against it.
-    pub(super) fn judge(&self, rules: &Rules, operation: Operation, path: &Path) -> Result<Decision, Verdict> {
+    /// The decision that allows `path`, or the answer that refuses it.
+    pub(super) fn check_path(&self, rules: &Rules, operation: Operation, path: &Path) -> Result<Decision, Permission> {
         // The engine drops `dir/..` before the kernel would follow `dir`. Both readings must pass.
-        let [literal, tidied] = [path, &normalize(path)].map(|path| rules.decide(operation, path));
+        let [literal, normalized] = [path, &normalize(path)].map(|path| rules.decide(operation, path));
         // A jail stops at what it does not see. An engine that has no jail goes on through the links there.
         let on_host = rules.decide(operation, &Resolver::default().resolve(&normalize(path)).path);
         let is_unlisted =
@@ -54,22 +54,24 @@ impl Hook {
         // A jail has its own of these, which is not what the tool would open.
         let refused =
             |decision: &&Decision| !decision.allowed || decision.rule.iter().any(|(_, rule)| rule.is_jails_own());
-        let Some(refusal) = [&on_host, &literal, &tidied].into_iter().filter(refused).min_by_key(|d| is_unlisted(d))
+        let Some(refusal) =
+            [&on_host, &literal, &normalized].into_iter().filter(refused).min_by_key(|d| is_unlisted(d))
         else {
-            return Ok(tidied);
+            return Ok(normalized);
         };
         let asks = self.policy.switches().engine.unlisted == Unlisted::Ask && self.jailed.is_none();
         Err(match is_unlisted(refusal) {
-            true if asks => Verdict::Ask(format!("no rule covers {}", path.display())),
-            true => Verdict::Deny(format!("no rule grants {}; `--{operation}` would", path.display())),
-            false => Verdict::Deny(format!("cannot {operation} {}: {refusal}", path.display())),
+            true if asks => Permission::Ask(format!("no rule covers {}", path.display())),
+            true => Permission::Deny(format!("no rule grants {}; `--{operation}` would", path.display())),
+            false => Permission::Deny(format!("cannot {operation} {}: {refusal}", path.display())),
         })
     }
 }
 
 /// Has the tool use the path that was decided on, which holds no link, if it was given another.
 pub(super) fn replacing(key: &'static str, written: &str, decided: &Path) -> Result<Vec<(&'static str, String)>> {
-    Ok(Some((key, text(decided)?)).filter(|(_, decided)| decided != written).into_iter().collect())
+    let decided = text(decided)?;
+    Ok(if decided == written { Vec::new() } else { vec![(key, decided)] })
 }
 
 fn text(path: &Path) -> Result<String> {

@@ -16,14 +16,14 @@ pub use types::Hook;
 
 use crate::policy::{Hosts, Operation};
 use crate::{Context, Error, Policy, Result};
-use types::{Call, Verdict};
+use types::{Permission, ToolCall};
 
 /// Less than Claude waits for a hook. After that it would run the tool.
 const TIMEOUT: Duration = Duration::from_secs(25);
 const MAX_CALL_LEN: u64 = 256 << 20;
 
 /// The tools that reach no file and no host, or do so only through a command or another tool.
-const HARMLESS: [&str; 23] = [
+const UNCHECKED_TOOLS: [&str; 23] = [
     "Agent",
     "AskUserQuestion",
     "Bash",
@@ -66,19 +66,19 @@ impl Hook {
     pub fn answer(&self, input: impl Read) -> Result<Value> {
         let mut bytes = Vec::new();
         input.take(MAX_CALL_LEN).read_to_end(&mut bytes).cannot("read the tool call")?;
-        let call: Call = serde_json::from_slice(&bytes).map_err(|error| {
+        let call: ToolCall = serde_json::from_slice(&bytes).map_err(|error| {
             Error::new(format_args!("the input is not a tool call: {error}"))
                 .with_fix("run this as a PreToolUse hook of Claude Code")
         })?;
-        let verdict = self.decide(&call)?;
-        Ok(verdict.into_json(call.tool_input))
+        let permission = self.decide(&call)?;
+        Ok(permission.into_json(call.tool_input))
     }
 
     pub(super) fn answer_or_deny(&self, input: impl Read) -> String {
-        self.answer(input).unwrap_or_else(|error| Verdict::Deny(error.to_string()).into_json(Map::new())).to_string()
+        self.answer(input).unwrap_or_else(|error| Permission::Deny(error.to_string()).into_json(Map::new())).to_string()
     }
 
-    fn decide(&self, call: &Call) -> Result<Verdict> {
+    fn decide(&self, call: &ToolCall) -> Result<Permission> {
         match call.tool_name.as_str() {
             "Read" => self.on_file(call, "file_path", Operation::Read),
             "NotebookRead" => self.on_file(call, "notebook_path", Operation::Read),
@@ -89,23 +89,23 @@ impl Hook {
             "Glob" => self.on_glob(call),
             "WebFetch" => self.on_fetch(call.required("url")?),
             "WebSearch" if self.policy.switches().engine.web_search => {
-                Ok(Verdict::Allow("the profile turns search on".into(), Vec::new()))
+                Ok(Permission::Allow("the profile turns search on".into(), Vec::new()))
             }
-            "WebSearch" => Ok(Verdict::Deny("a search can carry data out; `engine.webSearch` turns it on".into())),
+            "WebSearch" => Ok(Permission::Deny("a search can carry data out; `engine.webSearch` turns it on".into())),
             "Agent" if call.optional("isolation")? == Some("remote") => {
-                Ok(Verdict::Deny("a remote agent runs outside the policy".into()))
+                Ok(Permission::Deny("a remote agent runs outside the policy".into()))
             }
             // A tool of a later version may read what only the engine has.
-            tool if self.jailed.is_some() && !HARMLESS.contains(&tool) && !tool.starts_with("mcp__") => {
-                Ok(Verdict::Deny(format!("{tool} runs outside the commands' jail; use Bash or the file tools")))
+            tool if self.jailed.is_some() && !UNCHECKED_TOOLS.contains(&tool) && !tool.starts_with("mcp__") => {
+                Ok(Permission::Deny(format!("{tool} runs outside the commands' jail; use Bash or the file tools")))
             }
-            _ => Ok(Verdict::Abstain),
+            _ => Ok(Permission::Abstain),
         }
     }
 }
 
 /// Runs `work` on a thread, and fails before Claude would stop waiting for it.
-pub fn in_time<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub fn with_timeout<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (done, result) = mpsc::channel();
     std::thread::Builder::new().spawn(move || done.send(work())).cannot("start a thread")?;
     result.recv_timeout(TIMEOUT).unwrap_or_else(|_| Err(Error::new("the hook came to no decision in time")))

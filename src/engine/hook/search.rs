@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use globset::GlobBuilder;
 
 use super::files::replacing;
-use super::types::{Call, Hook, Verdict};
+use super::types::{Hook, Permission, ToolCall};
 use crate::Result;
 use crate::policy::{Access, Operation, Rule, Rules};
 
@@ -15,71 +15,69 @@ const MAX_EXCLUSIONS: usize = 2000;
 
 impl Hook {
     /// Grep's `glob` is a list in which a later entry wins, so exclusions can be added to it.
-    pub(super) fn on_grep(&self, call: &Call) -> Result<Verdict> {
+    pub(super) fn on_grep(&self, call: &ToolCall) -> Result<Permission> {
         let (rules, written) = (self.policy.rules()?, call.optional("path")?.unwrap_or("."));
-        let root = match self.judge(&rules, Operation::Read, &self.absolute(call, written)?) {
+        let root = match self.check_path(&rules, Operation::Read, &self.absolute(call, written)?) {
             Ok(decision) => decision,
-            Err(verdict) => return Ok(self.unless_it_holds_a_deny(verdict, &rules, &self.absolute(call, written)?)),
+            Err(permission) => {
+                return Ok(self.unless_it_holds_a_deny(permission, &rules, &self.absolute(call, written)?));
+            }
         };
         let mut replaced = replacing("path", written, &root.path)?;
         let excluded: BTreeSet<String> =
-            closed_beneath(&rules, &root.path).flat_map(|(path, rule)| exclusions(path, rule, &root.path)).collect();
+            hidden_beneath(&rules, &root.path).flat_map(|(path, rule)| exclusions(path, rule, &root.path)).collect();
         if excluded.len() > MAX_EXCLUSIONS {
-            return Ok(Verdict::Deny(format!("too many denied files lie in {written}; search a part of it")));
+            return Ok(Permission::Deny(format!("too many denied files lie in {written}; search a part of it")));
         }
         if !excluded.is_empty() {
             let globs = call.optional("glob")?.into_iter().chain(excluded.iter().map(String::as_str));
             replaced.push(("glob", globs.collect::<Vec<_>>().join(" ")));
         }
-        Ok(Verdict::Allow(root.to_string(), replaced))
+        Ok(Permission::Allow(root.to_string(), replaced))
     }
 
     /// Glob takes one pattern, so a search that could list something denied is refused.
-    pub(super) fn on_glob(&self, call: &Call) -> Result<Verdict> {
+    pub(super) fn on_glob(&self, call: &ToolCall) -> Result<Permission> {
         let (rules, pattern) = (self.policy.rules()?, Path::new(call.required("pattern")?));
         let is_plain = |name: &&std::ffi::OsStr| !name.as_encoded_bytes().iter().any(|byte| b"*?[{\\".contains(byte));
         let fixed: PathBuf = pattern.parent().unwrap_or(pattern).iter().take_while(is_plain).collect();
         let rest = pattern.strip_prefix(&fixed).unwrap_or(pattern).to_string_lossy();
         if rest.split(['/', '{', ',', '}']).any(|name| name == "..") {
-            return Ok(Verdict::Deny("`..` after a wildcard could lead anywhere".into()));
+            return Ok(Permission::Deny("`..` after a wildcard could lead anywhere".into()));
         }
         let dir = match fixed.starts_with("~") {
             true => self.absolute(call, &fixed.to_string_lossy())?,
             false => self.absolute(call, call.optional("path")?.unwrap_or("."))?.join(&fixed),
         };
-        let root = match self.judge(&rules, Operation::Read, &dir) {
+        let root = match self.check_path(&rules, Operation::Read, &dir) {
             Ok(decision) => decision,
-            Err(verdict) => return Ok(self.unless_it_holds_a_deny(verdict, &rules, &dir)),
+            Err(permission) => return Ok(self.unless_it_holds_a_deny(permission, &rules, &dir)),
         };
+        let is_listed = |path: &Path| could_list(&rest, path.strip_prefix(&root.path).unwrap_or(path), path.is_dir());
         // In the engine's jail, the search itself runs in a command's.
-        let mut closed = closed_beneath(&rules, &root.path).filter(|_| self.jailed.is_none());
-        Ok(
-            match closed
-                .any(|(path, _)| could_list(&rest, path.strip_prefix(&root.path).unwrap_or(path), path.is_dir()))
-            {
-                true => {
-                    Verdict::Deny("the pattern could match something denied; narrow it, or name a subdirectory".into())
-                }
-                false => Verdict::Allow(root.to_string(), Vec::new()),
-            },
-        )
+        if self.jailed.is_none() && hidden_beneath(&rules, &root.path).any(|(path, _)| is_listed(path)) {
+            return Ok(Permission::Deny(
+                "the pattern could match something denied; narrow it, or name a subdirectory".into(),
+            ));
+        }
+        Ok(Permission::Allow(root.to_string(), Vec::new()))
     }
 
     /// A user who is asked about a directory cannot tell that its search would show denied files.
-    fn unless_it_holds_a_deny(&self, verdict: Verdict, rules: &Rules, dir: &Path) -> Verdict {
+    fn unless_it_holds_a_deny(&self, permission: Permission, rules: &Rules, dir: &Path) -> Permission {
         let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
         let mut denied = rules.iter().filter(|(_, rule)| rule.access == Access::Deny && rule.exists());
-        match verdict {
-            Verdict::Ask(_) if denied.any(|(path, _)| path.starts_with(&dir)) => {
-                Verdict::Deny(format!("{} holds denied files; search a part of it", dir.display()))
+        match permission {
+            Permission::Ask(_) if denied.any(|(path, _)| path.starts_with(&dir)) => {
+                Permission::Deny(format!("{} holds denied files; search a part of it", dir.display()))
             }
-            verdict => verdict,
+            permission => permission,
         }
     }
 }
 
 /// What exists beneath `root` that a jail would not see.
-fn closed_beneath<'a>(rules: &'a Rules, root: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Rule)> {
+fn hidden_beneath<'a>(rules: &'a Rules, root: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Rule)> {
     let closed = rules.iter().filter(|(_, rule)| rule.exists() && (rule.access == Access::Deny || rule.is_jails_own()));
     closed.filter(move |(path, _)| path.starts_with(root) && *path != root)
 }
@@ -113,6 +111,6 @@ fn could_list(pattern: &str, path: &Path, is_dir: bool) -> bool {
     if !pattern.contains('/') {
         return is_dir || matches(&format!("**/{pattern}"), path);
     }
-    let mut beginnings = pattern.match_indices('/').map(|(end, _)| &pattern[..end]);
-    matches(pattern, path) || is_dir && beginnings.any(|beginning| matches(beginning, path))
+    let mut prefixes = pattern.match_indices('/').map(|(end, _)| &pattern[..end]);
+    matches(pattern, path) || is_dir && prefixes.any(|prefix| matches(prefix, path))
 }

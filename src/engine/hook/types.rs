@@ -19,14 +19,14 @@ pub struct Hook {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Call {
+pub(super) struct ToolCall {
     pub tool_name: String,
     pub tool_input: Map<String, Value>,
     pub cwd: Option<PathBuf>,
     pub permission_mode: Option<String>,
 }
 
-pub(super) enum Verdict {
+pub(super) enum Permission {
     /// With the arguments to replace.
     Allow(String, Vec<(&'static str, String)>),
     Ask(String),
@@ -35,7 +35,7 @@ pub(super) enum Verdict {
     Abstain,
 }
 
-impl Call {
+impl ToolCall {
     pub fn optional(&self, key: &str) -> Result<Option<&str>> {
         match self.tool_input.get(key) {
             None | Some(Value::Null) => Ok(None),
@@ -51,7 +51,7 @@ impl Call {
     }
 }
 
-impl Verdict {
+impl Permission {
     pub fn into_json(self, mut input: Map<String, Value>) -> Value {
         let (decision, reason, replaced) = match self {
             Self::Allow(reason, replaced) => ("allow", format!("jail allows this: {reason}"), replaced),

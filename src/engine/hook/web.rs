@@ -2,23 +2,23 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use super::types::{Hook, Verdict};
+use super::types::{Hook, Permission};
 use crate::policy::{AddressClass, Host, NetworkMode};
 use crate::sys::net::own_addresses;
 use crate::{Context, ResolvedAllowlist, Result};
 
 impl Hook {
-    pub(super) fn on_fetch(&self, address: &str) -> Result<Verdict> {
+    pub(super) fn on_fetch(&self, address: &str) -> Result<Permission> {
         let url = url::Url::parse(address).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let Some((host, url)) = url.and_then(|url| Some((Host::parse(url.host_str()?)?, url))) else {
-            return Ok(Verdict::Deny("it is not a web address".into()));
+            return Ok(Permission::Deny("it is not a web address".into()));
         };
         // The engine fetches an `http` address over HTTPS.
         let port = url.port().unwrap_or(443);
         let hosts = self.jailed.clone().unwrap_or_else(|| ResolvedAllowlist::of(&self.policy).hosts);
         let decision = hosts.decide(&host, port);
         if !decision.allowed && self.policy.switches().network_mode != NetworkMode::Host {
-            return Ok(Verdict::Deny(format!("cannot reach {host}:{port}: {decision}")));
+            return Ok(Permission::Deny(format!("cannot reach {host}:{port}: {decision}")));
         }
         let addresses: Vec<SocketAddr> = match &host {
             Host::Address(address) => vec![(*address, port).into()],
@@ -27,7 +27,7 @@ impl Hook {
         };
         let has_proxy = ["HTTPS_PROXY", "https_proxy"].iter().any(|name| self.policy.callers_variable(name).is_some());
         if addresses.is_empty() && !has_proxy {
-            return Ok(Verdict::Deny(format!("{host} does not resolve")));
+            return Ok(Permission::Deny(format!("{host} does not resolve")));
         }
         let own = own_addresses().cannot("list this machine's addresses")?;
         let refusal = addresses.into_iter().find_map(|address| match AddressClass::of(address.ip(), &own) {
@@ -35,7 +35,7 @@ impl Hook {
             class => Some(format!("{host} is {class}")),
         });
         // Parsers differ on odd addresses, so the engine gets the one that was decided on.
-        let exact = Some(("url", url.to_string())).filter(|(_, exact)| exact != address).into_iter().collect();
-        Ok(refusal.map_or_else(|| Verdict::Allow(decision.to_string(), exact), Verdict::Deny))
+        let exact = if url.as_str() == address { Vec::new() } else { vec![("url", url.to_string())] };
+        Ok(refusal.map_or_else(|| Permission::Allow(decision.to_string(), exact), Permission::Deny))
     }
 }

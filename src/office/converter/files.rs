@@ -8,7 +8,7 @@ use crate::office::error::{Code, Result};
 const MAX_FILES: usize = 10_000;
 
 /// The converter's output directory.
-pub(crate) struct Files {
+pub(crate) struct OutputFiles {
     pub by_name: BTreeMap<String, Vec<u8>>,
     /// What its programs printed.
     pub log: String,
@@ -16,7 +16,7 @@ pub(crate) struct Files {
     main: String,
 }
 
-impl Files {
+impl OutputFiles {
     /// Each file is its name, a NUL, its size, a line feed and its bytes.
     pub(super) fn parse(mut stream: &[u8], main: String) -> Option<Self> {
         let mut by_name = BTreeMap::new();

@@ -62,7 +62,9 @@ fn require_cjk_font() -> Result<()> {
 /// What this host has for conversions. Nothing that it lacks keeps other jails from starting.
 pub fn examine() -> Vec<Finding> {
     let office = Installation::find().and_then(|found| {
-        [Family::Text, Family::Sheets, Family::Slides].into_iter().try_for_each(|family| found.require(family))?;
+        for family in [Family::Text, Family::Sheets, Family::Slides] {
+            found.require(family)?;
+        }
         Ok(format!("Writer, Calc and Impress in {}", found.root.display()))
     });
     let checks = [

@@ -12,12 +12,12 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::time::{Duration, Instant};
 
-pub(super) use files::Files;
+pub(super) use files::OutputFiles;
 pub use installation::examine;
 
 use super::Cancel;
 use super::error::{Code, Result, corrupt, password_protected};
-use super::input::Document;
+use super::input::InputFile;
 use crate::policy::{Rules, Size, Span};
 use crate::{Command, Context, Outcome, Policy, Report, Request};
 use installation::Installation;
@@ -32,7 +32,7 @@ const SETTINGS: &str = include_str!("settings.xcu");
 const FONTS: &str = include_str!("fonts.conf");
 
 /// What one run is to make.
-pub(super) struct Export<'a> {
+pub(super) struct ExportOptions<'a> {
     /// What the document is called, should a field of it show that.
     pub name: &'a str,
     /// As `soffice --convert-to` takes it.
@@ -41,7 +41,7 @@ pub(super) struct Export<'a> {
     pub as_pictures: bool,
 }
 
-impl<'a> Export<'a> {
+impl<'a> ExportOptions<'a> {
     pub fn to(filter: &'a str) -> Self {
         Self { name: "document", filter, as_pictures: false }
     }
@@ -54,7 +54,7 @@ pub(super) struct Converter<'a> {
     cancel: &'a Cancel,
     started: Instant,
     time_limit: Span,
-    largest_output: Size,
+    max_output: Size,
 }
 
 impl<'a> Converter<'a> {
@@ -68,7 +68,7 @@ impl<'a> Converter<'a> {
             cancel,
             started: Instant::now(),
             time_limit: policy.limits().timeout.unwrap_or(TIME_LIMIT),
-            largest_output: policy.limits().disk.map_or(MAX_OUTPUT_SIZE, |disk| disk.min(MAX_OUTPUT_SIZE)),
+            max_output: policy.limits().disk.map_or(MAX_OUTPUT_SIZE, |disk| disk.min(MAX_OUTPUT_SIZE)),
         })
     }
 
@@ -77,7 +77,7 @@ impl<'a> Converter<'a> {
     }
 
     /// Returns at least one file.
-    pub fn run(&self, document: &Document, export: &Export) -> Result<Files> {
+    pub fn run(&self, document: &InputFile, export: &ExportOptions) -> Result<OutputFiles> {
         let unavailable = |error| Code::Unavailable.of(error);
         self.installation.require(document.family).map_err(unavailable)?;
         if export.as_pictures {
@@ -92,24 +92,23 @@ impl<'a> Converter<'a> {
         self.check_size(stream.len())?;
 
         let extension = export.filter.split(':').next().unwrap_or_default();
-        let files = Files::parse(&stream, format!("{name}.{extension}"));
+        let files = OutputFiles::parse(&stream, format!("{name}.{extension}"));
         let log = files.as_ref().map_or("", |files| &files.log);
         if log.contains("source file could not be loaded") {
-            let locked = document.traits.maybe_locked;
+            let locked = document.properties.maybe_encrypted;
             return Err(if locked { password_protected() } else { corrupt("LibreOffice cannot read it") });
         }
-        let complaint = log.lines().find(|line| line.starts_with("Error"));
-        let failed = report.exit_status() != 0 || complaint.is_some();
-        let last_words: String = complaint.or(log.lines().last()).unwrap_or("no message").chars().take(300).collect();
+        let error_line = log.lines().find(|line| line.starts_with("Error"));
+        let failed = report.exit_status() != 0 || error_line.is_some();
+        let message: String = error_line.or(log.lines().last()).unwrap_or("no message").chars().take(300).collect();
         files.filter(|files| !failed && !files.by_name.is_empty()).ok_or_else(|| {
-            Code::Failed
-                .because(format_args!("the converter failed with status {}: {last_words}", report.exit_status()))
+            Code::Failed.because(format_args!("the converter failed with status {}: {message}", report.exit_status()))
         })
     }
 
-    fn command<'p>(&self, policy: &'p Policy, document: &Document, export: &Export, name: &str) -> Command<'p> {
+    fn command<'p>(&self, policy: &'p Policy, document: &InputFile, export: &ExportOptions, name: &str) -> Command<'p> {
         // 0 is always, 1 never. A stored result may come of a link that cannot be followed here.
-        let recalculation = if document.traits.uncalculated { "0" } else { "1" };
+        let recalculation = if document.properties.uncalculated { "0" } else { "1" };
         let settings = SETTINGS.replace("@BUILD@", &self.installation.build).replace("@RECALCULATION@", recalculation);
         let variables = [
             ("PROGRAM", &*self.installation.program().to_string_lossy()),
@@ -137,10 +136,10 @@ impl<'a> Converter<'a> {
         };
         let failed = |error| Code::Failed.of(error);
         let (stdin, (results, stdout), stderr) = streams().cannot("hand the document over").map_err(failed)?;
-        let most = self.largest_output.0 + 1;
+        let max = self.max_output.0 + 1;
         let collector = std::thread::Builder::new().spawn(move || {
             let mut stream = Vec::new();
-            results.take(most).read_to_end(&mut stream).map(|_| stream)
+            results.take(max).read_to_end(&mut stream).map(|_| stream)
         });
         let collector = collector.cannot("collect the result").map_err(failed)?;
         let jail = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
@@ -162,10 +161,10 @@ impl<'a> Converter<'a> {
 
     /// Fails if an output may not have that many bytes.
     pub fn check_size(&self, bytes: usize) -> Result<()> {
-        if bytes as u64 <= self.largest_output.0 {
+        if bytes as u64 <= self.max_output.0 {
             return Ok(());
         }
-        Err(Code::TooLarge.because(format_args!("the output is over {}", self.largest_output)).with_fix("split it"))
+        Err(Code::TooLarge.because(format_args!("the output is over {}", self.max_output)).with_fix("split it"))
     }
 }
 

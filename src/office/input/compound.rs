@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::properties::Traits;
+use super::properties::Properties;
 use crate::office::error::{Result, corrupt, password_protected};
 use crate::office::format::{Format, unsupported};
 
@@ -12,22 +12,22 @@ pub(super) const SIGNATURE: &[u8] = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1";
 const NO_SECTOR: u32 = 0xffff_fffa;
 const ENTRY: usize = 128;
 /// Smaller streams lie in the mini stream, in sectors of their own size.
-const SMALLEST_FULL_STREAM: usize = 4096;
+const MINI_STREAM_CUTOFF: usize = 4096;
 const MINI_SECTOR: usize = 64;
 
-pub(super) fn identify(bytes: &[u8]) -> Result<(Format, Traits)> {
+pub(super) fn identify(bytes: &[u8]) -> Result<(Format, Properties)> {
     let streams = top_streams(bytes).ok_or_else(|| corrupt("it is cut short, or its sectors are damaged"))?;
     let stream = |name: &str| streams.get(name).map(Vec::as_slice);
     if stream("encryptedpackage").is_some() {
         Err(password_protected())
     } else if let Some(word) = stream("worddocument") {
         let encrypted = half(word, 0x0a).is_some_and(|flags| flags & 0x100 != 0);
-        if encrypted { Err(password_protected()) } else { Ok((Format::Doc, Traits::default())) }
+        if encrypted { Err(password_protected()) } else { Ok((Format::Doc, Properties::default())) }
     } else if let Some(book) = stream("workbook").or(stream("book")) {
-        Ok((Format::Xls, Traits { maybe_locked: has_password_record(book), ..Traits::default() }))
+        Ok((Format::Xls, Properties { maybe_encrypted: has_password_record(book), ..Properties::default() }))
     } else if stream("powerpoint document").is_some() {
         let encrypted = stream("current user").and_then(|user| word(user, 12)) == Some(0xf3d1_c4df);
-        if encrypted { Err(password_protected()) } else { Ok((Format::Ppt, Traits::default())) }
+        if encrypted { Err(password_protected()) } else { Ok((Format::Ppt, Properties::default())) }
     } else {
         Err(unsupported("a compound file that is not Word's, Excel's or PowerPoint's"))
     }
@@ -65,7 +65,7 @@ fn top_streams(bytes: &[u8]) -> Option<HashMap<String, Vec<u8>>> {
         }
         // Streams that share their sectors could keep us busy for hours.
         total = Some(total + length).filter(|total| *total <= bytes.len())?;
-        let sectors = if length < SMALLEST_FULL_STREAM { &mini } else { &full };
+        let sectors = if length < MINI_STREAM_CUTOFF { &mini } else { &full };
         let chain = sectors.chain(first).take(length.div_ceil(sectors.size));
         if chain.map(|sector| sector.map(<[u8]>::len)).sum::<Option<usize>>()? < length {
             return None;
@@ -106,8 +106,8 @@ impl Sectors<'_> {
     /// `None` stands for a sector beyond the end. A chain that loops is cut off.
     fn chain(&self, first: u32) -> impl Iterator<Item = Option<&[u8]>> {
         let numbers = std::iter::successors(Some(first), |number| self.next.get(*number as usize).copied());
-        let most = self.bytes.len().div_ceil(self.size) + 1;
-        numbers.take_while(|number| *number < NO_SECTOR).take(most).map(|number| self.get(number))
+        let max = self.bytes.len().div_ceil(self.size) + 1;
+        numbers.take_while(|number| *number < NO_SECTOR).take(max).map(|number| self.get(number))
     }
 
     fn read(&self, first: u32) -> Option<Vec<u8>> {

@@ -17,20 +17,20 @@ use super::error::{Code, Result, corrupt};
 use super::format::{Family, Format, unsupported};
 use super::{Cancel, Conversion};
 use crate::policy::Size;
-use properties::{Traits, keeps_formulas};
+use properties::{Properties, keeps_formulas};
 
 /// What LibreOffice is given to read.
-pub(super) struct Document {
+pub(super) struct InputFile {
     pub bytes: Vec<u8>,
     pub family: Family,
     pub extension: &'static str,
     /// The import filter and its options, where the content does not tell.
     pub filter: Option<&'static str>,
-    pub traits: Traits,
+    pub properties: Properties,
 }
 
 /// The extensions of formats that are never plain text, beside those in [`Format`].
-const BINARY: [&str; 16] = [
+const BINARY_EXTENSIONS: [&str; 16] = [
     "docm", "dot", "dotx", "dotm", "ott", "xlsm", "xlsb", "xlt", "xltx", "ots", "pptm", "pps", "ppsx", "pot", "potx",
     "otp",
 ];
@@ -39,20 +39,20 @@ const BINARY: [&str; 16] = [
 const MAX_TEXT_SIZE: Size = Size(64 << 20);
 const FLAT_SHEETS: &str = "OpenDocument Spreadsheet Flat XML";
 
-impl Document {
+impl InputFile {
     pub fn prepare(bytes: Vec<u8>, conversion: &Conversion, cancel: &Cancel) -> Result<Self> {
         let encoding = conversion.encoding.as_deref().map(text::encoding).transpose()?;
         let extension = conversion.input.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         if bytes.is_empty() {
             return Err(text::empty());
         }
-        if let Some((format, traits)) = identify(&bytes, cancel)? {
-            let bytes = match traits.newer_functions && !traits.uncalculated && !keeps_formulas(conversion.to) {
+        if let Some((format, properties)) = identify(&bytes, cancel)? {
+            let bytes = match properties.newer_functions && !properties.uncalculated && !keeps_formulas(conversion.to) {
                 true => results::keep_only(&bytes).map_err(corrupt)?,
                 false => bytes,
             };
             let family = format.family().unwrap_or(Family::Text);
-            return Ok(Self { bytes, family, extension: format.extension(), filter: None, traits });
+            return Ok(Self { bytes, family, extension: format.extension(), filter: None, properties });
         }
         let decode = |encoding| match bytes.len() as u64 > MAX_TEXT_SIZE.0 {
             true => Err(Code::TooLarge.because(format_args!("it is larger than {MAX_TEXT_SIZE}")).with_fix("split it")),
@@ -65,7 +65,7 @@ impl Document {
             "csv" | "tsv" => {
                 let text = decoded()?;
                 let name = conversion.stem().to_string_lossy();
-                let flat = sheet::write(&table::Table::new(&text, extension == "tsv"), &name)?;
+                let flat = sheet::write(&table::CsvTable::new(&text, extension == "tsv"), &name)?;
                 Ok(Self::made(flat.into_bytes(), Family::Sheets, "fods", FLAT_SHEETS))
             }
             "txt" | "text" | "md" | "log" => {
@@ -78,7 +78,10 @@ impl Document {
             "html" | "htm" | "xhtml" => Ok(Self::html(&html()?)),
             // Web applications export HTML under these names, since Word and Excel open it.
             "doc" | "xls" if text::is_html(&bytes) => Ok(Self::html(&html()?)),
-            known if Format::of(&conversion.input).and_then(Format::family).is_some() || BINARY.contains(&known) => {
+            known
+                if Format::of(&conversion.input).and_then(Format::family).is_some()
+                    || BINARY_EXTENSIONS.contains(&known) =>
+            {
                 Err(corrupt(format_args!("its content is not a .{known} document"))
                     .with_fix("get a whole copy; or if it is another kind of file, give it that extension"))
             }
@@ -94,7 +97,7 @@ impl Document {
     }
 
     fn flat(bytes: Vec<u8>, family: Family, extension: &'static str, filter: &'static str) -> Result<Self> {
-        package::check_xml(&*bytes, Traits::default()).map_err(corrupt)?;
+        package::check_xml(&*bytes, Properties::default()).map_err(corrupt)?;
         if !String::from_utf8_lossy(&bytes).contains("application/vnd.oasis.opendocument.") {
             return Err(corrupt(format_args!("its content is not a .{extension} document")));
         }
@@ -102,18 +105,18 @@ impl Document {
     }
 
     fn made(bytes: Vec<u8>, family: Family, extension: &'static str, filter: &'static str) -> Self {
-        Self { bytes, family, extension, filter: Some(filter), traits: Traits::default() }
+        Self { bytes, family, extension, filter: Some(filter), properties: Properties::default() }
     }
 }
 
 /// The format that `bytes` are in, if it is one with a signature. Fails unless they are whole.
-pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<Option<(Format, Traits)>> {
+pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<Option<(Format, Properties)>> {
     if bytes.starts_with(package::SIGNATURE) {
         package::identify(bytes, cancel).map(Some)
     } else if bytes.starts_with(compound::SIGNATURE) {
         compound::identify(bytes).map(Some)
     } else if bytes.trim_ascii_start().starts_with(br"{\rtf") {
-        let whole = closes_its_groups(bytes).then_some((Format::Rtf, Traits::default()));
+        let whole = closes_its_groups(bytes).then_some((Format::Rtf, Properties::default()));
         whole.map(Some).ok_or_else(|| corrupt("it is cut short"))
     } else {
         Ok(None)

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::properties::{Traits, UNKNOWN_NAME};
+use super::properties::{Properties, UNKNOWN_NAME};
 use crate::office::Cancel;
 use crate::office::error::{Code, Result, corrupt, password_protected};
 use crate::office::format::{Format, unsupported};
@@ -21,14 +21,14 @@ const MAX_DEPTH: usize = 10_000;
 
 type Package<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
-pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<(Format, Traits)> {
+pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<(Format, Properties)> {
     let mut package =
         ZipArchive::new(Cursor::new(bytes)).map_err(|_| corrupt("it is cut short, or its end is damaged"))?;
-    if beginning(&mut package, "META-INF/manifest.xml").contains(":encryption-data") {
+    if prefix(&mut package, "META-INF/manifest.xml").contains(":encryption-data") {
         return Err(password_protected());
     }
-    let types = beginning(&mut package, "mimetype") + &beginning(&mut package, "[Content_Types].xml");
-    let traits = check_parts(&mut package, cancel)?;
+    let types = prefix(&mut package, "mimetype") + &prefix(&mut package, "[Content_Types].xml");
+    let properties = check_parts(&mut package, cancel)?;
     let format = match types.strip_prefix("application/vnd.oasis.opendocument.") {
         Some(kind) if kind.starts_with("text") => Some(Format::Odt),
         Some(kind) if kind.starts_with("spreadsheet") => Some(Format::Ods),
@@ -42,11 +42,11 @@ pub(super) fn identify(bytes: &[u8], cancel: &Cancel) -> Result<(Format, Traits)
             .or_else(|| types.contains("spreadsheetml.sheet.main").then_some(Format::Xlsx)),
     };
     let format = format.ok_or_else(|| unsupported("a ZIP archive that is no text, spreadsheet or presentation"))?;
-    Ok((format, traits))
+    Ok((format, properties))
 }
 
 /// Of a part that lists the others. Empty if there is none.
-fn beginning(package: &mut Package, name: &str) -> String {
+fn prefix(package: &mut Package, name: &str) -> String {
     let mut bytes = Vec::new();
     // Damage is found when all parts are checked.
     let _ = package.by_name(name).map(|part| part.take(1 << 20).read_to_end(&mut bytes));
@@ -54,8 +54,8 @@ fn beginning(package: &mut Package, name: &str) -> String {
 }
 
 /// Unpacks each part to nowhere, since LibreOffice leaves a damaged sheet or slide out and goes on.
-fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Traits> {
-    let (mut room, mut traits) = (MAX_SIZE.0, Traits::default());
+fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Properties> {
+    let (mut room, mut properties) = (MAX_SIZE.0, Properties::default());
     for index in 0..package.len() {
         cancel.check()?;
         let part = package.by_index(index).map_err(|error| match error {
@@ -70,15 +70,15 @@ fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Traits> {
         let mut content = BufReader::new(part.take(size + 1));
         let mut check = || {
             if holds_content(&name) && !matches!(content.fill_buf()?, [0xff | 0xfe, ..]) {
-                let found = check_xml(&mut content, traits)?;
-                traits = if name.starts_with("xl/") { found } else { traits };
+                let found = check_xml(&mut content, properties)?;
+                properties = if name.starts_with("xl/") { found } else { properties };
             }
             io::copy(&mut content, &mut io::sink())?;
             if content.get_ref().limit() == 0 { Err(io::Error::other("it is longer than stated")) } else { Ok(()) }
         };
         check().map_err(|error| corrupt(format_args!("its part {name} is damaged: {error}")))?;
     }
-    Ok(traits)
+    Ok(properties)
 }
 
 fn holds_content(name: &str) -> bool {
@@ -86,8 +86,8 @@ fn holds_content(name: &str) -> bool {
     name.ends_with(".xml") && places.iter().any(|place| name.starts_with(place))
 }
 
-/// Fails unless the XML is well-formed. Adds to `traits` what it says as a part of a workbook.
-pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result<Traits> {
+/// Fails unless the XML is well-formed. Adds to `properties` what it says as a part of a workbook.
+pub(super) fn check_xml(content: impl BufRead, mut properties: Properties) -> io::Result<Properties> {
     let (mut reader, mut buffer) = (quick_xml::Reader::from_reader(content.take(0)), Vec::new());
     reader.config_mut().expand_empty_elements = true;
     let (mut depth, mut awaits_result, mut is_shared) = (0usize, false, false);
@@ -103,26 +103,28 @@ pub(super) fn check_xml(content: impl BufRead, mut traits: Traits) -> io::Result
                     "v" => awaits_result = false,
                     "sst" => is_shared = true,
                     // Scripts store a zero or nothing for each result, and ask for this.
-                    "calcPr" => traits.uncalculated |= asks_for_calculation(&element),
+                    "calcPr" => properties.uncalculated |= asks_for_calculation(&element),
                     _ => {}
                 }
             }
             Event::End(element) => {
                 depth = depth.saturating_sub(1);
-                traits.uncalculated |= element.local_name().into_inner() == "c" && std::mem::take(&mut awaits_result);
+                properties.uncalculated |=
+                    element.local_name().into_inner() == "c" && std::mem::take(&mut awaits_result);
             }
             _ if reader.get_ref().limit() == 0 => return Err(io::Error::other("a text in it is too long")),
             Event::Text(formula) if awaits_result => {
-                traits.functions |= formula.contains('(');
+                properties.functions |= formula.contains('(');
                 // Excel starts the name of each newer function, and each of an add-in, with this.
-                traits.newer_functions |= formula.contains("_xl");
+                properties.newer_functions |= formula.contains("_xl");
             }
             // Any number of cells may show one shared string.
             Event::Text(text) if &*text == UNKNOWN_NAME => {
-                traits.unknown_names = traits.unknown_names.saturating_add(if is_shared { usize::MAX } else { 1 });
+                properties.unknown_names =
+                    properties.unknown_names.saturating_add(if is_shared { usize::MAX } else { 1 });
             }
             Event::Eof if depth > 0 => return Err(io::Error::other("it is cut short")),
-            Event::Eof => return Ok(traits),
+            Event::Eof => return Ok(properties),
             _ => {}
         }
     }

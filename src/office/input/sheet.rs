@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use quick_xml::escape::escape;
 
-use super::table::Table;
+use super::table::CsvTable;
 use crate::office::error::{Code, Result, corrupt};
 use crate::office::format::Grid;
 
@@ -18,10 +18,10 @@ const MAX_FIELD_LEN: usize = 32_767;
 /// The digits that a spreadsheet's number keeps.
 const DIGITS: usize = 15;
 /// In characters. Longer text wraps.
-const WIDEST_COLUMN: usize = 60;
+const MAX_COLUMN_WIDTH: usize = 60;
 const MAX_SIZE: usize = 512 << 20;
 
-pub(super) fn write(table: &Table, name: &str) -> Result<String> {
+pub(super) fn write(table: &CsvTable, name: &str) -> Result<String> {
     let (mut rows, mut widths, mut last) = (String::new(), Vec::new(), 0);
     table.each_row(|number, record| {
         GRID.check(number, record.len())?;
@@ -66,7 +66,7 @@ fn cell(xml: &mut String, field: &str, separator: u8) {
         let _ = write!(xml, r#"<t:table-cell t:style-name="n{places}" o:value-type="float" o:value="{field}"/>"#);
         return;
     }
-    let style = if width(field) > WIDEST_COLUMN { "long" } else { "text" };
+    let style = if width(field) > MAX_COLUMN_WIDTH { "long" } else { "text" };
     let _ = write!(xml, r#"<t:table-cell t:style-name="{style}" o:value-type="string">"#);
     for line in field.replace("\r\n", "\n").split(['\n', '\r']) {
         let _ = write!(xml, "<x:p>{}</x:p>", escape(line));
@@ -114,7 +114,7 @@ fn head(widths: &[usize], name: &str) -> String {
     }
     let mut columns = String::new();
     for (index, width) in widths.iter().enumerate() {
-        let points = (*width).clamp(4, WIDEST_COLUMN) * 7 + 12;
+        let points = (*width).clamp(4, MAX_COLUMN_WIDTH) * 7 + 12;
         let _ = write!(
             xml,
             r#"<s:style s:name="c{index}" s:family="table-column">

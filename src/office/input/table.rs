@@ -14,12 +14,12 @@ const SAMPLE: usize = 200;
 /// A last row of our own. If it comes back inside a field, a quote was never closed.
 const END: &str = "\n\0";
 
-pub(super) struct Table<'a> {
+pub(super) struct CsvTable<'a> {
     text: &'a str,
     pub separator: u8,
 }
 
-impl<'a> Table<'a> {
+impl<'a> CsvTable<'a> {
     pub fn new(text: &'a str, tabbed: bool) -> Self {
         // DOS ended its text files with Ctrl-Z.
         let text = text.strip_suffix('\u{1a}').unwrap_or(text);

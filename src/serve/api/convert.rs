@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::files::{ask, in_full};
+use super::files::{require_file_name, start_worker};
 use crate::office::{self, Cancel, Conversion, ConvertError, Format};
-use crate::serve::call::Call;
+use crate::serve::call::ApiCall;
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::http::route::Json;
-use crate::serve::tenant::Role;
-use crate::serve::worker::{Entry, Operation, Session};
+use crate::serve::tenant::PathRole;
+use crate::serve::worker::{FileInfo, FileOperation, WorkerClient};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,58 +32,70 @@ pub(super) struct Convert {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Converted {
+#[schemars(rename = "Converted")]
+pub(super) struct ConvertedFiles {
     /// In the order of the pages or sheets.
-    outputs: Vec<Entry>,
+    outputs: Vec<FileInfo>,
 }
 
-pub(super) async fn convert(call: Call, Json(asked): Json<Convert>) -> Answer<Json<Converted>> {
+pub(super) async fn convert(call: ApiCall, Json(asked): Json<Convert>) -> Answer<Json<ConvertedFiles>> {
     let format: Format = asked.format.parse().map_err(|error| Code::BadRequest.because(describe(&error)))?;
-    let input = call.path(Role::Source, &asked.path)?;
+    let input = call.path(PathRole::Source, &asked.path)?;
     let to = asked.to.unwrap_or_else(|| input.with_extension(format.extension()).to_string_lossy().into_owned());
-    let output = call.path(Role::Target, in_full(&to)?)?;
+    let output = call.path(PathRole::Target, require_file_name(&to)?)?;
     office::check_output(&input, &output, format).map_err(failure)?;
     let conversion = Conversion { encoding: asked.encoding, ..Conversion::new(input, format) };
-    let session = call.in_time(async {
+    let worker = call.with_deadline(async {
         let bytes = fetch(&call, &asked.path).await?;
         let results = make(&call, conversion, bytes, &output).await?;
         call.limit_output(results.iter().map(|(_, bytes)| bytes.len() as u64).sum())?;
         store(&call, &output, results, asked.overwrite).await
     });
-    Ok(Json(Converted { outputs: session.await?.commit().await? }))
+    Ok(Json(ConvertedFiles { outputs: worker.await?.commit().await? }))
 }
 
-async fn fetch(call: &Call, path: &str) -> Answer<Vec<u8>> {
-    let (mut session, size) = ask(call, path, Operation::Download).await?;
+async fn fetch(call: &ApiCall, path: &str) -> Answer<Vec<u8>> {
+    let (mut worker, size) = start_worker(call, path, FileOperation::Download).await?;
     call.limit_request(size)?;
     let mut bytes = Vec::new();
-    while let Some(more) = session.read().await? {
+    while let Some(more) = worker.read().await? {
         bytes.extend(more);
     }
     Ok(bytes)
 }
 
-async fn make(call: &Call, conversion: Conversion, bytes: Vec<u8>, output: &Path) -> Answer<Vec<(OsString, Vec<u8>)>> {
+async fn make(
+    call: &ApiCall,
+    conversion: Conversion,
+    bytes: Vec<u8>,
+    output: &Path,
+) -> Answer<Vec<(OsString, Vec<u8>)>> {
     let (policy, name, cancel) = (call.jail()?, output.file_name().unwrap_or_default().to_owned(), Cancel::new());
-    let _awaited = cancel.on_drop();
+    let _cancel_on_drop = cancel.on_drop();
     let work = move || office::convert_bytes(&policy, &conversion, bytes, &name, &cancel);
-    call.shared.threads.run(work).await?.map_err(failure)
+    call.state.threads.run(work).await?.map_err(failure)
 }
 
 /// Sends the results to a worker, which has put none of them in place yet.
-async fn store(call: &Call, output: &Path, results: Vec<(OsString, Vec<u8>)>, overwrite: bool) -> Answer<Session> {
+async fn store(
+    call: &ApiCall,
+    output: &Path,
+    results: Vec<(OsString, Vec<u8>)>,
+    overwrite: bool,
+) -> Answer<WorkerClient> {
     let paths: Vec<PathBuf> = results.iter().map(|(name, _)| output.with_file_name(name)).collect();
-    let mut session = Session::open(call, Role::Target, output.into(), Operation::Upload { paths, overwrite }).await?;
-    session.reply::<()>().await?;
+    let mut worker =
+        WorkerClient::open(call, PathRole::Target, output.into(), FileOperation::Upload { paths, overwrite }).await?;
+    worker.reply::<()>().await?;
     for (index, (_, bytes)) in results.iter().enumerate() {
         if index > 0 {
-            session.next_file().await?;
+            worker.next_file().await?;
         }
         for piece in bytes.chunks(1 << 20) {
-            session.write(piece).await?;
+            worker.write(piece).await?;
         }
     }
-    Ok(session)
+    Ok(worker)
 }
 
 fn failure(error: ConvertError) -> Failure {

@@ -4,15 +4,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::serve::call::{Call, Shared};
+use crate::serve::call::{ApiCall, ServerState};
 use crate::serve::endpoint::Endpoint;
 use crate::serve::failure::Answer;
 use crate::serve::gate;
-use crate::serve::http::route::{Json, Nothing, Query};
+use crate::serve::http::route::{Json, NoParameters, Query};
 use crate::serve::tenant::{Question, Tenant, Verdict};
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Capabilities {
+#[schemars(rename = "Capabilities")]
+pub(super) struct TokenCapabilities {
     /// Changes with the server's policy.
     revision: String,
     /// The token's name.
@@ -55,38 +56,39 @@ impl Capability {
             commands: settings.commands.clone().filter(|_| id.takes_command()),
             max_request: settings.max_request,
             max_output: settings.max_output,
-            max_duration: settings.max_duration.map(|most| most.as_secs_f64()),
+            max_duration: settings.max_duration.map(|max| max.as_secs_f64()),
             max_concurrent: settings.max_concurrent,
             calls_per_second: settings.rate.map(|rate| f64::from(rate.calls) / rate.period.as_secs_f64()),
         }
     }
 }
 
-pub(super) async fn capabilities(call: Call, _: Query<Nothing>) -> Answer<Json<Capabilities>> {
+pub(super) async fn capabilities(call: ApiCall, _: Query<NoParameters>) -> Answer<Json<TokenCapabilities>> {
     let tenant = &call.tenant;
-    Ok(Json(Capabilities {
-        revision: call.shared.server.revision().to_owned(),
+    Ok(Json(TokenCapabilities {
+        revision: call.state.server.revision().to_owned(),
         token: tenant.name.clone(),
         workspace: tenant.workspace().to_string_lossy().into_owned(),
         endpoints: tenant.offered().map(|endpoint| Capability::new(tenant, endpoint)).collect(),
     }))
 }
 
-pub(super) async fn check(call: Call, Json(question): Json<Question>) -> Answer<Json<Verdict>> {
+pub(super) async fn check(call: ApiCall, Json(question): Json<Question>) -> Answer<Json<Verdict>> {
     call.record.note("about", question.endpoint);
-    call.tenant.judge(&question).map(Json)
+    call.tenant.decide(&question).map(Json)
 }
 
-pub(super) async fn openapi(call: Call, _: Query<Nothing>) -> Answer<Json<Value>> {
-    Ok(Json(call.shared.openapi.clone()))
+pub(super) async fn openapi(call: ApiCall, _: Query<NoParameters>) -> Answer<Json<Value>> {
+    Ok(Json(call.state.openapi.clone()))
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Health {
+#[schemars(rename = "Health")]
+pub(super) struct HealthStatus {
     /// Always `ok`.
     status: &'static str,
 }
 
-pub(super) fn health(shared: &Shared) -> Answer<Json<Health>> {
-    shared.audit.check().map(|()| Json(Health { status: "ok" }))
+pub(super) fn health(state: &ServerState) -> Answer<Json<HealthStatus>> {
+    state.audit.check().map(|()| Json(HealthStatus { status: "ok" }))
 }

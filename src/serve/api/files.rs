@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::serve::call::Call;
+use crate::serve::call::ApiCall;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::http::route::{Incoming, Json, Query};
-use crate::serve::tenant::Role;
-use crate::serve::worker::{Entry, Listing, Matches, Operation, Session};
+use crate::serve::tenant::PathRole;
+use crate::serve::worker::{DirectoryPage, FileInfo, FileOperation, Matches, WorkerClient};
 
 pub(super) fn workspace() -> String {
     ".".into()
@@ -21,12 +21,16 @@ fn yes() -> bool {
 }
 
 /// Starts a worker on the call's `path`, and waits for its first reply.
-pub(super) async fn ask<T: DeserializeOwned>(call: &Call, path: &str, operation: Operation) -> Answer<(Session, T)> {
-    let path = call.path(Role::Source, path)?;
-    call.in_time(async {
-        let mut session = Session::open(call, Role::Source, path, operation).await?;
-        let reply = session.reply().await?;
-        Ok((session, reply))
+pub(super) async fn start_worker<T: DeserializeOwned>(
+    call: &ApiCall,
+    path: &str,
+    operation: FileOperation,
+) -> Answer<(WorkerClient, T)> {
+    let path = call.path(PathRole::Source, path)?;
+    call.with_deadline(async {
+        let mut worker = WorkerClient::open(call, PathRole::Source, path, operation).await?;
+        let reply = worker.reply().await?;
+        Ok((worker, reply))
     })
     .await
 }
@@ -40,22 +44,26 @@ pub(super) struct Upload {
     overwrite: bool,
 }
 
-pub(super) async fn upload(call: Call, (Query(query), mut body): (Query<Upload>, Incoming)) -> Answer<Json<Entry>> {
-    let paths = vec![call.path(Role::Source, in_full(&query.path)?)?];
-    let (mut session, ()) = ask(&call, &query.path, Operation::Upload { paths, overwrite: query.overwrite }).await?;
-    call.in_time(async {
+pub(super) async fn upload(
+    call: ApiCall,
+    (Query(query), mut body): (Query<Upload>, Incoming),
+) -> Answer<Json<FileInfo>> {
+    let paths = vec![call.path(PathRole::Source, require_file_name(&query.path)?)?];
+    let (mut worker, ()) =
+        start_worker(&call, &query.path, FileOperation::Upload { paths, overwrite: query.overwrite }).await?;
+    call.with_deadline(async {
         while let Some(bytes) = body.next(&call).await? {
-            session.write(&bytes).await?;
+            worker.write(&bytes).await?;
         }
         Ok(())
     })
     .await?;
-    let [entry] = session.commit().await?;
+    let [entry] = worker.commit().await?;
     Ok(Json(entry))
 }
 
 /// Refuses a new path that was meant as the directory to put something in.
-pub(super) fn in_full(path: &str) -> Answer<&str> {
+pub(super) fn require_file_name(path: &str) -> Answer<&str> {
     if path.ends_with('/') {
         Err(Code::BadRequest.because("give the new path in full, with no `/` at its end"))
     } else {
@@ -74,24 +82,27 @@ pub(super) struct List {
     limit: Option<NonZeroU32>,
 }
 
-pub(super) async fn list(call: Call, Query(List { path, after, limit }): Query<List>) -> Answer<Json<Listing>> {
+pub(super) async fn list(
+    call: ApiCall,
+    Query(List { path, after, limit }): Query<List>,
+) -> Answer<Json<DirectoryPage>> {
     let limit = limit.map_or(usize::MAX, |limit| limit.get() as usize);
-    Ok(Json(ask(&call, &path, Operation::List { after, limit }).await?.1))
+    Ok(Json(start_worker(&call, &path, FileOperation::List { after, limit }).await?.1))
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct At {
+pub(super) struct PathQuery {
     pub path: String,
 }
 
-pub(super) async fn stat(call: Call, Query(At { path }): Query<At>) -> Answer<Json<Entry>> {
-    Ok(Json(ask(&call, &path, Operation::Stat).await?.1))
+pub(super) async fn stat(call: ApiCall, Query(PathQuery { path }): Query<PathQuery>) -> Answer<Json<FileInfo>> {
+    Ok(Json(start_worker(&call, &path, FileOperation::Stat).await?.1))
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Search {
+pub(super) struct SearchQuery {
     #[serde(default = "workspace")]
     path: String,
     /// Matched against the path from `path` down or, if it has no slash, against the name.
@@ -102,10 +113,8 @@ pub(super) struct Search {
     limit: Option<NonZeroU32>,
 }
 
-pub(super) async fn search(
-    call: Call,
-    Query(Search { path, glob, text, limit }): Query<Search>,
-) -> Answer<Json<Matches>> {
+pub(super) async fn search(call: ApiCall, Query(query): Query<SearchQuery>) -> Answer<Json<Matches>> {
+    let SearchQuery { path, glob, text, limit } = query;
     if text.as_ref().is_some_and(|text| text.is_empty() || text.contains('\n')) {
         return Err(Code::BadRequest.because("`text` is one line, and not empty"));
     }
@@ -113,7 +122,7 @@ pub(super) async fn search(
         return Err(Code::BadRequest.because("`glob` is limited to 1,024 bytes and 64 wildcards"));
     }
     let limit = limit.map_or(1000, |limit| limit.get() as usize);
-    Ok(Json(ask(&call, &path, Operation::Search { glob, text, limit }).await?.1))
+    Ok(Json(start_worker(&call, &path, FileOperation::Search { glob, text, limit }).await?.1))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -126,10 +135,11 @@ pub(super) struct Move {
     overwrite: bool,
 }
 
-pub(super) async fn rename(call: Call, Json(Move { path, to, overwrite }): Json<Move>) -> Answer<Json<Entry>> {
+pub(super) async fn rename(call: ApiCall, Json(Move { path, to, overwrite }): Json<Move>) -> Answer<Json<FileInfo>> {
     call.record.note("path", &path);
-    let (to, gates) = (call.path(Role::Target, in_full(&to)?)?, call.tenant.gates(call.endpoint, Role::Target));
-    Ok(Json(ask(&call, &path, Operation::Move { to, gates, overwrite }).await?.1))
+    let (to, gates) =
+        (call.path(PathRole::Target, require_file_name(&to)?)?, call.tenant.gates(call.endpoint, PathRole::Target));
+    Ok(Json(start_worker(&call, &path, FileOperation::Move { to, gates, overwrite }).await?.1))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -146,6 +156,6 @@ pub(super) struct Deleted {
     deleted: u64,
 }
 
-pub(super) async fn delete(call: Call, Query(Delete { path, recursive }): Query<Delete>) -> Answer<Json<Deleted>> {
-    Ok(Json(Deleted { deleted: ask(&call, &path, Operation::Delete { recursive }).await?.1 }))
+pub(super) async fn delete(call: ApiCall, Query(Delete { path, recursive }): Query<Delete>) -> Answer<Json<Deleted>> {
+    Ok(Json(Deleted { deleted: start_worker(&call, &path, FileOperation::Delete { recursive }).await?.1 }))
 }

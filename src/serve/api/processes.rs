@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use crate::serve::call::Call;
+use crate::serve::call::ApiCall;
 use crate::serve::command;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::http::route::{Incoming, Json, Query};
-use crate::serve::process::{Exit, Process, Progress};
+use crate::serve::process::{Exit, Progress, StartedCommand};
 use crate::serve::ring::Stream;
 use crate::util::atomic_file::random_name;
 
@@ -43,10 +43,10 @@ pub(super) struct Ran {
 }
 
 /// The command lives in this future, and so ends if the client goes away.
-pub(super) async fn run(mut call: Call, Json(run): Json<Run>) -> Answer<Json<Ran>> {
+pub(super) async fn run(mut call: ApiCall, Json(run): Json<Run>) -> Answer<Json<Ran>> {
     let input = BASE64_STANDARD.decode(run.stdin);
     let input = input.map_err(|error| Code::BadRequest.because(format_args!("`stdin` is not base64: {error}")))?;
-    call.hasten(run.timeout)?;
+    call.shorten_deadline(run.timeout)?;
     let (process, serve) = command::start(call, run.command).await?;
     let feed = async {
         if let Some(mut pipe) = process.input.lock().await.take() {
@@ -81,10 +81,10 @@ pub(super) struct Started {
     id: String,
 }
 
-pub(super) async fn start(mut call: Call, Json(start): Json<Start>) -> Answer<Json<Started>> {
-    call.hasten(start.timeout)?;
+pub(super) async fn start(mut call: ApiCall, Json(start): Json<Start>) -> Answer<Json<Started>> {
+    call.shorten_deadline(start.timeout)?;
     let id = random_name("").map_err(std::io::Error::from)?;
-    let (tenant, alive) = (call.tenant.clone(), call.shared.stopping.subscribe());
+    let (tenant, alive) = (call.tenant.clone(), call.state.stopping.subscribe());
     call.record.note("process", &id);
     let (process, serve) = command::start(call, start.command).await?;
     tenant.processes.add(&id, process);
@@ -97,7 +97,7 @@ pub(super) async fn start(mut call: Call, Json(start): Json<Start>) -> Answer<Js
     Ok(Json(started))
 }
 
-fn find(call: &Call, id: &str) -> Answer<Arc<Process>> {
+fn find(call: &ApiCall, id: &str) -> Answer<Arc<StartedCommand>> {
     call.tenant.processes.find(id).inspect(|_| call.record.note("process", id))
 }
 
@@ -122,7 +122,8 @@ struct Chunk {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Output {
+#[schemars(rename = "Output")]
+pub(super) struct OutputPage {
     chunks: Vec<Chunk>,
     /// Where to go on.
     cursor: u64,
@@ -132,13 +133,16 @@ pub(super) struct Output {
     exit: Option<Exit>,
 }
 
-pub(super) async fn output(mut call: Call, Query(Read { id, cursor, wait }): Query<Read>) -> Answer<Json<Output>> {
-    call.hasten(Some(wait))?;
+pub(super) async fn output(
+    mut call: ApiCall,
+    Query(Read { id, cursor, wait }): Query<Read>,
+) -> Answer<Json<OutputPage>> {
+    call.shorten_deadline(Some(wait))?;
     let mut progress = find(&call, &id)?.progress.subscribe();
     tokio::select! {
         biased;
         _ = progress.wait_for(|progress| progress.ring.end() != cursor || progress.exit.is_some()) => {}
-        () = call.overdue() => {}
+        () = call.deadline_passed() => {}
     }
     let Progress { ring, exit } = &*progress.borrow();
     if cursor > ring.end() {
@@ -148,7 +152,7 @@ pub(super) async fn output(mut call: Call, Query(Read { id, cursor, wait }): Que
     let to = ring.end().min(from.saturating_add(call.settings().max_output.unwrap_or(u64::MAX)));
     let chunks = ring.read(from, to).map(|(stream, bytes)| Chunk { stream, data: BASE64_STANDARD.encode(bytes) });
     let exit = exit.clone().filter(|_| to == ring.end()).transpose()?;
-    Ok(Json(Output { chunks: chunks.collect(), cursor: to, dropped: from - cursor, exit }))
+    Ok(Json(OutputPage { chunks: chunks.collect(), cursor: to, dropped: from - cursor, exit }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -166,10 +170,10 @@ pub(super) struct Written {
 }
 
 /// The body is taken whole first, so that the command gets nothing of one that is refused.
-pub(super) async fn stdin(call: Call, (Query(query), body): (Query<Write>, Incoming)) -> Answer<Json<Written>> {
+pub(super) async fn stdin(call: ApiCall, (Query(query), body): (Query<Write>, Incoming)) -> Answer<Json<Written>> {
     let process = find(&call, &query.id)?;
     let closed = || Code::Conflict.because("the command's input is closed");
-    call.in_time(async {
+    call.with_deadline(async {
         let bytes = body.all(&call).await?;
         let mut input = process.input.lock().await;
         if !bytes.is_empty() {
@@ -197,7 +201,7 @@ pub(super) struct Killed {
     sent: bool,
 }
 
-pub(super) async fn kill(call: Call, Json(Kill { id, signal }): Json<Kill>) -> Answer<Json<Killed>> {
+pub(super) async fn kill(call: ApiCall, Json(Kill { id, signal }): Json<Kill>) -> Answer<Json<Killed>> {
     call.record.note("signal", signal);
     let process = find(&call, &id)?;
     let sent = !process.has_ended();
@@ -207,7 +211,8 @@ pub(super) async fn kill(call: Call, Json(Kill { id, signal }): Json<Kill>) -> A
         None => {
             process.remote.kill();
             let mut progress = process.progress.subscribe();
-            call.in_time(async { Ok(progress.wait_for(|progress| progress.exit.is_some()).await.is_ok()) }).await?;
+            call.with_deadline(async { Ok(progress.wait_for(|progress| progress.exit.is_some()).await.is_ok()) })
+                .await?;
         }
     }
     Ok(Json(Killed { sent }))

@@ -8,30 +8,30 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::files::{At, ask, workspace};
-use crate::serve::call::Call;
+use super::files::{PathQuery, start_worker, workspace};
+use crate::serve::call::ApiCall;
 use crate::serve::endpoint::Endpoint;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::http::route::{OCTETS, Query, Reply, binary, succeeds_with, typed};
-use crate::serve::worker::{Event, Operation, Session};
+use crate::serve::worker::{FileOperation, WatchEvent, WorkerClient};
 
 const TAR: &str = "application/x-tar";
 const LINES: &str = "application/x-ndjson";
 
 /// What a worker sends, on its way to the client.
-struct Flow {
-    call: Call,
-    session: Session,
+struct WorkerStream {
+    call: ApiCall,
+    worker: WorkerClient,
     sent: u64,
 }
 
-impl Flow {
-    fn body(call: Call, session: Session) -> Body {
-        Body::from_stream(futures_util::stream::try_unfold(Self { call, session, sent: 0 }, |mut flow| async {
-            match flow.next().await {
-                Ok(bytes) => Ok(bytes.map(|bytes| (bytes, flow))),
+impl WorkerStream {
+    fn body(call: ApiCall, worker: WorkerClient) -> Body {
+        Body::from_stream(futures_util::stream::try_unfold(Self { call, worker, sent: 0 }, |mut stream| async {
+            match stream.next().await {
+                Ok(bytes) => Ok(bytes.map(|bytes| (bytes, stream))),
                 Err(failure) => {
-                    flow.call.record.fail(&failure);
+                    stream.call.record.fail(&failure);
                     Err(failure.message)
                 }
             }
@@ -41,8 +41,8 @@ impl Flow {
     async fn next(&mut self) -> Answer<Option<Vec<u8>>> {
         let endless = self.call.endpoint == Endpoint::Watch;
         let read = tokio::select! {
-            read = self.call.in_time(self.session.read()) => read,
-            () = self.call.shared.stopped(), if endless => Ok(None),
+            read = self.call.with_deadline(self.worker.read()) => read,
+            () = self.call.state.stopped(), if endless => Ok(None),
         };
         let bytes = match read {
             Err(failure) if endless && failure.code == Code::Timeout => None,
@@ -69,10 +69,10 @@ impl Reply for Content {
     }
 }
 
-pub(super) async fn download(call: Call, Query(At { path }): Query<At>) -> Answer<Content> {
-    let (session, size) = ask(&call, &path, Operation::Download).await?;
+pub(super) async fn download(call: ApiCall, Query(PathQuery { path }): Query<PathQuery>) -> Answer<Content> {
+    let (worker, size) = start_worker(&call, &path, FileOperation::Download).await?;
     call.limit_output(size)?;
-    Ok(Content(Flow::body(call, session), size))
+    Ok(Content(WorkerStream::body(call, worker), size))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,9 +94,9 @@ impl Reply for Tar {
     }
 }
 
-pub(super) async fn archive(call: Call, Query(Tree { path }): Query<Tree>) -> Answer<Tar> {
-    let (session, ()) = ask(&call, &path, Operation::Archive).await?;
-    Ok(Tar(Flow::body(call, session)))
+pub(super) async fn archive(call: ApiCall, Query(Tree { path }): Query<Tree>) -> Answer<Tar> {
+    let (worker, ()) = start_worker(&call, &path, FileOperation::Archive).await?;
+    Ok(Tar(WorkerStream::body(call, worker)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -118,12 +118,12 @@ impl Reply for Events {
     }
 
     fn describe(schemas: &mut SchemaGenerator, operation: &mut Value) {
-        succeeds_with(operation, json!({ LINES: { "x-itemSchema": schemas.subschema_for::<Event>() } }));
+        succeeds_with(operation, json!({ LINES: { "x-itemSchema": schemas.subschema_for::<WatchEvent>() } }));
     }
 }
 
-pub(super) async fn watch(mut call: Call, Query(Watch { path, timeout }): Query<Watch>) -> Answer<Events> {
-    let (session, ()) = ask(&call, &path, Operation::Watch).await?;
-    call.hasten(timeout)?;
-    Ok(Events(Flow::body(call, session)))
+pub(super) async fn watch(mut call: ApiCall, Query(Watch { path, timeout }): Query<Watch>) -> Answer<Events> {
+    let (worker, ()) = start_worker(&call, &path, FileOperation::Watch).await?;
+    call.shorten_deadline(timeout)?;
+    Ok(Events(WorkerStream::body(call, worker)))
 }

@@ -20,21 +20,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use crate::Remote;
-use crate::serve::call::Call;
+use crate::serve::call::ApiCall;
 use crate::serve::command::{launch, supervise};
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::http::route::{Input, Query, Reply, parse_json};
 use crate::serve::launch::Launched;
 
 /// How long the client has to take the last messages.
-const FAREWELL: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// After so long with no output, a ping shows whether the client is still there. Reading cannot
 /// show that while the command takes no keys.
-const QUIET: Duration = Duration::from_secs(15);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Open {
+struct TerminalQuery {
     /// The program and its arguments, as a JSON list; `["sh"]` by default.
     command: Option<String>,
     /// 24 by default.
@@ -50,20 +50,18 @@ struct Resize {
     columns: NonZeroU16,
 }
 
-pub(super) struct Handshake(Open, WebSocketUpgrade);
+pub(super) struct Handshake(TerminalQuery, WebSocketUpgrade);
 
 impl Input for Handshake {
-    async fn read(_: &Call, request: Request) -> Answer<Self> {
+    async fn read(_: &ApiCall, request: Request) -> Answer<Self> {
         let query = Query::parse(request.uri())?;
         let upgrade = WebSocketUpgrade::from_request_parts(&mut request.into_parts().0, &()).await;
-        Ok(Self(
-            query,
-            upgrade.map_err(|why| Code::BadRequest.because(format_args!("a terminal is a WebSocket: {why}")))?,
-        ))
+        let upgrade = upgrade.map_err(|why| Code::BadRequest.because(format_args!("a terminal is a WebSocket: {why}")));
+        Ok(Self(query, upgrade?))
     }
 
     fn describe(schemas: &mut SchemaGenerator, operation: &mut Value) {
-        Query::<Open>::describe(schemas, operation);
+        Query::<TerminalQuery>::describe(schemas, operation);
     }
 }
 
@@ -83,7 +81,7 @@ impl Reply for Upgraded {
     }
 }
 
-pub(super) async fn open(call: Call, Handshake(open, upgrade): Handshake) -> Answer<Upgraded> {
+pub(super) async fn open(call: ApiCall, Handshake(open, upgrade): Handshake) -> Answer<Upgraded> {
     let command = serde_json::from_str(open.command.as_deref().unwrap_or(r#"["sh"]"#));
     let command = command.map_err(|_| Code::BadRequest.because("`command` is not a JSON list of strings"))?;
     let (master, slave) = pair(open.rows.map_or(24, u16::from), open.columns.map_or(80, u16::from))?;
@@ -95,9 +93,9 @@ pub(super) async fn open(call: Call, Handshake(open, upgrade): Handshake) -> Ans
         }
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
-    let most = call.settings().max_request as usize;
-    let upgrade = upgrade.max_message_size(most).max_frame_size(most).read_buffer_size(16 << 10);
-    Ok(Upgraded(upgrade.on_upgrade(|socket| attend(call, jail, master, socket))))
+    let max = call.settings().max_request as usize;
+    let upgrade = upgrade.max_message_size(max).max_frame_size(max).read_buffer_size(16 << 10);
+    Ok(Upgraded(upgrade.on_upgrade(|socket| relay(call, jail, master, socket))))
 }
 
 /// Our side of a terminal, to read and to write.
@@ -120,19 +118,20 @@ fn size(rows: u16, columns: u16) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
-async fn attend(call: Call, jail: Launched, (output, input): Master, socket: WebSocket) {
-    let _alive = call.shared.stopping.subscribe();
+async fn relay(call: ApiCall, jail: Launched, (output, input): Master, socket: WebSocket) {
+    let _alive = call.state.stopping.subscribe();
     let (remote, (mut screen, mut keys)) = (jail.remote(), socket.split());
-    let to_the_end =
-        async { tokio::try_join!(supervise(&call, jail), show(&call, output, &mut screen)).map(|(exit, ())| exit) };
+    let to_the_end = async {
+        tokio::try_join!(supervise(&call, jail), relay_output(&call, output, &mut screen)).map(|(exit, ())| exit)
+    };
     // A client that takes no output holds the supervisor up, even after the jail is killed.
     let stuck = async {
-        call.overdue().await;
-        tokio::time::sleep(FAREWELL).await;
+        call.deadline_passed().await;
+        tokio::time::sleep(CLOSE_TIMEOUT).await;
     };
     let ended = tokio::select! {
         ended = to_the_end => ended.map(Some),
-        closed = type_in(input, &remote, &mut keys) => closed.map(|()| None),
+        closed = relay_input(input, &remote, &mut keys) => closed.map(|()| None),
         () = stuck => Err(Code::Timeout.because("the client does not take the output")),
     };
     let last = match ended {
@@ -143,7 +142,7 @@ async fn attend(call: Call, jail: Launched, (output, input): Master, socket: Web
         }
     };
     drop(call);
-    let farewell = async {
+    let close = async {
         if let Some(last) = last {
             screen.send(Message::text(last.to_string())).await?;
             screen.send(Message::Close(Some(CloseFrame { code: close_code::NORMAL, reason: "".into() }))).await?;
@@ -152,15 +151,15 @@ async fn attend(call: Call, jail: Launched, (output, input): Master, socket: Web
         while keys.next().await.transpose()?.is_some() {}
         Ok::<(), axum::Error>(())
     };
-    // A client that has gone needs no farewell.
-    let _ = tokio::time::timeout(FAREWELL, farewell).await;
+    // A client that has gone needs no close frame.
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, close).await;
 }
 
 /// Passes the output on until the terminal closes.
-async fn show(call: &Call, mut output: Receiver, screen: &mut SplitSink<WebSocket, Message>) -> Answer<()> {
+async fn relay_output(call: &ApiCall, mut output: Receiver, screen: &mut SplitSink<WebSocket, Message>) -> Answer<()> {
     let (mut buffer, mut sent) = (vec![0; 16 << 10], 0);
     loop {
-        let message = match tokio::time::timeout(QUIET, output.read(&mut buffer)).await {
+        let message = match tokio::time::timeout(PING_INTERVAL, output.read(&mut buffer)).await {
             Ok(Ok(count @ 1..)) => {
                 sent += count as u64;
                 call.limit_output(sent)?;
@@ -174,7 +173,7 @@ async fn show(call: &Call, mut output: Receiver, screen: &mut SplitSink<WebSocke
 }
 
 /// Passes keys and sizes on until the client closes.
-async fn type_in(mut input: Sender, remote: &Remote, keys: &mut SplitStream<WebSocket>) -> Answer<()> {
+async fn relay_input(mut input: Sender, remote: &Remote, keys: &mut SplitStream<WebSocket>) -> Answer<()> {
     while let Some(message) = keys.next().await {
         match message.map_err(unreadable)? {
             // It fails only if the command has ended, which the output is about to show.

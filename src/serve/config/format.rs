@@ -15,7 +15,7 @@ use crate::policy::{Size, Span};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(super) struct File {
+pub(super) struct ConfigFile {
     #[serde(deserialize_with = "address")]
     pub listen: Option<SocketAddr>,
     pub audit: Option<String>,
@@ -88,9 +88,9 @@ pub(in crate::serve) struct Names(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for Names {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
+        struct NamesVisitor;
 
-        impl<'de> Visitor<'de> for Either {
+        impl<'de> Visitor<'de> for NamesVisitor {
             type Value = Vec<String>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -106,7 +106,7 @@ impl<'de> Deserialize<'de> for Names {
             }
         }
 
-        deserializer.deserialize_any(Either).map(Self)
+        deserializer.deserialize_any(NamesVisitor).map(Self)
     }
 }
 

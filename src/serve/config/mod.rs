@@ -23,7 +23,7 @@ use crate::policy::{Access, Request};
 pub struct Config {
     document: Arc<Document>,
     path: PathBuf,
-    written: format::File,
+    written: format::ConfigFile,
     pub(super) settings: BTreeMap<Endpoint, Settings>,
 }
 

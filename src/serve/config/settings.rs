@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::format::{File, Preset, Rate, Section};
+use super::format::{ConfigFile, Preset, Rate, Section};
 use crate::error::{Error, Result};
 use crate::serve::endpoint::Endpoint;
 
@@ -30,7 +30,7 @@ const MIB: u64 = 1 << 20;
 /// An error, and the dotted key of the config that it is about.
 type KeyError = (String, Error);
 
-pub(super) fn merge(file: &File) -> Result<BTreeMap<Endpoint, Settings>, KeyError> {
+pub(super) fn merge(file: &ConfigFile) -> Result<BTreeMap<Endpoint, Settings>, KeyError> {
     for (name, section) in &file.endpoints {
         validate(name, section)?;
     }
@@ -52,14 +52,14 @@ fn validate(name: &str, section: &Section) -> Result<(), KeyError> {
         return Err((table, Error::new("`health` is always on, and has no settings")));
     }
     let any = |fits: fn(Endpoint) -> bool| members.iter().copied().any(fits);
-    let idle = [
+    let unused = [
         ("allow", section.allow.is_some() && !any(Endpoint::starts_jail)),
         ("deny", !section.deny.is_empty() && !any(Endpoint::starts_jail)),
         ("readOnly", section.read_only.is_some() && !any(Endpoint::starts_jail)),
         ("followLinks", section.follow_links.is_some() && !any(Endpoint::takes_paths)),
         ("commands", section.commands.is_some() && !any(Endpoint::takes_command)),
     ];
-    if let Some((key, _)) = idle.iter().find(|(_, idle)| *idle) {
+    if let Some((key, _)) = unused.iter().find(|(_, unused)| *unused) {
         let error = Error::new(format_args!("this has no meaning for `{name}`"));
         return Err((format!("{table}.{key}"), error.with_fix("move it to the endpoint that it is for")));
     }
@@ -82,7 +82,7 @@ fn check_allowed(path: &str) -> Result<()> {
     }
 }
 
-fn merge_one(file: &File, endpoint: Endpoint, chosen: bool) -> Result<Settings> {
+fn merge_one(file: &ConfigFile, endpoint: Endpoint, chosen: bool) -> Result<Settings> {
     use Endpoint::*;
     let sections: Vec<&Section> = endpoint.names().iter().filter_map(|name| file.endpoints.get(*name)).collect();
     macro_rules! narrowest {
@@ -101,6 +101,11 @@ fn merge_one(file: &File, endpoint: Endpoint, chosen: bool) -> Result<Settings> 
             Error::new(format_args!("`allow` cannot hold for `{endpoint}`: a process sees its whole workspace"));
         return Err(error.with_fix("put `allow` under `files`, and narrow processes with `deny` or `readOnly`"));
     }
+    let usual_request = match endpoint {
+        Upload => 8192 * MIB,
+        Convert => 256 * MIB,
+        _ => 4 * MIB,
+    };
     let usual_output = match endpoint {
         Run | Start | Output => Some(MIB),
         List | Search => Some(4 * MIB),
@@ -118,14 +123,7 @@ fn merge_one(file: &File, endpoint: Endpoint, chosen: bool) -> Result<Settings> 
         read_only: narrowest!(read_only).unwrap_or(false),
         follow_links: narrowest!(follow_links).unwrap_or(false),
         commands: narrowest!(commands),
-        max_request: narrowest!(max_request).map_or(
-            match endpoint {
-                Upload => 8192 * MIB,
-                Convert => 256 * MIB,
-                _ => 4 * MIB,
-            },
-            |size| size.0,
-        ),
+        max_request: narrowest!(max_request).map_or(usual_request, |size| size.0),
         max_output: narrowest!(max_output).map(|size| size.0).or(usual_output),
         max_duration: narrowest!(max_duration).map(|span| span.0).or(usual_duration),
         max_concurrent: narrowest!(max_concurrent).map_or(if endpoint == Convert { 4 } else { 128 }, u32::from),

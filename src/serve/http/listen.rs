@@ -15,34 +15,34 @@ use tokio::task::JoinSet;
 
 use super::framing::{MAX_HEAD_LEN, Scanned};
 use super::openapi::openapi;
-use super::router::{self, Connection};
+use super::router::{self, ConnectionInfo};
 use crate::error::{Context, Error, Result};
-use crate::serve::audit::Audit;
-use crate::serve::call::{Record, Shared};
+use crate::serve::audit::CallLog;
+use crate::serve::call::{AuditRecord, ServerState};
 use crate::serve::endpoint::Endpoint;
 use crate::serve::failure::{Code, Failure};
 use crate::serve::server::Server;
-use crate::serve::worker::Session;
+use crate::serve::worker::WorkerClient;
 
 /// How long a client has to send a request's head, and so how long a connection may idle.
-const HEAD_TIME: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long calls have to finish when the server shuts down.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Server {
     /// Serves until SIGTERM or SIGINT, and returns when no jail is left.
     ///
     /// It calls `ready` once each token's jail is known to start and the address is bound.
     pub fn run(self, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
-        let audit = Audit::open(self.audit.as_deref())?;
+        let audit = CallLog::open(self.audit.as_deref())?;
         let (threads, stopping, calls) = Default::default();
-        let shared = Arc::new(Shared { server: self, openapi: openapi(), audit, threads, stopping, calls });
+        let state = Arc::new(ServerState { server: self, openapi: openapi(), audit, threads, stopping, calls });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the server")?;
-        let served = runtime.block_on(accept(&shared, address, ready));
+        let served = runtime.block_on(accept(&state, address, ready));
         // Dropping the tasks kills their jails.
         drop(runtime);
-        shared.threads.join();
-        served.and_then(|()| shared.audit.record("stop", json!({})).map_err(fatal))
+        state.threads.join();
+        served.and_then(|()| state.audit.record("stop", json!({})).map_err(fatal))
     }
 }
 
@@ -50,28 +50,26 @@ fn fatal(failure: Failure) -> Error {
     Error::new(failure.message)
 }
 
-async fn accept(shared: &Arc<Shared>, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
+async fn accept(state: &Arc<ServerState>, address: SocketAddr, ready: impl FnOnce(SocketAddr)) -> Result<()> {
     let catch = |kind| signal(kind).cannot("catch signals");
     let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-    for tenant in &shared.server.tenants {
+    for tenant in &state.server.tenants {
         if let Some((policy, _)) = &tenant.offer(Endpoint::Stat).jail {
-            let tried = Session::ping(shared, policy.clone()).await;
+            let tried = WorkerClient::ping(state, policy.clone()).await;
             tried.map_err(|failure| fatal(failure).at(format_args!("token `{}`", tenant.name)))?;
         }
     }
     let listener = bind(address).cannot(format_args!("listen on {address}"))?;
     let address = listener.local_addr().cannot("find the port")?;
-    shared
-        .audit
-        .record("listen", json!({ "address": address, "revision": shared.server.revision() }))
-        .map_err(fatal)?;
+    let fields = json!({ "address": address, "revision": state.server.revision() });
+    state.audit.record("listen", fields).map_err(fatal)?;
     ready(address);
 
     let (router, mut connections) = (router::build(), JoinSet::new());
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => drop(connections.spawn(converse(shared.clone(), router.clone(), stream, peer))),
+                Ok((stream, peer)) => drop(connections.spawn(serve_connection(state.clone(), router.clone(), stream, peer))),
                 // Most likely we are out of descriptors, until some connection ends.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
@@ -81,9 +79,9 @@ async fn accept(shared: &Arc<Shared>, address: SocketAddr, ready: impl FnOnce(So
         }
     }
     drop(listener);
-    shared.stopping.send_replace(true);
+    state.stopping.send_replace(true);
     // Every connection, process and terminal listens for the stop for as long as it lives.
-    let _ = tokio::time::timeout(DRAIN_TIME, shared.stopping.closed()).await;
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, state.stopping.closed()).await;
     Ok(())
 }
 
@@ -98,26 +96,27 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn converse(shared: Arc<Shared>, router: Router, stream: TcpStream, peer: SocketAddr) {
-    let _alive = shared.stopping.subscribe();
+async fn serve_connection(state: Arc<ServerState>, router: Router, stream: TcpStream, peer: SocketAddr) {
+    let _alive = state.stopping.subscribe();
     let (stream, ambiguity) = Scanned::new(stream);
-    let (router, context) = (TowerToHyperService::new(router), Connection { shared: shared.clone(), peer, ambiguity });
+    let (router, context) =
+        (TowerToHyperService::new(router), ConnectionInfo { state: state.clone(), peer, ambiguity });
     let service = service_fn(move |mut request: hyper::Request<_>| {
         request.extensions_mut().insert(context.clone());
         router.call(request)
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD_LEN);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_LEN);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
     let ended = tokio::select! {
         ended = &mut connection => ended,
-        () = shared.stopped() => {
+        () = state.stopped() => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }
     };
     // The HTTP library has answered it, and it never became a call.
     if ended.is_err_and(|error| error.is_parse()) {
-        Record::new(&shared, peer).note("code", Code::BadFraming);
+        AuditRecord::new(&state, peer).note("code", Code::BadFraming);
     }
 }

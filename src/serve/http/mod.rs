@@ -1,4 +1,4 @@
-//! From a socket to a [`Call`](super::call::Call), and back.
+//! From a socket to an [`ApiCall`](super::call::ApiCall), and back.
 
 mod credentials;
 mod framing;

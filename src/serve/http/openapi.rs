@@ -28,7 +28,9 @@ pub fn openapi() -> Value {
         if let Handler::Public(_) = route.handler {
             operation["security"] = json!([]);
         }
-        route.describe.iter().for_each(|describe| describe(&mut schemas, &mut operation));
+        for describe in &route.describe {
+            describe(&mut schemas, &mut operation);
+        }
         paths[route.path][route.method.as_str().to_lowercase()] = operation;
     }
     json!({

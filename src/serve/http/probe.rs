@@ -22,10 +22,8 @@ pub fn probe(mut address: SocketAddr) -> Result<()> {
         stream.take(4096).read_to_string(&mut answer)
     };
     ask().cannot(format_args!("reach the server at {address}"))?;
-    match answer.starts_with("HTTP/1.1 200 ") {
-        true => Ok(()),
-        false => {
-            Err(Error::new(format_args!("the server is not healthy: {}", answer.lines().last().unwrap_or("no answer"))))
-        }
+    if answer.starts_with("HTTP/1.1 200 ") {
+        return Ok(());
     }
+    Err(Error::new(format_args!("the server is not healthy: {}", answer.lines().last().unwrap_or("no answer"))))
 }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::serve::call::{Call, Shared};
+use crate::serve::call::{ApiCall, ServerState};
 use crate::serve::endpoint::Endpoint;
 use crate::serve::failure::{Answer, Code};
 
@@ -24,13 +24,13 @@ const JSON: &str = "application/json";
 
 /// Adds a type's part to an OpenAPI operation.
 type Describe = fn(&mut SchemaGenerator, &mut Value);
-type Respond = dyn Fn(&Shared) -> Answer<Response> + Send + Sync;
+type Respond = dyn Fn(&ServerState) -> Answer<Response> + Send + Sync;
 type Responding = Pin<Box<dyn Future<Output = Answer<Response>> + Send>>;
 
 pub(super) enum Handler {
     /// It needs no token.
     Public(Box<Respond>),
-    Guarded(Box<dyn Fn(Call, Request) -> Responding + Send + Sync>),
+    Guarded(Box<dyn Fn(ApiCall, Request) -> Responding + Send + Sync>),
 }
 
 pub(in crate::serve) struct Route {
@@ -46,12 +46,12 @@ impl Route {
     pub fn new<I: Input, O: Reply, F: Future<Output = Answer<O>> + Send + 'static>(
         endpoint: Endpoint,
         (method, path): (Method, &'static str),
-        handle: fn(Call, I) -> F,
+        handle: fn(ApiCall, I) -> F,
         summary: &'static str,
     ) -> Self {
-        let respond = move |call: Call, request| -> Responding {
+        let respond = move |call: ApiCall, request| -> Responding {
             Box::pin(async move {
-                let input = call.in_time(I::read(&call, request)).await?;
+                let input = call.with_deadline(I::read(&call, request)).await?;
                 handle(call, input).await.map(O::into_response)
             })
         };
@@ -62,17 +62,17 @@ impl Route {
     pub fn public<O: Reply + 'static>(
         endpoint: Endpoint,
         (method, path): (Method, &'static str),
-        handle: fn(&Shared) -> Answer<O>,
+        handle: fn(&ServerState) -> Answer<O>,
         summary: &'static str,
     ) -> Self {
-        let handler = Handler::Public(Box::new(move |shared| handle(shared).map(O::into_response)));
+        let handler = Handler::Public(Box::new(move |state| handle(state).map(O::into_response)));
         Self { endpoint, method, path, summary, describe: vec![O::describe], handler }
     }
 }
 
 /// What a handler takes from a request.
 pub(in crate::serve) trait Input: Sized + Send + 'static {
-    fn read(call: &Call, request: Request) -> impl Future<Output = Answer<Self>> + Send;
+    fn read(call: &ApiCall, request: Request) -> impl Future<Output = Answer<Self>> + Send;
     fn describe(schemas: &mut SchemaGenerator, operation: &mut Value);
 }
 
@@ -82,18 +82,18 @@ pub(in crate::serve) trait Reply {
     fn describe(schemas: &mut SchemaGenerator, operation: &mut Value);
 }
 
-pub(in crate::serve) trait Shape: DeserializeOwned + JsonSchema + Send + 'static {}
+pub(in crate::serve) trait RequestSchema: DeserializeOwned + JsonSchema + Send + 'static {}
 
-impl<T: DeserializeOwned + JsonSchema + Send + 'static> Shape for T {}
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> RequestSchema for T {}
 
 /// Parameters in the URL.
 pub(in crate::serve) struct Query<T>(pub T);
 
 #[derive(serde::Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::serve) struct Nothing {}
+pub(in crate::serve) struct NoParameters {}
 
-impl<T: Shape> Query<T> {
+impl<T: RequestSchema> Query<T> {
     pub fn parse(uri: &Uri) -> Answer<T> {
         let query = uri.query().unwrap_or_default();
         // The parser would put U+FFFD in its place, and so name another file.
@@ -110,8 +110,8 @@ impl<T: Shape> Query<T> {
     }
 }
 
-impl<T: Shape> Input for Query<T> {
-    async fn read(_: &Call, request: Request) -> Answer<Self> {
+impl<T: RequestSchema> Input for Query<T> {
+    async fn read(_: &ApiCall, request: Request) -> Answer<Self> {
         Self::parse(request.uri()).map(Self)
     }
 
@@ -137,7 +137,7 @@ pub(in crate::serve) struct Incoming {
 }
 
 impl Incoming {
-    fn new(call: &Call, request: Request) -> Answer<Self> {
+    fn new(call: &ApiCall, request: Request) -> Answer<Self> {
         if request.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
             return Err(Code::BadRequest.because("a body is taken as it is; drop `Content-Encoding`"));
         }
@@ -145,7 +145,7 @@ impl Incoming {
         Ok(Self { stream: request.into_body().into_data_stream(), received: 0 })
     }
 
-    pub async fn next(&mut self, call: &Call) -> Answer<Option<Bytes>> {
+    pub async fn next(&mut self, call: &ApiCall) -> Answer<Option<Bytes>> {
         let broken = |_| Code::BadFraming.because("the body broke off, or is not framed as its headers say");
         let bytes = self.stream.next().await.transpose().map_err(broken)?;
         self.received += bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
@@ -153,7 +153,7 @@ impl Incoming {
         call.limit_request(self.received).map(|()| bytes)
     }
 
-    pub async fn all(mut self, call: &Call) -> Answer<Vec<u8>> {
+    pub async fn all(mut self, call: &ApiCall) -> Answer<Vec<u8>> {
         let mut all = Vec::new();
         while let Some(bytes) = self.next(call).await? {
             all.extend_from_slice(&bytes);
@@ -162,8 +162,8 @@ impl Incoming {
     }
 }
 
-impl<T: Shape> Input for (Query<T>, Incoming) {
-    async fn read(call: &Call, request: Request) -> Answer<Self> {
+impl<T: RequestSchema> Input for (Query<T>, Incoming) {
+    async fn read(call: &ApiCall, request: Request) -> Answer<Self> {
         Ok((Query(Query::parse(request.uri())?), Incoming::new(call, request)?))
     }
 
@@ -179,9 +179,9 @@ pub(in crate::serve) fn binary(media_type: &str) -> Value {
 
 pub(in crate::serve) struct Json<T>(pub T);
 
-impl<T: Shape> Input for Json<T> {
-    async fn read(call: &Call, request: Request) -> Answer<Self> {
-        Query::<Nothing>::parse(request.uri())?;
+impl<T: RequestSchema> Input for Json<T> {
+    async fn read(call: &ApiCall, request: Request) -> Answer<Self> {
+        Query::<NoParameters>::parse(request.uri())?;
         parse_json(&Incoming::new(call, request)?.all(call).await?).map(Self)
     }
 

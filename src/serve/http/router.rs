@@ -17,13 +17,13 @@ use super::credentials;
 use super::framing::Ambiguity;
 use super::route::{Handler, Json, Reply, Route};
 use crate::serve::api;
-use crate::serve::call::{Call, Record, Shared};
+use crate::serve::call::{ApiCall, AuditRecord, ServerState};
 use crate::serve::failure::{Answer, Code, Failure};
 
 /// What a request has from its connection.
 #[derive(Clone)]
-pub(super) struct Connection {
-    pub shared: Arc<Shared>,
+pub(super) struct ConnectionInfo {
+    pub state: Arc<ServerState>,
     pub peer: SocketAddr,
     pub ambiguity: Ambiguity,
 }
@@ -37,13 +37,13 @@ pub(super) fn build() -> Router {
     router.fallback(|Extension(connection), request| answer(connection, None, request))
 }
 
-async fn answer(connection: Connection, route: Option<Arc<Route>>, request: Request) -> Response {
-    let record = Record::new(&connection.shared, connection.peer);
+async fn answer(connection: ConnectionInfo, route: Option<Arc<Route>>, request: Request) -> Response {
+    let record = AuditRecord::new(&connection.state, connection.peer);
     let chunked = request.headers().contains_key(TRANSFER_ENCODING);
     let has_body = !request.body().is_end_stream();
     let mut response = dispatch(&connection, route.as_deref(), &record, request).await.unwrap_or_else(|failure| {
         record.fail(&failure);
-        refusal(failure, route.as_deref())
+        error_response(failure, route.as_deref())
     });
     record.note("status", response.status().as_u16());
     // A refusal may leave the body unread. The HTTP library then closes the connection, and does not say so.
@@ -59,9 +59,9 @@ async fn answer(connection: Connection, route: Option<Arc<Route>>, request: Requ
 
 /// The URL is never logged, since a client may have put its token there.
 async fn dispatch(
-    connection: &Connection,
+    connection: &ConnectionInfo,
     route: Option<&Route>,
-    record: &Arc<Record>,
+    record: &Arc<AuditRecord>,
     request: Request,
 ) -> Answer<Response> {
     record.note("endpoint", route.map(|route| route.endpoint));
@@ -76,16 +76,16 @@ async fn dispatch(
         return Err(Code::MethodNotAllowed.because(format_args!("`{}` takes {}", route.endpoint, route.method)));
     }
     match &route.handler {
-        Handler::Public(handle) => handle(&connection.shared),
+        Handler::Public(handle) => handle(&connection.state),
         Handler::Guarded(handle) => {
-            let tenant = connection.shared.server.authenticate(&credentials::offered(request.headers())?)?;
+            let tenant = connection.state.server.authenticate(&credentials::offered(request.headers())?)?;
             record.note("token", &tenant.name);
-            handle(Call::admit(record, tenant, route.endpoint)?, request).await
+            handle(ApiCall::admit(record, tenant, route.endpoint)?, request).await
         }
     }
 }
 
-fn refusal(failure: Failure, route: Option<&Route>) -> Response {
+fn error_response(failure: Failure, route: Option<&Route>) -> Response {
     let status = StatusCode::from_u16(failure.code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let header = match status {
         StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),

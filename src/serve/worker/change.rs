@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::job::{Job, Last};
-use super::node::{Blame, Node};
-use super::query::Entry;
+use super::node::{FileNode, OrFailure};
+use super::query::FileInfo;
+use super::task::{FileTask, LastLink};
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::{Gates, Right};
 
-pub(super) fn rename(job: &Job, to: &Path, gates: &Gates, overwrite: bool) -> Answer<Entry> {
-    let mut target = job.place_of(to, gates, Right::Write, Last::Itself)?;
-    let source = job.place(Right::Write, Last::Itself)?.node()?;
+pub(super) fn rename(task: &FileTask, to: &Path, gates: &Gates, overwrite: bool) -> Answer<FileInfo> {
+    let mut target = task.locate_path(to, gates, Right::Write, LastLink::NoFollow)?;
+    let source = task.locate(Right::Write, LastLink::NoFollow)?.node()?;
     if target.path.starts_with(&source.path) {
         return Err(Code::Conflict.because("the target is the source, or lies in it"));
     }
     // A new name must not take anything out from under a rule, or put it there.
-    upwards(&source, &mut |node| {
+    walk_post_order(&source, &mut |node| {
         let beneath = node.path.iter().skip(source.path.iter().count());
-        removable(job, node).and(gates.require(Right::Write, &PathBuf::from_iter(target.path.iter().chain(beneath))))
+        removable(task, node).and(gates.require(Right::Write, &PathBuf::from_iter(target.path.iter().chain(beneath))))
     })?;
     target.make_parents()?;
     let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
@@ -29,41 +29,43 @@ pub(super) fn rename(job: &Job, to: &Path, gates: &Gates, overwrite: bool) -> An
             Err(Code::Conflict.because("the source and the target lie on different mounts of the jail"))
         }
         Err(Errno::EXIST) => Err(Code::AlreadyExists.because("the target exists, and `overwrite` is off")),
-        renamed => renamed.blame(),
+        renamed => renamed.or_failure(),
     }?;
-    Ok(Entry::new(job, &Node { dir: target.dir, path: target.path, stat: source.stat }))
+    Ok(FileInfo::new(task, &FileNode { dir: target.dir, path: target.path, stat: source.stat }))
 }
 
 /// Returns how many names went.
-pub(super) fn delete(job: &Job, recursive: bool) -> Answer<u64> {
-    let root = job.place(Right::Write, Last::Itself)?.node()?;
+pub(super) fn delete(task: &FileTask, recursive: bool) -> Answer<u64> {
+    let root = task.locate(Right::Write, LastLink::NoFollow)?.node()?;
     let mut count = 0;
-    let mut remove = |node: &Node| {
-        removable(job, node)?;
+    let mut remove = |node: &FileNode| {
+        removable(task, node)?;
         count += 1;
         match fs::unlinkat(&*node.dir, node.name(), if node.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() }) {
             Err(Errno::NOTEMPTY) => Err(Code::NotEmpty.because("the directory is not empty; see `recursive`")),
-            removed => removed.blame(),
+            removed => removed.or_failure(),
         }
     };
     if recursive {
-        removable(job, &root)?;
-        upwards(&root, &mut |node| removable(job, node))?;
-        upwards(&root, &mut remove)?;
+        removable(task, &root)?;
+        walk_post_order(&root, &mut |node| removable(task, node))?;
+        walk_post_order(&root, &mut remove)?;
     } else {
         remove(&root)?;
     }
     Ok(count)
 }
 
-fn removable(job: &Job, node: &Node) -> Answer<()> {
-    if job.gates.pin(&node.path) { Err(Failure::denied()) } else { job.gates.require(Right::Write, &node.path) }
+fn removable(task: &FileTask, node: &FileNode) -> Answer<()> {
+    if task.gates.pin(&node.path) { Err(Failure::denied()) } else { task.gates.require(Right::Write, &node.path) }
 }
 
 /// Visits all of a tree, each directory after what it holds.
-fn upwards(node: &Node, visit: &mut impl FnMut(&Node) -> Answer<()>) -> Answer<()> {
-    for child in node.is_dir().then(|| node.children()).transpose()?.into_iter().flatten() {
-        upwards(&child?, visit)?;
+fn walk_post_order(node: &FileNode, visit: &mut impl FnMut(&FileNode) -> Answer<()>) -> Answer<()> {
+    if node.is_dir() {
+        for child in node.children()? {
+            walk_post_order(&child?, visit)?;
+        }
     }
     visit(node)
 }

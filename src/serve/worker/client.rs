@@ -11,96 +11,103 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::task::JoinHandle;
 
-use super::job::{Job, Operation};
-use super::wire::{self, Header, Kind};
-use crate::serve::call::{Call, Shared};
+use super::task::{FileOperation, FileTask};
+use super::wire::{self, FrameKind, Header};
+use crate::serve::call::{ApiCall, ServerState};
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::Gate;
 use crate::serve::launch::Launched;
-use crate::serve::tenant::Role;
+use crate::serve::tenant::PathRole;
 use crate::{Event, Outcome, Policy, Report};
 
 /// A running worker. Dropping it kills the worker, unless that was told to finish.
-pub(in crate::serve) struct Session {
+pub(in crate::serve) struct WorkerClient {
     socket: UnixStream,
     jail: Launched,
     /// Ends the worker at the deadline, even if a client that has stopped reading holds us up.
     timer: Option<JoinHandle<()>>,
 }
 
-impl Drop for Session {
+impl Drop for WorkerClient {
     fn drop(&mut self) {
-        self.timer.iter().for_each(JoinHandle::abort);
+        self.stop_timer();
     }
 }
 
-impl Session {
-    pub async fn open(call: &Call, role: Role, path: PathBuf, operation: Operation) -> Answer<Self> {
+impl WorkerClient {
+    pub async fn open(call: &ApiCall, role: PathRole, path: PathBuf, operation: FileOperation) -> Answer<Self> {
         let (policy, settings) = (call.jail()?, call.settings());
         let mut gates = call.tenant.gates(call.endpoint, role);
-        let mut session = Self::start(&call.shared, policy.clone(), call.listener()).await?;
+        let mut client = Self::start(&call.state, policy.clone(), call.event_logger()).await?;
         // The rules follow the workspace: a repository made since the start has its hooks protected.
         let allow = settings.allow.clone();
         let current = move || Gate::new(&policy.rules()?, policy.workspace(), allow.as_deref());
-        gates.0.splice(..1, [call.shared.threads.run(current).await??]);
+        gates.0.splice(..1, [call.state.threads.run(current).await??]);
 
-        let remote = session.jail.remote();
-        session.timer = call.deadline.map(|deadline| {
+        let remote = client.jail.remote();
+        client.timer = call.deadline.map(|deadline| {
             tokio::spawn(async move {
                 tokio::time::sleep_until(deadline).await;
                 remote.kill();
             })
         });
         let (workspace, follow_links) = (call.tenant.workspace().to_owned(), settings.follow_links);
-        session
-            .assign(&Job { workspace, path, gates, follow_links, max_output: settings.max_output, operation })
+        client
+            .send_task(&FileTask { workspace, path, gates, follow_links, max_output: settings.max_output, operation })
             .await?;
-        Ok(session)
+        Ok(client)
     }
 
     /// Shows that a worker starts under `policy`.
-    pub async fn ping(shared: &Shared, policy: Arc<Policy>) -> Answer<()> {
+    pub async fn ping(state: &ServerState, policy: Arc<Policy>) -> Answer<()> {
         let (workspace, path, gates) = Default::default();
-        let job = Job { workspace, path, gates, follow_links: false, max_output: None, operation: Operation::Ping };
-        let mut session = Self::start(shared, policy, |_| {}).await?;
-        session.assign(&job).await?;
-        session.reply().await
+        let task =
+            FileTask { workspace, path, gates, follow_links: false, max_output: None, operation: FileOperation::Ping };
+        let mut client = Self::start(state, policy, |_| {}).await?;
+        client.send_task(&task).await?;
+        client.reply().await
     }
 
     async fn start(
-        shared: &Shared,
+        state: &ServerState,
         policy: Arc<Policy>,
-        listener: impl Fn(&Event) + Send + Sync + 'static,
+        on_event: impl Fn(&Event) + Send + Sync + 'static,
     ) -> Answer<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let streams = [theirs.try_clone()?.into(), theirs.into(), File::create("/dev/null")?.into()];
-        let worker = &shared.server.worker;
+        let worker = &state.server.worker;
         let words = [worker.program.clone().into()].into_iter().chain(worker.arguments.iter().cloned()).collect();
-        let jail = shared.threads.launch(policy, words, streams, listener).await;
+        let jail = state.threads.launch(policy, words, streams, on_event).await;
         let jail =
             jail.map_err(|why| Code::Internal.because(format_args!("cannot start a worker: {}", why.message)))?;
         Ok(Self { socket: UnixStream::from_std(ours)?, jail, timer: None })
     }
 
-    async fn assign(&mut self, job: &Job) -> Answer<()> {
-        self.send(Kind::Json, &serde_json::to_vec(job).map_err(io::Error::from)?).await
+    fn stop_timer(&self) {
+        if let Some(timer) = &self.timer {
+            timer.abort();
+        }
+    }
+
+    async fn send_task(&mut self, task: &FileTask) -> Answer<()> {
+        self.send(FrameKind::Json, &serde_json::to_vec(task).map_err(io::Error::from)?).await
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Answer<()> {
-        self.send(Kind::Data, bytes).await
+        self.send(FrameKind::Data, bytes).await
     }
 
     /// Says that one file of an upload is whole, and another follows.
     pub async fn next_file(&mut self) -> Answer<()> {
-        self.send(Kind::End, &[]).await
+        self.send(FrameKind::End, &[]).await
     }
 
     /// Says that the last file is whole. From here on nothing stops the worker from putting all in place.
     pub async fn commit<T: DeserializeOwned>(mut self) -> Answer<T> {
-        self.timer.iter().for_each(JoinHandle::abort);
-        self.jail.release();
-        self.send(Kind::End, &[]).await?;
+        self.stop_timer();
+        self.jail.detach();
+        self.send(FrameKind::End, &[]).await?;
         self.reply().await
     }
 
@@ -111,17 +118,17 @@ impl Session {
     /// The next frame's bytes, or `None` at the proper end.
     pub async fn read(&mut self) -> Answer<Option<Vec<u8>>> {
         match self.frame().await {
-            Ok((Kind::Json | Kind::Data, bytes)) => Ok(Some(bytes)),
-            Ok((Kind::End, _)) => Ok(None),
-            Ok((Kind::Failure, bytes)) => Err(serde_json::from_slice(&bytes).map_err(io::Error::from)?),
+            Ok((FrameKind::Json | FrameKind::Data, bytes)) => Ok(Some(bytes)),
+            Ok((FrameKind::End, _)) => Ok(None),
+            Ok((FrameKind::Failure, bytes)) => Err(serde_json::from_slice(&bytes).map_err(io::Error::from)?),
             Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {
-                Err(early(&self.jail.ended().await?))
+                Err(early_exit(&self.jail.ended().await?))
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    async fn frame(&mut self) -> io::Result<(Kind, Vec<u8>)> {
+    async fn frame(&mut self) -> io::Result<(FrameKind, Vec<u8>)> {
         let mut header = Header::default();
         self.socket.read_exact(&mut header).await?;
         let (kind, length) = wire::parse(header)?;
@@ -129,7 +136,7 @@ impl Session {
         self.socket.read_exact(&mut bytes).await.map(|_| (kind, bytes))
     }
 
-    async fn send(&mut self, kind: Kind, bytes: &[u8]) -> Answer<()> {
+    async fn send(&mut self, kind: FrameKind, bytes: &[u8]) -> Answer<()> {
         let header = wire::header(kind, bytes.len());
         match self.socket.write_all(&header).await.and(self.socket.write_all(bytes).await) {
             Ok(()) => Ok(()),
@@ -139,8 +146,8 @@ impl Session {
     }
 }
 
-/// Why a worker ended without a word.
-fn early(report: &Report) -> Failure {
+/// Why a worker ended without a reply.
+fn early_exit(report: &Report) -> Failure {
     match (report.outcome, report.signal) {
         (Outcome::Timeout, _) => Code::Timeout.because("the call took longer than the token's profile allows"),
         (Outcome::Disk, _) | (_, Some(libc::SIGXFSZ)) => {

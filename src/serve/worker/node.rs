@@ -15,12 +15,12 @@ use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::MAX_PATH_LEN;
 
 /// Puts a failed system call in the API's words.
-pub(super) trait Blame<T> {
-    fn blame(self) -> Answer<T>;
+pub(super) trait OrFailure<T> {
+    fn or_failure(self) -> Answer<T>;
 }
 
-impl<T, E: Into<io::Error>> Blame<T> for Result<T, E> {
-    fn blame(self) -> Answer<T> {
+impl<T, E: Into<io::Error>> OrFailure<T> for Result<T, E> {
+    fn or_failure(self) -> Answer<T> {
         self.map_err(|error| {
             let error = error.into();
             let code = match Errno::from_io_error(&error) {
@@ -53,7 +53,7 @@ pub(super) fn unless_gone<T>(found: Answer<T>) -> Answer<Option<T>> {
 }
 
 /// Where a file is or would be.
-pub(super) struct Place {
+pub(super) struct Location {
     /// With no link in it.
     pub path: PathBuf,
     /// The deepest directory above it that exists.
@@ -62,15 +62,19 @@ pub(super) struct Place {
     pub missing: Vec<OsString>,
 }
 
-impl Place {
+impl Location {
     pub fn find(path: PathBuf) -> Answer<Self> {
-        let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).blame()?;
+        let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
         let mut missing = Vec::new();
         for name in path.parent().into_iter().flatten().skip(1) {
-            match missing.is_empty().then(|| descend(&dir, name)) {
-                Some(Ok(next)) => dir = next,
-                Some(Err(failure)) if failure.code != Code::NotFound => return Err(failure),
-                _ => missing.push(name.to_owned()),
+            if !missing.is_empty() {
+                missing.push(name.to_owned());
+                continue;
+            }
+            match descend(&dir, name) {
+                Ok(next) => dir = next,
+                Err(failure) if failure.code == Code::NotFound => missing.push(name.to_owned()),
+                Err(failure) => return Err(failure),
             }
         }
         Ok(Self { path, dir: dir.into(), missing })
@@ -81,11 +85,11 @@ impl Place {
     }
 
     /// What lies here now.
-    pub fn node(&self) -> Answer<Node> {
+    pub fn node(&self) -> Answer<FileNode> {
         if !self.missing.is_empty() {
-            return Err(Errno::NOENT).blame();
+            return Err(Errno::NOENT).or_failure();
         }
-        Node::new(self.dir.clone(), self.path.clone())
+        FileNode::new(self.dir.clone(), self.path.clone())
     }
 
     /// Makes the missing directories.
@@ -93,7 +97,7 @@ impl Place {
         for name in std::mem::take(&mut self.missing) {
             match fs::mkdirat(&*self.dir, &name, Mode::from_raw_mode(0o777)) {
                 Err(Errno::EXIST) => {}
-                made => made.blame()?,
+                made => made.or_failure()?,
             }
             self.dir = descend(&self.dir, &name)?.into();
         }
@@ -106,8 +110,8 @@ fn name_of(path: &Path) -> &OsStr {
 }
 
 fn descend(dir: &OwnedFd, name: &OsStr) -> Answer<OwnedFd> {
-    let next = fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).blame()?;
-    match FileType::from_raw_mode(fs::fstat(&next).blame()?.st_mode) {
+    let next = fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
+    match FileType::from_raw_mode(fs::fstat(&next).or_failure()?.st_mode) {
         FileType::Directory => Ok(next),
         FileType::Symlink => Err(link_refused()),
         _ => Err(Code::WrongKind.because("a name on the way is not a directory")),
@@ -115,21 +119,21 @@ fn descend(dir: &OwnedFd, name: &OsStr) -> Answer<OwnedFd> {
 }
 
 /// Something that exists, as it was when we looked.
-pub(super) struct Node {
+pub(super) struct FileNode {
     pub dir: Rc<OwnedFd>,
     pub path: PathBuf,
     pub stat: Stat,
 }
 
-impl Node {
+impl FileNode {
     fn new(dir: Rc<OwnedFd>, path: PathBuf) -> Answer<Self> {
-        let stat = fs::statat(&*dir, name_of(&path), AtFlags::SYMLINK_NOFOLLOW).blame()?;
+        let stat = fs::statat(&*dir, name_of(&path), AtFlags::SYMLINK_NOFOLLOW).or_failure()?;
         Ok(Self { dir, path, stat })
     }
 
     /// The file at a `path` that has no link in it.
     pub fn at(path: PathBuf) -> Answer<Self> {
-        Place::find(path)?.node()
+        Location::find(path)?.node()
     }
 
     pub fn name(&self) -> &OsStr {
@@ -144,8 +148,13 @@ impl Node {
         self.kind() == FileType::Directory
     }
 
+    /// The directory from which a walk that starts here names its results.
+    pub fn base(&self) -> &Path {
+        if self.is_dir() { &self.path } else { self.path.parent().unwrap_or(&self.path) }
+    }
+
     pub fn target(&self) -> Answer<PathBuf> {
-        Ok(OsStr::from_bytes(fs::readlinkat(&*self.dir, self.name(), Vec::new()).blame()?.as_bytes()).into())
+        Ok(OsStr::from_bytes(fs::readlinkat(&*self.dir, self.name(), Vec::new()).or_failure()?.as_bytes()).into())
     }
 
     /// Opens a regular file for reading. The status is that of what was opened.
@@ -159,12 +168,12 @@ impl Node {
         regular(&self.stat)?;
         // By now it may be a FIFO, which must not hold us up.
         let file = self.open(OFlags::NONBLOCK | OFlags::NOCTTY)?;
-        let stat = fs::fstat(&file).blame()?;
+        let stat = fs::fstat(&file).or_failure()?;
         regular(&stat).map(|()| (file.into(), stat))
     }
 
     pub fn open(&self, flags: OFlags) -> Answer<OwnedFd> {
-        fs::openat(&*self.dir, self.name(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).blame()
+        fs::openat(&*self.dir, self.name(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).or_failure()
     }
 
     /// What a directory holds, in the order of the names as text.
@@ -175,13 +184,11 @@ impl Node {
         }
         let dir = Rc::new(self.open(OFlags::DIRECTORY)?);
         let mut names = Vec::new();
-        for entry in fs::Dir::new(dir.try_clone()?).blame()? {
-            let entry = entry.blame()?;
-            names.extend(
-                Some(OsStr::from_bytes(entry.file_name().to_bytes()))
-                    .filter(|name| *name != "." && *name != "..")
-                    .map(OsString::from),
-            );
+        for entry in fs::Dir::new(dir.try_clone()?).or_failure()? {
+            let name = OsStr::from_bytes(entry.or_failure()?.file_name().to_bytes()).to_owned();
+            if name != "." && name != ".." {
+                names.push(name);
+            }
         }
         names.sort_by_cached_key(|name| name.to_string_lossy().into_owned());
         Ok(names.into_iter().map(move |name| Self::new(dir.clone(), self.path.join(name))))

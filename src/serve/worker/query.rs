@@ -8,8 +8,8 @@ use rustix::fs::FileType;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::job::{Job, Last};
-use super::node::{Blame, Node, unless_gone};
+use super::node::{FileNode, OrFailure, unless_gone};
+use super::task::{FileTask, LastLink};
 use super::wire::{CHUNK, MAX_FRAME_LEN};
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
@@ -28,7 +28,8 @@ enum EntryKind {
 
 /// A file, a directory or a link.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(in crate::serve) struct Entry {
+#[schemars(rename = "Entry")]
+pub(in crate::serve) struct FileInfo {
     /// From the workspace, if it lies there.
     path: String,
     kind: EntryKind,
@@ -41,17 +42,17 @@ pub(in crate::serve) struct Entry {
     target: Option<String>,
 }
 
-impl Entry {
-    pub(super) fn new(job: &Job, node: &Node) -> Self {
+impl FileInfo {
+    pub(super) fn new(task: &FileTask, node: &FileNode) -> Self {
         let kind = match node.kind() {
             FileType::RegularFile => EntryKind::File,
             FileType::Directory => EntryKind::Directory,
             FileType::Symlink => EntryKind::Link,
             _ => EntryKind::Other,
         };
-        let target = matches!(kind, EntryKind::Link).then(|| node.target().ok()).flatten();
+        let target = if matches!(kind, EntryKind::Link) { node.target().ok() } else { None };
         Self {
-            path: job.show(&node.path),
+            path: task.display_path(&node.path),
             kind,
             size: node.stat.st_size as u64,
             mode: node.stat.st_mode & 0o7777,
@@ -62,8 +63,9 @@ impl Entry {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(in crate::serve) struct Listing {
-    entries: Vec<Entry>,
+#[schemars(rename = "Listing")]
+pub(in crate::serve) struct DirectoryPage {
+    entries: Vec<FileInfo>,
     /// If there is more: the `after` for the next page.
     next: Option<String>,
 }
@@ -92,12 +94,9 @@ struct Page<T> {
 }
 
 impl<T: Serialize> Page<T> {
-    fn new(job: &Job, limit: usize) -> Self {
-        Self {
-            items: Vec::new(),
-            limit,
-            room: job.max_output.unwrap_or(u64::MAX).min(MAX_FRAME_LEN as u64 / 2) as usize,
-        }
+    fn new(task: &FileTask, limit: usize) -> Self {
+        let room = task.max_output.unwrap_or(u64::MAX).min(MAX_FRAME_LEN as u64 / 2) as usize;
+        Self { items: Vec::new(), limit, room }
     }
 
     /// Returns whether it fitted.
@@ -115,40 +114,40 @@ impl<T: Serialize> Page<T> {
     }
 }
 
-pub(super) fn stat(job: &Job) -> Answer<Entry> {
-    Ok(Entry::new(job, &job.place(Right::Read, Last::Target)?.node()?))
+pub(super) fn stat(task: &FileTask) -> Answer<FileInfo> {
+    Ok(FileInfo::new(task, &task.locate(Right::Read, LastLink::Follow)?.node()?))
 }
 
-pub(super) fn list(job: &Job, after: Option<&str>, limit: usize) -> Answer<Listing> {
-    let (root, mut page, mut last) = (job.root()?, Page::new(job, limit), None);
+pub(super) fn list(task: &FileTask, after: Option<&str>, limit: usize) -> Answer<DirectoryPage> {
+    let (root, mut page, mut last) = (task.root()?, Page::new(task, limit), None);
     for child in root.children()? {
-        let Some(child) = unless_gone(child)?.filter(|child| job.shows(child)) else { continue };
+        let Some(child) = unless_gone(child)?.filter(|child| task.is_visible(child)) else { continue };
         let name = child.name().to_string_lossy().into_owned();
         if after.is_none_or(|after| *name > *after) {
-            if !page.add(Entry::new(job, &child))? {
-                return Ok(Listing { entries: page.items, next: last });
+            if !page.add(FileInfo::new(task, &child))? {
+                return Ok(DirectoryPage { entries: page.items, next: last });
             }
             last = Some(name);
         }
     }
-    Ok(Listing { entries: page.items, next: None })
+    Ok(DirectoryPage { entries: page.items, next: None })
 }
 
-pub(super) fn search(job: &Job, glob: Option<&str>, text: Option<&str>, limit: usize) -> Answer<Matches> {
+pub(super) fn search(task: &FileTask, glob: Option<&str>, text: Option<&str>, limit: usize) -> Answer<Matches> {
     let compile = |glob: &str| {
         let glob = if glob.contains('/') { glob.to_owned() } else { format!("**/{glob}") };
         globset::GlobSet::new([GlobBuilder::new(&glob).literal_separator(true).build()?])
     };
     let invalid = |error: globset::Error| Code::BadRequest.because(format_args!("`glob`: {}", error.kind()));
     let (glob, finder) = (glob.map(compile).transpose().map_err(invalid)?, text.map(Finder::new));
-    let (root, mut page) = (job.root()?, Page::new(job, limit));
-    let base = if root.is_dir() { &root.path } else { root.path.parent().unwrap_or(&root.path) };
-    let complete = job.walk(&root, &mut |node| {
+    let (root, mut page) = (task.root()?, Page::new(task, limit));
+    let base = root.base();
+    let complete = task.walk(&root, &mut |node| {
         let name = node.path.strip_prefix(base).unwrap_or(&node.path);
         if node.path == base || glob.as_ref().is_some_and(|glob| !glob.is_match(name)) {
             return Ok(true);
         }
-        let mut found = |line, text| page.add(Match { path: job.show(&node.path), line, text });
+        let mut found = |line, text| page.add(Match { path: task.display_path(&node.path), line, text });
         let Some(finder) = &finder else { return found(None, None) };
         let Some((file, _)) = unless_gone(node.open_file())? else { return Ok(true) };
         scan(file, finder, |line, text| found(Some(line), Some(text)))
@@ -160,7 +159,7 @@ pub(super) fn search(job: &Job, glob: Option<&str>, text: Option<&str>, limit: u
 fn scan(file: impl Read, finder: &Finder, mut found: impl FnMut(u64, String) -> Answer<bool>) -> Answer<bool> {
     let (mut reader, mut piece) = (BufReader::with_capacity(CHUNK, file), Vec::new());
     let (mut number, mut reported, length) = (1, 0, finder.needle().len());
-    while reader.by_ref().take(CHUNK as u64).read_until(b'\n', &mut piece).blame()? > 0 {
+    while reader.by_ref().take(CHUNK as u64).read_until(b'\n', &mut piece).or_failure()? > 0 {
         if let Some(at) = finder.find(&piece).filter(|_| reported < number) {
             let around = &piece[at.saturating_sub(CONTEXT)..piece.len().min(at + length + CONTEXT)];
             if !found(number, String::from_utf8_lossy(around).trim_end_matches(['\r', '\n']).to_owned())? {

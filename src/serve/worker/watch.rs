@@ -14,16 +14,17 @@ use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::job::Job;
-use super::node::{Blame, Node, unless_gone};
-use super::wire::Output;
+use super::node::{FileNode, OrFailure, unless_gone};
+use super::task::FileTask;
+use super::wire::FrameWriter;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
 use crate::sys::descriptors::proc_path;
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Change {
+#[schemars(rename = "Change")]
+enum ChangeKind {
     /// A name has appeared, or now stands for another file.
     Created,
     Modified,
@@ -34,30 +35,31 @@ enum Change {
 
 /// One line of a watch.
 #[derive(PartialEq, Serialize, JsonSchema)]
-pub(in crate::serve) struct Event {
-    change: Change,
+#[schemars(rename = "Event")]
+pub(in crate::serve) struct WatchEvent {
+    change: ChangeKind,
     path: String,
 }
 
 struct Watcher<'a> {
-    job: &'a Job,
+    task: &'a FileTask,
     inotify: &'a OwnedFd,
     dirs: HashMap<i32, PathBuf>,
     /// Not yet sent.
-    events: Vec<Event>,
+    events: Vec<WatchEvent>,
 }
 
-pub(super) fn watch(job: &Job, output: &mut Output) -> Answer<()> {
-    let root = job.root()?;
+pub(super) fn watch(task: &FileTask, output: &mut FrameWriter) -> Answer<()> {
+    let root = task.root()?;
     root.open(OFlags::DIRECTORY)?;
-    let inotify = inotify::init(CreateFlags::CLOEXEC).or_else(exhausted)?;
-    let mut watcher = Watcher { job, inotify: &inotify, dirs: HashMap::new(), events: Vec::new() };
+    let inotify = inotify::init(CreateFlags::CLOEXEC).or_else(watch_failure)?;
+    let mut watcher = Watcher { task, inotify: &inotify, dirs: HashMap::new(), events: Vec::new() };
     watcher.add(&root, false)?;
     output.reply(&())?;
     let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     let mut reader = inotify::Reader::new(&inotify, &mut buffer);
     loop {
-        let event = reader.next().blame()?;
+        let event = reader.next().or_failure()?;
         let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
         let goes_on = watcher.handle(&root.path, event.wd(), event.events(), name)?;
         if reader.is_buffer_empty() || !goes_on {
@@ -75,71 +77,71 @@ pub(super) fn watch(job: &Job, output: &mut Output) -> Answer<()> {
 
 impl Watcher<'_> {
     /// Watches the directories of a tree. A `new` one may have been filled before we got to it.
-    fn add(&mut self, root: &Node, new: bool) -> Answer<()> {
+    fn add(&mut self, root: &FileNode, new: bool) -> Answer<()> {
         let changes = WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE;
         let flags = changes | WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF | WatchFlags::EXCL_UNLINK;
-        let job = self.job;
-        let mut visit = |node: &Node| {
+        let task = self.task;
+        let mut visit = |node: &FileNode| {
             if new && node.path != root.path {
-                self.report(Change::Created, &node.path);
+                self.report(ChangeKind::Created, &node.path);
             }
             if let Some(dir) = if node.is_dir() { unless_gone(node.open(OFlags::DIRECTORY))? } else { None } {
                 let watch = inotify::add_watch(self.inotify, proc_path(&dir), flags);
-                self.dirs.insert(watch.or_else(exhausted)?, node.path.clone());
+                self.dirs.insert(watch.or_else(watch_failure)?, node.path.clone());
             }
             Ok(true)
         };
-        job.walk(root, &mut visit).map(drop)
+        task.walk(root, &mut visit).map(drop)
     }
 
     /// Returns whether the watch goes on.
     fn handle(&mut self, root: &Path, watch: i32, what: ReadFlags, name: Option<&OsStr>) -> Answer<bool> {
         if what.contains(ReadFlags::QUEUE_OVERFLOW) {
-            self.report(Change::Overflow, root);
+            self.report(ChangeKind::Overflow, root);
             return Ok(false);
         }
         let Some(dir) = self.dirs.get(&watch) else { return Ok(true) };
         let Some(name) = name else {
             let is_root = dir == root;
             if is_root {
-                self.report(Change::Deleted, root);
+                self.report(ChangeKind::Deleted, root);
             }
             return Ok(!is_root);
         };
-        let (path, is_dir, gates) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.job.gates);
+        let (path, is_dir, gates) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.task.gates);
         let shown = gates.permit(Right::Read, &path) || is_dir && gates.open(&path);
-        if !shown || name.as_bytes().starts_with(crate::util::atomic_file::PASSING.as_bytes()) {
+        if !shown || name.as_bytes().starts_with(crate::util::atomic_file::TEMP_PREFIX.as_bytes()) {
             return Ok(true);
         }
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
-            self.report(Change::Created, &path);
-            if let Some(node) = if is_dir { unless_gone(Node::at(path))? } else { None } {
+            self.report(ChangeKind::Created, &path);
+            if let Some(node) = if is_dir { unless_gone(FileNode::at(path))? } else { None } {
                 self.add(&node, true)?;
             }
         } else if what.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
-            self.report(Change::Deleted, &path);
+            self.report(ChangeKind::Deleted, &path);
             // A watch follows its directory, perhaps into a denied place.
             for (watch, _) in self.dirs.extract_if(|_, dir| is_dir && dir.starts_with(&path)) {
                 // It fails only if the kernel has removed it already.
                 let _ = inotify::remove_watch(self.inotify, watch);
             }
         } else {
-            self.report(Change::Modified, &path);
+            self.report(ChangeKind::Modified, &path);
         }
         Ok(true)
     }
 
-    fn report(&mut self, change: Change, path: &Path) {
-        self.events.push(Event { change, path: self.job.show(path) });
+    fn report(&mut self, change: ChangeKind, path: &Path) {
+        self.events.push(WatchEvent { change, path: self.task.display_path(path) });
     }
 }
 
-fn exhausted<T>(errno: Errno) -> Answer<T> {
+fn watch_failure<T>(errno: Errno) -> Answer<T> {
     match errno {
         Errno::NOSPC | Errno::MFILE => {
             Err(Code::TooManyCalls
                 .because("the host allows no more watches; watch less, or raise its `fs.inotify` limits"))
         }
-        errno => Err(errno).blame(),
+        errno => Err(errno).or_failure(),
     }
 }

@@ -16,8 +16,8 @@ pub(super) const CHUNK: usize = 128 << 10;
 pub(super) const MAX_FRAME_LEN: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// The job, or a reply.
+pub(super) enum FrameKind {
+    /// The task, or a reply.
     Json,
     Data,
     End,
@@ -26,30 +26,30 @@ pub(super) enum Kind {
 
 pub(super) type Header = [u8; 5];
 
-pub(super) fn header(kind: Kind, length: usize) -> Header {
+pub(super) fn header(kind: FrameKind, length: usize) -> Header {
     let [a, b, c, d] = u32::try_from(length).unwrap_or(u32::MAX).to_le_bytes();
     [kind as u8, a, b, c, d]
 }
 
-pub(super) fn parse([kind, length @ ..]: Header) -> io::Result<(Kind, usize)> {
-    let kind = [Kind::Json, Kind::Data, Kind::End, Kind::Failure].get(usize::from(kind)).copied();
+pub(super) fn parse([kind, length @ ..]: Header) -> io::Result<(FrameKind, usize)> {
+    let kind = [FrameKind::Json, FrameKind::Data, FrameKind::End, FrameKind::Failure].get(usize::from(kind)).copied();
     let length = Some(u32::from_le_bytes(length) as usize).filter(|length| *length <= MAX_FRAME_LEN);
     kind.zip(length).ok_or_else(|| io::Error::other("a frame is malformed or larger than 64 MiB"))
 }
 
-pub(super) fn standard_streams() -> io::Result<(Input, Output)> {
-    let input = Input { stream: io::stdin().as_fd().try_clone_to_owned()?.into(), frame: Vec::new() };
-    Ok((input, Output { stream: io::stdout().as_fd().try_clone_to_owned()?.into(), data: Vec::new() }))
+pub(super) fn standard_streams() -> io::Result<(FrameReader, FrameWriter)> {
+    let input = FrameReader { stream: io::stdin().as_fd().try_clone_to_owned()?.into(), frame: Vec::new() };
+    Ok((input, FrameWriter { stream: io::stdout().as_fd().try_clone_to_owned()?.into(), data: Vec::new() }))
 }
 
 /// The worker's end, for reading.
-pub(super) struct Input {
+pub(super) struct FrameReader {
     stream: File,
     frame: Vec<u8>,
 }
 
-impl Input {
-    pub fn job<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+impl FrameReader {
+    pub fn task<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(serde_json::from_slice(self.next()?.unwrap_or_default())?)
     }
 
@@ -60,28 +60,28 @@ impl Input {
         let (kind, length) = parse(header)?;
         self.frame.resize(length, 0);
         self.stream.read_exact(&mut self.frame)?;
-        Ok((kind != Kind::End).then_some(&self.frame))
+        Ok((kind != FrameKind::End).then_some(&self.frame))
     }
 }
 
 /// The worker's end, for writing. What is written to it goes out as `Data`.
-pub(super) struct Output {
+pub(super) struct FrameWriter {
     stream: File,
     data: Vec<u8>,
 }
 
-impl Output {
-    pub fn send(&self, kind: Kind, bytes: &[u8]) -> io::Result<()> {
+impl FrameWriter {
+    pub fn send(&self, kind: FrameKind, bytes: &[u8]) -> io::Result<()> {
         (&self.stream).write_all(&header(kind, bytes.len()))?;
         (&self.stream).write_all(bytes)
     }
 
     pub fn reply(&self, value: &impl Serialize) -> Answer<()> {
-        Ok(self.send(Kind::Json, &serde_json::to_vec(value).map_err(io::Error::from)?)?)
+        Ok(self.send(FrameKind::Json, &serde_json::to_vec(value).map_err(io::Error::from)?)?)
     }
 }
 
-impl Write for Output {
+impl Write for FrameWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.data.extend_from_slice(bytes);
         if self.data.len() >= CHUNK {
@@ -92,7 +92,7 @@ impl Write for Output {
 
     fn flush(&mut self) -> io::Result<()> {
         if !self.data.is_empty() {
-            self.send(Kind::Data, &self.data)?;
+            self.send(FrameKind::Data, &self.data)?;
             self.data.clear();
         }
         Ok(())

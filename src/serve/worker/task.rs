@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::node::{Node, Place, link_refused, unless_gone};
+use super::node::{FileNode, Location, link_refused, unless_gone};
 use crate::rules::symlinks;
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::{self, Gates, Right};
 
 #[derive(Serialize, Deserialize)]
-pub(in crate::serve) enum Operation {
+pub(in crate::serve) enum FileOperation {
     Upload {
         paths: Vec<PathBuf>,
         overwrite: bool,
@@ -44,65 +44,65 @@ pub(in crate::serve) enum Operation {
 
 /// What the server sends first.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct FileTask {
     pub workspace: PathBuf,
     pub path: PathBuf,
     pub gates: Gates,
     pub follow_links: bool,
     pub max_output: Option<u64>,
-    pub operation: Operation,
+    pub operation: FileOperation,
 }
 
 /// What to do with a link that is the last name of a path.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Last {
-    Target,
-    Itself,
+pub(super) enum LastLink {
+    Follow,
+    NoFollow,
 }
 
-impl Job {
-    pub fn show(&self, path: &Path) -> String {
+impl FileTask {
+    pub fn display_path(&self, path: &Path) -> String {
         gate::relative(&self.workspace, path)
     }
 
-    /// The job's own path, if its gates give `right` on it.
-    pub fn place(&self, right: Right, last: Last) -> Answer<Place> {
-        self.place_of(&self.path, &self.gates, right, last)
+    /// The task's own path, if its gates give `right` on it.
+    pub fn locate(&self, right: Right, last: LastLink) -> Answer<Location> {
+        self.locate_path(&self.path, &self.gates, right, last)
     }
 
-    pub fn place_of(&self, path: &Path, gates: &Gates, right: Right, last: Last) -> Answer<Place> {
+    pub fn locate_path(&self, path: &Path, gates: &Gates, right: Right, last: LastLink) -> Answer<Location> {
         let path = self.resolve(path, gates, last)?;
         gates.require(right, &path)?;
-        Place::find(path)
+        Location::find(path)
     }
 
     /// The start of a walk: something readable, or a directory on the way to that.
-    pub fn root(&self) -> Answer<Node> {
-        let path = self.resolve(&self.path, &self.gates, Last::Target)?;
+    pub fn root(&self) -> Answer<FileNode> {
+        let path = self.resolve(&self.path, &self.gates, LastLink::Follow)?;
         if !self.gates.open(&path) {
             return Err(Failure::denied());
         }
-        let node = Place::find(path)?.node()?;
+        let node = Location::find(path)?.node()?;
         match node.kind() {
             FileType::Symlink => Err(link_refused()),
-            _ if self.shows(&node) => Ok(node),
+            _ if self.is_visible(&node) => Ok(node),
             _ => Err(Failure::denied()),
         }
     }
 
-    pub fn shows(&self, node: &Node) -> bool {
+    pub fn is_visible(&self, node: &FileNode) -> bool {
         self.gates.permit(Right::Read, &node.path) || node.is_dir() && self.gates.open(&node.path)
     }
 
     /// Visits `node` and all beneath it that the gates show, by name and following no link, for as
     /// long as `visit` returns true.
-    pub fn walk(&self, node: &Node, visit: &mut impl FnMut(&Node) -> Answer<bool>) -> Answer<bool> {
+    pub fn walk(&self, node: &FileNode, visit: &mut impl FnMut(&FileNode) -> Answer<bool>) -> Answer<bool> {
         if !visit(node)? {
             return Ok(false);
         }
         let children = if node.is_dir() { unless_gone(node.children())? } else { None };
         for child in children.into_iter().flatten() {
-            if let Some(child) = unless_gone(child)?.filter(|child| self.shows(child))
+            if let Some(child) = unless_gone(child)?.filter(|child| self.is_visible(child))
                 && !self.walk(&child, visit)?
             {
                 return Ok(false);
@@ -111,9 +111,9 @@ impl Job {
         Ok(true)
     }
 
-    /// Replaces links by their targets, if the job follows them. It never looks at a denied name.
-    /// A race can only change which path comes out, and that is then judged and opened as it is.
-    fn resolve(&self, path: &Path, gates: &Gates, last: Last) -> Answer<PathBuf> {
+    /// Replaces links by their targets, if the task follows them. It never looks at a denied name.
+    /// A race can only change which path comes out, and that is then checked and opened as it is.
+    fn resolve(&self, path: &Path, gates: &Gates, last: LastLink) -> Answer<PathBuf> {
         if !self.follow_links {
             return Ok(path.to_owned());
         }
@@ -128,7 +128,7 @@ impl Job {
             if !gates.pass(&at) {
                 return Err(Failure::denied());
             }
-            let target = if is_last && last == Last::Itself { None } else { at.read_link().ok() };
+            let target = if is_last && last == LastLink::NoFollow { None } else { at.read_link().ok() };
             if target.is_some() {
                 at.pop();
             }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use base64::Engine;
 
-use super::converter::{Converter, Export, Files};
+use super::converter::{Converter, ExportOptions, OutputFiles};
 use super::error::{Code, ConvertError, Result};
 use super::format::{Family, Format, Grid};
-use super::input::{self, Document, UNKNOWN_NAME};
+use super::input::{self, InputFile, UNKNOWN_NAME};
 use super::{Conversion, flat};
 
 /// One file of a result.
@@ -46,23 +46,23 @@ pub(super) fn check_route(from: Family, to: Format) -> Result<()> {
         .with_fix(format_args!("{from} converts to {}", Format::list(leads_to))))
 }
 
-pub(super) fn make(converter: &Converter, document: &Document, conversion: &Conversion) -> Result<Vec<Part>> {
-    let (recipe, to) = (Recipe { converter, document }, conversion.to);
-    let parts = recipe.parts(to, &conversion.stem().to_string_lossy())?;
+pub(super) fn make(converter: &Converter, document: &InputFile, conversion: &Conversion) -> Result<Vec<Part>> {
+    let (pipeline, to) = (Pipeline { converter, document }, conversion.to);
+    let parts = pipeline.parts(to, &conversion.stem().to_string_lossy())?;
     match to {
-        _ if !document.traits.risks_unknown_names(to) => {}
-        Format::Csv => recipe.check_names(parts.iter().map(|part| &part.bytes))?,
-        _ => recipe.check_names(recipe.export(CSV)?.by_name.values())?,
+        _ if !document.properties.risks_unknown_names(to) => {}
+        Format::Csv => pipeline.check_names(parts.iter().map(|part| &part.bytes))?,
+        _ => pipeline.check_names(pipeline.export(CSV)?.by_name.values())?,
     }
     Ok(parts)
 }
 
-struct Recipe<'a> {
+struct Pipeline<'a> {
     converter: &'a Converter<'a>,
-    document: &'a Document,
+    document: &'a InputFile,
 }
 
-impl Recipe<'_> {
+impl Pipeline<'_> {
     fn parts(&self, to: Format, name: &str) -> Result<Vec<Part>> {
         let bytes = match (to, self.document.family) {
             (Format::Png, _) => return self.pages(name),
@@ -71,7 +71,7 @@ impl Recipe<'_> {
             (Format::Txt, _) => self.text()?.into_bytes(),
             (Format::Html, _) => self.html()?.into_bytes(),
             (_, Family::Sheets) if to.family() == Some(Family::Text) => {
-                Recipe { converter: self.converter, document: &Document::html(&self.html()?) }.office(to)?
+                Pipeline { converter: self.converter, document: &InputFile::html(&self.html()?) }.office(to)?
             }
             _ => self.office(to)?,
         };
@@ -81,11 +81,11 @@ impl Recipe<'_> {
     /// Fails if `sheets`, in CSV, show more unknown names than the input did.
     fn check_names<'s>(&self, sheets: impl Iterator<Item = &'s Vec<u8>>) -> Result<()> {
         let in_row = |row: csv::ByteRecord| row.iter().filter(|cell| *cell == UNKNOWN_NAME.as_bytes()).count();
-        let traits = self.document.traits;
-        if sheets.flat_map(|sheet| rows(sheet)).map(in_row).sum::<usize>() <= traits.unknown_names {
+        let properties = self.document.properties;
+        if sheets.flat_map(|sheet| rows(sheet)).map(in_row).sum::<usize>() <= properties.unknown_names {
             return Ok(());
         }
-        let fix = match traits.uncalculated {
+        let fix = match properties.uncalculated {
             true => "use older functions, such as INDEX and MATCH for XLOOKUP, or save it in Excel first",
             false => "convert it to csv or pdf, which keep the stored results",
         };
@@ -93,8 +93,8 @@ impl Recipe<'_> {
         Err(Code::Unsupported.because(cause).with_fix(fix))
     }
 
-    fn export(&self, filter: &str) -> Result<Files> {
-        self.converter.run(self.document, &Export::to(filter))
+    fn export(&self, filter: &str) -> Result<OutputFiles> {
+        self.converter.run(self.document, &ExportOptions::to(filter))
     }
 
     fn office(&self, to: Format) -> Result<Vec<u8>> {
@@ -115,23 +115,24 @@ impl Recipe<'_> {
 
     /// LibreOffice drops what does not fit, and says nothing.
     fn check_fit(&self, grid: &Grid) -> Result<()> {
-        self.sheets(CSV)?.iter().try_for_each(|sheet| {
+        for sheet in self.sheets(CSV)? {
             let columns = rows(&sheet.bytes).map(|record| record.len()).max().unwrap_or(0);
             // The reader skips the empty cells of a single column. Every other piece is inside quotes.
             let unquoted = sheet.bytes.split(|byte| *byte == b'"').step_by(2).flatten();
             let rows = unquoted.filter(|byte| **byte == b'\n').count();
-            grid.check(rows, columns).map_err(|error| error.with_fix("convert it to xlsx or ods"))
-        })
+            grid.check(rows, columns).map_err(|error| error.with_fix("convert it to xlsx or ods"))?;
+        }
+        Ok(())
     }
 
     fn pdf(&self, name: &str) -> Result<Vec<u8>> {
-        let bytes = self.converter.run(self.document, &Export { name, ..Export::to("pdf") })?.main()?;
+        let bytes = self.converter.run(self.document, &ExportOptions { name, ..ExportOptions::to("pdf") })?.main()?;
         let whole = bytes.starts_with(b"%PDF-") && bytes.trim_ascii_end().ends_with(b"%%EOF");
         if whole { Ok(bytes) } else { Err(broken(Format::Pdf)) }
     }
 
     fn pages(&self, name: &str) -> Result<Vec<Part>> {
-        let files = self.converter.run(self.document, &Export { name, filter: "pdf", as_pictures: true })?;
+        let files = self.converter.run(self.document, &ExportOptions { name, filter: "pdf", as_pictures: true })?;
         // Their numbers are padded to one length, so the order of names is that of pages.
         let page = |(name, bytes): (String, Vec<u8>)| {
             let whole = bytes.starts_with(b"\x89PNG") && bytes.ends_with(b"IEND\xae\x42\x60\x82");
