@@ -118,3 +118,7 @@ pub(super) fn corrupt(why: impl Display) -> ConvertError {
 pub(super) fn password_protected() -> ConvertError {
     Code::PasswordProtected.because("the document is password-protected").with_fix("save a copy without a password")
 }
+
+pub(super) fn too_large(cause: impl Display) -> ConvertError {
+    Code::TooLarge.because(cause).with_fix("split it")
+}

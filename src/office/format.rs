@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
-use super::error::{Code, ConvertError};
+use super::error::{Code, ConvertError, too_large};
 
 /// A format to convert to. It is written and parsed as its extension.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -131,7 +131,7 @@ impl Grid {
         for (count, max, what) in [(rows, self.rows, "rows"), (columns, self.columns, "columns")] {
             if count > max {
                 let cause = format!("it has more than the {max} {what} that {} holds", self.of);
-                return Err(Code::TooLarge.because(cause).with_fix("split it"));
+                return Err(too_large(cause));
             }
         }
         Ok(())

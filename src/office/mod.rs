@@ -75,7 +75,7 @@ fn convert_as(policy: &Policy, conversion: &Conversion, stem: &OsStr, cancel: &C
         let document = InputFile::prepare(bytes, conversion, cancel)?;
         pipeline::check_route(document.family, conversion.to)?;
         let destination = Destination::choose(&workspace, conversion, stem)?;
-        let parts = pipeline::make(&Converter::new(policy, workspace.rules(), cancel)?, &document, conversion)?;
+        let parts = pipeline::make(&Converter::new(policy, &workspace.rules, cancel)?, &document, conversion)?;
         cancel.check()?;
         destination.publish(&parts).map(|outputs| Converted { outputs })
     };

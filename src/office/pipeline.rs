@@ -106,7 +106,7 @@ impl Pipeline<'_> {
             _ => to.extension(),
         };
         let bytes = self.export(filter)?.main()?;
-        match input::identify(&bytes, self.converter.cancel()) {
+        match input::identify(&bytes, self.converter.cancel) {
             Ok(Some((format, _))) if format == to => Ok(bytes),
             Err(error) if matches!(error.code(), Code::Cancelled | Code::TooLarge) => Err(error),
             _ => Err(broken(to)),

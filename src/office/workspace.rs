@@ -12,16 +12,17 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, Gid, Uid};
 
-use super::error::{Code, ConvertError, Result};
+use super::error::{Code, ConvertError, Result, too_large};
+use crate::Policy;
+use crate::error::reason;
 use crate::policy::{Account, Operation, Rules, Size};
-use crate::{Context, Policy};
 
 /// An input is held in memory, outside the converter's limit.
 const MAX_INPUT_SIZE: Size = Size(512 << 20);
 
 pub(super) struct WorkspaceFiles<'a> {
     policy: &'a Policy,
-    rules: Rules,
+    pub rules: Rules,
     root: OwnedFd,
 }
 
@@ -32,10 +33,6 @@ impl<'a> WorkspaceFiles<'a> {
         let root =
             rustix::fs::openat2(rustix::fs::CWD, policy.workspace(), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
         Ok(Self { policy, rules, root: root.map_err(|error| failure(error, "open the workspace"))? })
-    }
-
-    pub fn rules(&self) -> &Rules {
-        &self.rules
     }
 
     pub fn root(&self) -> &Path {
@@ -82,9 +79,7 @@ impl<'a> WorkspaceFiles<'a> {
             return Err(Code::Unsupported.because("it is not a regular file").with_fix("name a document"));
         }
         if found.len() > MAX_INPUT_SIZE.0 {
-            return Err(Code::TooLarge
-                .because(format_args!("it is larger than {MAX_INPUT_SIZE}"))
-                .with_fix("split it"));
+            return Err(too_large(format_args!("it is larger than {MAX_INPUT_SIZE}")));
         }
         let mut bytes = Vec::with_capacity(found.len() as usize);
         file.take(found.len()).read_to_end(&mut bytes).map_err(|error| failure(error, "read it"))?;
@@ -126,6 +121,5 @@ pub(super) fn failure(error: impl Into<io::Error>, doing: impl std::fmt::Display
         Some(Errno::NAMETOOLONG | Errno::INVAL) => Code::Invalid,
         _ => Code::Failed,
     };
-    let Err(error) = Err::<std::convert::Infallible, _>(error).cannot(doing);
-    code.of(error)
+    code.because(format_args!("cannot {doing}: {}", reason(&error)))
 }

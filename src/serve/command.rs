@@ -17,20 +17,17 @@ use crate::Outcome;
 /// How long a command has between SIGTERM and SIGKILL when the server shuts down.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
-/// Starts `command` on pipes. The future serves it until it ends, and kills it if dropped.
-pub(super) async fn start(
-    call: ApiCall,
-    command: Vec<String>,
-) -> Answer<(Arc<StartedCommand>, impl Future<Output = ()>)> {
+/// Starts a command on pipes. The future serves it until it ends, and kills it if dropped.
+pub(super) async fn start(call: ApiCall, argv: Vec<String>) -> Answer<(Arc<StartedCommand>, impl Future<Output = ()>)> {
     let ((for_input, input), (stdout, for_stdout), (stderr, for_stderr)) =
         (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
     let input = pipe::Sender::from_owned_fd(input.into())?;
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
-    let jail = launch(&call, command, [for_input.into(), for_stdout.into(), for_stderr.into()]).await?;
+    let jail = launch(&call, argv, [for_input.into(), for_stdout.into(), for_stderr.into()]).await?;
     let ring = Ring::new(call.settings().max_output.map_or(usize::MAX, |max| max as usize));
     let progress = watch::Sender::new(Progress { ring, exit: None });
-    let process = Arc::new(StartedCommand { remote: jail.remote(), input: Some(input).into(), progress });
+    let process = Arc::new(StartedCommand { remote: jail.remote.clone(), input: Some(input).into(), progress });
     let own = process.clone();
     let serve = async move {
         let (exit, (), ()) = tokio::join!(
@@ -57,7 +54,7 @@ pub(super) async fn launch(call: &ApiCall, command: Vec<String>, streams: [Owned
 
 /// Waits for a command, and ends it at the call's deadline or with the server.
 pub(super) async fn supervise(call: &ApiCall, mut jail: Launched) -> Answer<Exit> {
-    let remote = jail.remote();
+    let remote = jail.remote.clone();
     let shut_down = async {
         call.state.stopped().await;
         remote.signal(libc::SIGTERM);

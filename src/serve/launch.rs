@@ -2,34 +2,22 @@
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{RwLock, oneshot};
 
 use super::failure::{Answer, Code, Failure};
 use crate::{Command, Event, Policy, Remote, Report};
 
-/// The threads that serve jails.
-#[derive(Default, Clone)]
-pub(super) struct Threads(Arc<(Mutex<usize>, Condvar)>);
-
-/// Counts one thread, for as long as it lives.
-struct ThreadGuard(Threads);
-
-impl Drop for ThreadGuard {
-    fn drop(&mut self) {
-        let (count, changed) = &*self.0.0;
-        *count.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
-        changed.notify_all();
-    }
-}
+/// The threads that serve jails. Each holds the lock for reading, for as long as it lives.
+#[derive(Default)]
+pub(super) struct Threads(Arc<RwLock<()>>);
 
 impl Threads {
-    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
-        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) += 1;
-        let guard = ThreadGuard(self.clone());
+    fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
+        let alive = self.0.clone().try_read_owned().map_err(|_| Failure::stopping())?;
         std::thread::Builder::new().spawn(move || {
-            let _guard = guard;
+            let _alive = alive;
             work();
         })?;
         Ok(())
@@ -44,8 +32,7 @@ impl Threads {
 
     /// Blocks until every thread has ended, and so every jail.
     pub fn join(&self) {
-        let (count, changed) = &*self.0;
-        drop(changed.wait_while(count.lock().unwrap_or_else(PoisonError::into_inner), |count| *count > 0));
+        drop(self.0.blocking_write());
     }
 
     /// Starts `words` in a jail, on standard input, output and error of the caller's making.
@@ -79,7 +66,7 @@ fn lost(_: oneshot::error::RecvError) -> Failure {
 
 /// A running jail. Dropping it kills the jail, unless it is detached.
 pub(super) struct Launched {
-    remote: Remote,
+    pub remote: Remote,
     end: oneshot::Receiver<crate::Result<Report>>,
     detached: bool,
 }
@@ -93,10 +80,6 @@ impl Drop for Launched {
 }
 
 impl Launched {
-    pub fn remote(&self) -> Remote {
-        self.remote.clone()
-    }
-
     /// Lets the jail run to its end whatever becomes of the call.
     pub fn detach(&mut self) {
         self.detached = true;

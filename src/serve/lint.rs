@@ -30,9 +30,8 @@ impl Server {
         }
         for tenant in &self.tenants {
             let mut own = tenant.policy.lints(&tenant.policy.survey().0);
-            own.extend(
-                download_bypass(tenant).into_iter().chain(unusable_endpoints(tenant)).chain(interpreter(tenant)),
-            );
+            own.extend(download_bypass(tenant));
+            own.extend(unusable_endpoints(tenant).chain(interpreter(tenant)));
             let inside = |other: &&std::sync::Arc<Tenant>| {
                 other.workspace() != tenant.workspace() && other.workspace().starts_with(tenant.workspace())
             };

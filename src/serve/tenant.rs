@@ -143,12 +143,8 @@ impl Tenant {
 
     /// The gates for one path of a call, its own endpoint's first.
     pub fn gates(&self, endpoint: Endpoint, role: PathRole) -> Gates {
-        Gates(
-            governing_endpoints(endpoint, role)
-                .into_iter()
-                .filter_map(|governing| self.gate(governing).cloned())
-                .collect(),
-        )
+        let endpoints = governing_endpoints(endpoint, role);
+        Gates(endpoints.into_iter().filter_map(|governing| self.gate(governing).cloned()).collect())
     }
 
     pub fn gate(&self, endpoint: Endpoint) -> Option<&Gate> {

@@ -17,11 +17,10 @@ impl Hook {
     /// Grep's `glob` is a list in which a later entry wins, so exclusions can be added to it.
     pub(super) fn on_grep(&self, call: &ToolCall) -> Result<Permission> {
         let (rules, written) = (self.policy.rules()?, call.optional("path")?.unwrap_or("."));
-        let root = match self.check_path(&rules, Operation::Read, &self.absolute(call, written)?) {
+        let dir = self.absolute(call, written)?;
+        let root = match self.check_path(&rules, Operation::Read, &dir) {
             Ok(decision) => decision,
-            Err(permission) => {
-                return Ok(self.unless_it_holds_a_deny(permission, &rules, &self.absolute(call, written)?));
-            }
+            Err(permission) => return Ok(self.unless_it_holds_a_deny(permission, &rules, &dir)),
         };
         let mut replaced = replacing("path", written, &root.path)?;
         let excluded: BTreeSet<String> =

@@ -16,7 +16,7 @@ pub(super) use files::OutputFiles;
 pub use installation::examine;
 
 use super::Cancel;
-use super::error::{Code, Result, corrupt, password_protected};
+use super::error::{Code, Result, corrupt, password_protected, too_large};
 use super::input::InputFile;
 use crate::policy::{Rules, Size, Span};
 use crate::{Command, Context, Outcome, Policy, Report, Request};
@@ -51,7 +51,7 @@ impl<'a> ExportOptions<'a> {
 pub(super) struct Converter<'a> {
     installation: Installation,
     request: Request,
-    cancel: &'a Cancel,
+    pub cancel: &'a Cancel,
     started: Instant,
     time_limit: Span,
     max_output: Size,
@@ -70,10 +70,6 @@ impl<'a> Converter<'a> {
             time_limit: policy.limits().timeout.unwrap_or(TIME_LIMIT),
             max_output: policy.limits().disk.map_or(MAX_OUTPUT_SIZE, |disk| disk.min(MAX_OUTPUT_SIZE)),
         })
-    }
-
-    pub fn cancel(&self) -> &Cancel {
-        self.cancel
     }
 
     /// Returns at least one file.
@@ -164,7 +160,7 @@ impl<'a> Converter<'a> {
         if bytes as u64 <= self.max_output.0 {
             return Ok(());
         }
-        Err(Code::TooLarge.because(format_args!("the output is over {}", self.max_output)).with_fix("split it"))
+        Err(too_large(format_args!("the output is over {}", self.max_output)))
     }
 }
 

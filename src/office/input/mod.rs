@@ -11,12 +11,11 @@ mod sheet;
 mod table;
 mod text;
 
-pub(super) use properties::UNKNOWN_NAME;
-
-use super::error::{Code, Result, corrupt};
+use super::error::{Result, corrupt, too_large};
 use super::format::{Family, Format, unsupported};
 use super::{Cancel, Conversion};
 use crate::policy::Size;
+pub(super) use properties::UNKNOWN_NAME;
 use properties::{Properties, keeps_formulas};
 
 /// What LibreOffice is given to read.
@@ -55,11 +54,12 @@ impl InputFile {
             return Ok(Self { bytes, family, extension: format.extension(), filter: None, properties });
         }
         let decode = |encoding| match bytes.len() as u64 > MAX_TEXT_SIZE.0 {
-            true => Err(Code::TooLarge.because(format_args!("it is larger than {MAX_TEXT_SIZE}")).with_fix("split it")),
+            true => Err(too_large(format_args!("it is larger than {MAX_TEXT_SIZE}"))),
             false => text::decode(&bytes, encoding),
         };
         let decoded = || decode(encoding);
         let html = || decode(encoding.or_else(|| text::declared_in_html(&bytes)));
+        let is_office_format = Format::of(&conversion.input).and_then(Format::family).is_some();
         match &*extension {
             _ if bytes.starts_with(b"%PDF-") => Err(unsupported("a PDF")),
             "csv" | "tsv" => {
@@ -78,10 +78,7 @@ impl InputFile {
             "html" | "htm" | "xhtml" => Ok(Self::html(&html()?)),
             // Web applications export HTML under these names, since Word and Excel open it.
             "doc" | "xls" if text::is_html(&bytes) => Ok(Self::html(&html()?)),
-            known
-                if Format::of(&conversion.input).and_then(Format::family).is_some()
-                    || BINARY_EXTENSIONS.contains(&known) =>
-            {
+            known if is_office_format || BINARY_EXTENSIONS.contains(&known) => {
                 Err(corrupt(format_args!("its content is not a .{known} document"))
                     .with_fix("get a whole copy; or if it is another kind of file, give it that extension"))
             }

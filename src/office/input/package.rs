@@ -7,7 +7,7 @@ use zip::ZipArchive;
 
 use super::properties::{Properties, UNKNOWN_NAME};
 use crate::office::Cancel;
-use crate::office::error::{Code, Result, corrupt, password_protected};
+use crate::office::error::{Result, corrupt, password_protected, too_large};
 use crate::office::format::{Format, unsupported};
 use crate::policy::Size;
 
@@ -63,9 +63,7 @@ fn check_parts(package: &mut Package, cancel: &Cancel) -> Result<Properties> {
             error => corrupt(error),
         })?;
         let (name, size) = (String::from_utf8_lossy(part.name_raw()).into_owned(), part.size());
-        room = room.checked_sub(size).ok_or_else(|| {
-            Code::TooLarge.because(format_args!("it unpacks to more than {MAX_SIZE}")).with_fix("split it")
-        })?;
+        room = room.checked_sub(size).ok_or_else(|| too_large(format_args!("it unpacks to more than {MAX_SIZE}")))?;
         // One byte more, so that the reader reaches the end and compares the checksum.
         let mut content = BufReader::new(part.take(size + 1));
         let mut check = || {

@@ -8,7 +8,7 @@ use std::fmt::Write;
 use quick_xml::escape::escape;
 
 use super::table::CsvTable;
-use crate::office::error::{Code, Result, corrupt};
+use crate::office::error::{Code, Result, corrupt, too_large};
 use crate::office::format::Grid;
 
 /// What every LibreOffice can hold. It drops the rest in silence.
@@ -26,7 +26,7 @@ pub(super) fn write(table: &CsvTable, name: &str) -> Result<String> {
     table.each_row(|number, record| {
         GRID.check(number, record.len())?;
         if rows.len() > MAX_SIZE {
-            return Err(Code::TooLarge.because("it has too many cells").with_fix("split it"));
+            return Err(too_large("it has too many cells"));
         }
         rows.extend((last + 1..number).map(|_| "<t:table-row><t:table-cell/></t:table-row>"));
         last = number;

@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::office::error::{Code, ConvertError, Result};
 
 const ENCODING_HINT: &str = "name its encoding, such as gbk, big5, shift_jis, windows-1252 or utf-16le, \
-                       with --encoding or the argument `encoding`";
+    with --encoding or the argument `encoding`";
 
 pub(super) fn encoding(name: &str) -> Result<&'static Encoding> {
     Encoding::for_label_no_replacement(name.as_bytes())

@@ -15,6 +15,9 @@ use crate::serve::http::route::Json;
 use crate::serve::tenant::PathRole;
 use crate::serve::worker::{FileInfo, FileOperation, WorkerClient};
 
+/// The name and the content of each output.
+type NamedFiles = Vec<(OsString, Vec<u8>)>;
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Convert {
@@ -64,12 +67,7 @@ async fn fetch(call: &ApiCall, path: &str) -> Answer<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn make(
-    call: &ApiCall,
-    conversion: Conversion,
-    bytes: Vec<u8>,
-    output: &Path,
-) -> Answer<Vec<(OsString, Vec<u8>)>> {
+async fn make(call: &ApiCall, conversion: Conversion, bytes: Vec<u8>, output: &Path) -> Answer<NamedFiles> {
     let (policy, name, cancel) = (call.jail()?, output.file_name().unwrap_or_default().to_owned(), Cancel::new());
     let _cancel_on_drop = cancel.on_drop();
     let work = move || office::convert_bytes(&policy, &conversion, bytes, &name, &cancel);
@@ -77,15 +75,10 @@ async fn make(
 }
 
 /// Sends the results to a worker, which has put none of them in place yet.
-async fn store(
-    call: &ApiCall,
-    output: &Path,
-    results: Vec<(OsString, Vec<u8>)>,
-    overwrite: bool,
-) -> Answer<WorkerClient> {
+async fn store(call: &ApiCall, output: &Path, results: NamedFiles, overwrite: bool) -> Answer<WorkerClient> {
     let paths: Vec<PathBuf> = results.iter().map(|(name, _)| output.with_file_name(name)).collect();
-    let mut worker =
-        WorkerClient::open(call, PathRole::Target, output.into(), FileOperation::Upload { paths, overwrite }).await?;
+    let upload = FileOperation::Upload { paths, overwrite };
+    let mut worker = WorkerClient::open(call, PathRole::Target, output.into(), upload).await?;
     worker.reply::<()>().await?;
     for (index, (_, bytes)) in results.iter().enumerate() {
         if index > 0 {

@@ -44,13 +44,10 @@ pub(super) struct Upload {
     overwrite: bool,
 }
 
-pub(super) async fn upload(
-    call: ApiCall,
-    (Query(query), mut body): (Query<Upload>, Incoming),
-) -> Answer<Json<FileInfo>> {
-    let paths = vec![call.path(PathRole::Source, require_file_name(&query.path)?)?];
-    let (mut worker, ()) =
-        start_worker(&call, &query.path, FileOperation::Upload { paths, overwrite: query.overwrite }).await?;
+pub(super) async fn upload(call: ApiCall, input: (Query<Upload>, Incoming)) -> Answer<Json<FileInfo>> {
+    let (Query(Upload { path, overwrite }), mut body) = input;
+    let paths = vec![call.path(PathRole::Source, require_file_name(&path)?)?];
+    let (mut worker, ()) = start_worker(&call, &path, FileOperation::Upload { paths, overwrite }).await?;
     call.with_deadline(async {
         while let Some(bytes) = body.next(&call).await? {
             worker.write(&bytes).await?;
@@ -82,12 +79,9 @@ pub(super) struct List {
     limit: Option<NonZeroU32>,
 }
 
-pub(super) async fn list(
-    call: ApiCall,
-    Query(List { path, after, limit }): Query<List>,
-) -> Answer<Json<DirectoryPage>> {
-    let limit = limit.map_or(usize::MAX, |limit| limit.get() as usize);
-    Ok(Json(start_worker(&call, &path, FileOperation::List { after, limit }).await?.1))
+pub(super) async fn list(call: ApiCall, Query(query): Query<List>) -> Answer<Json<DirectoryPage>> {
+    let limit = query.limit.map_or(usize::MAX, |limit| limit.get() as usize);
+    Ok(Json(start_worker(&call, &query.path, FileOperation::List { after: query.after, limit }).await?.1))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -137,8 +131,8 @@ pub(super) struct Move {
 
 pub(super) async fn rename(call: ApiCall, Json(Move { path, to, overwrite }): Json<Move>) -> Answer<Json<FileInfo>> {
     call.record.note("path", &path);
-    let (to, gates) =
-        (call.path(PathRole::Target, require_file_name(&to)?)?, call.tenant.gates(call.endpoint, PathRole::Target));
+    let to = call.path(PathRole::Target, require_file_name(&to)?)?;
+    let gates = call.tenant.gates(call.endpoint, PathRole::Target);
     Ok(Json(start_worker(&call, &path, FileOperation::Move { to, gates, overwrite }).await?.1))
 }
 

@@ -133,10 +133,8 @@ pub(super) struct OutputPage {
     exit: Option<Exit>,
 }
 
-pub(super) async fn output(
-    mut call: ApiCall,
-    Query(Read { id, cursor, wait }): Query<Read>,
-) -> Answer<Json<OutputPage>> {
+pub(super) async fn output(mut call: ApiCall, Query(query): Query<Read>) -> Answer<Json<OutputPage>> {
+    let Read { id, cursor, wait } = query;
     call.shorten_deadline(Some(wait))?;
     let mut progress = find(&call, &id)?.progress.subscribe();
     tokio::select! {

@@ -120,7 +120,7 @@ fn size(rows: u16, columns: u16) -> Winsize {
 
 async fn relay(call: ApiCall, jail: Launched, (output, input): Master, socket: WebSocket) {
     let _alive = call.state.stopping.subscribe();
-    let (remote, (mut screen, mut keys)) = (jail.remote(), socket.split());
+    let (remote, (mut screen, mut keys)) = (jail.remote.clone(), socket.split());
     let to_the_end = async {
         tokio::try_join!(supervise(&call, jail), relay_output(&call, output, &mut screen)).map(|(exit, ())| exit)
     };

@@ -1,7 +1,7 @@
 //! Notices a request with both `Content-Length` and `Transfer-Encoding`.
 //!
 //! A proxy in front may end such a request elsewhere than we do. The HTTP library drops the length
-//! without a word, so the heads are read here too, as their bytes go by. It is not followed into a
+//! silently, so the heads are read here too, as their bytes go by. It is not followed into a
 //! chunked body: a request with one is the last on its connection.
 
 use std::io;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf};
 use tokio::net::TcpStream;
 
 /// The HTTP library refuses a head that is larger.
@@ -65,40 +65,24 @@ impl Scanner {
     }
 }
 
-/// A connection whose request heads are scanned.
-pub(super) struct Scanned {
-    stream: TcpStream,
+struct ScanningReader {
+    stream: ReadHalf<TcpStream>,
     scanner: Scanner,
 }
 
-impl Scanned {
-    pub fn new(stream: TcpStream) -> (Self, Ambiguity) {
-        let scanner = Scanner::default();
-        let ambiguity = scanner.ambiguity.clone();
-        (Self { stream, scanner }, ambiguity)
-    }
+/// Returns the connection, whose request heads are scanned as they are read.
+pub(super) fn scan(stream: TcpStream) -> (impl AsyncRead + AsyncWrite + Unpin, Ambiguity) {
+    let ((stream, writer), scanner) = (tokio::io::split(stream), Scanner::default());
+    let ambiguity = scanner.ambiguity.clone();
+    (tokio::io::join(ScanningReader { stream, scanner }, writer), ambiguity)
 }
 
-impl AsyncRead for Scanned {
+impl AsyncRead for ScanningReader {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         self.scanner.feed(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Scanned {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::framing::{MAX_HEAD_LEN, Scanned};
+use super::framing::{self, MAX_HEAD_LEN};
 use super::openapi::openapi;
 use super::router::{self, ConnectionInfo};
 use crate::error::{Context, Error, Result};
@@ -98,9 +98,9 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 async fn serve_connection(state: Arc<ServerState>, router: Router, stream: TcpStream, peer: SocketAddr) {
     let _alive = state.stopping.subscribe();
-    let (stream, ambiguity) = Scanned::new(stream);
-    let (router, context) =
-        (TowerToHyperService::new(router), ConnectionInfo { state: state.clone(), peer, ambiguity });
+    let (stream, ambiguity) = framing::scan(stream);
+    let router = TowerToHyperService::new(router);
+    let context = ConnectionInfo { state: state.clone(), peer, ambiguity };
     let service = service_fn(move |mut request: hyper::Request<_>| {
         request.extensions_mut().insert(context.clone());
         router.call(request)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 use super::task::{FileOperation, FileTask};
 use super::wire::{self, FrameKind, Header};
@@ -25,13 +25,7 @@ pub(in crate::serve) struct WorkerClient {
     socket: UnixStream,
     jail: Launched,
     /// Ends the worker at the deadline, even if a client that has stopped reading holds us up.
-    timer: Option<JoinHandle<()>>,
-}
-
-impl Drop for WorkerClient {
-    fn drop(&mut self) {
-        self.stop_timer();
-    }
+    timer: JoinSet<()>,
 }
 
 impl WorkerClient {
@@ -44,17 +38,16 @@ impl WorkerClient {
         let current = move || Gate::new(&policy.rules()?, policy.workspace(), allow.as_deref());
         gates.0.splice(..1, [call.state.threads.run(current).await??]);
 
-        let remote = client.jail.remote();
-        client.timer = call.deadline.map(|deadline| {
-            tokio::spawn(async move {
+        let remote = client.jail.remote.clone();
+        if let Some(deadline) = call.deadline {
+            client.timer.spawn(async move {
                 tokio::time::sleep_until(deadline).await;
                 remote.kill();
-            })
-        });
+            });
+        }
         let (workspace, follow_links) = (call.tenant.workspace().to_owned(), settings.follow_links);
-        client
-            .send_task(&FileTask { workspace, path, gates, follow_links, max_output: settings.max_output, operation })
-            .await?;
+        let task = FileTask { workspace, path, gates, follow_links, max_output: settings.max_output, operation };
+        client.send_task(&task).await?;
         Ok(client)
     }
 
@@ -81,13 +74,7 @@ impl WorkerClient {
         let jail = state.threads.launch(policy, words, streams, on_event).await;
         let jail =
             jail.map_err(|why| Code::Internal.because(format_args!("cannot start a worker: {}", why.message)))?;
-        Ok(Self { socket: UnixStream::from_std(ours)?, jail, timer: None })
-    }
-
-    fn stop_timer(&self) {
-        if let Some(timer) = &self.timer {
-            timer.abort();
-        }
+        Ok(Self { socket: UnixStream::from_std(ours)?, jail, timer: JoinSet::new() })
     }
 
     async fn send_task(&mut self, task: &FileTask) -> Answer<()> {
@@ -105,7 +92,7 @@ impl WorkerClient {
 
     /// Says that the last file is whole. From here on nothing stops the worker from putting all in place.
     pub async fn commit<T: DeserializeOwned>(mut self) -> Answer<T> {
-        self.stop_timer();
+        self.timer.abort_all();
         self.jail.detach();
         self.send(FrameKind::End, &[]).await?;
         self.reply().await

@@ -24,7 +24,7 @@ pub(super) use watch::WatchEvent;
 use super::failure::Answer;
 use crate::error::{Context, Result};
 use task::FileTask;
-use wire::{FrameKind, FrameReader, FrameWriter};
+use wire::{FrameKind, FrameStream};
 
 /// A command that calls [`work`]. The server shows `program` to the jails that run it.
 #[derive(Debug, Clone)]
@@ -35,29 +35,29 @@ pub struct Worker {
 
 /// Carries out one task for a server, which is on standard input and output.
 pub fn work() -> Result<()> {
-    let (mut input, mut output) = wire::standard_streams().cannot("reach the server")?;
-    let task: FileTask = input.task().cannot("read the task")?;
-    let done = run(&task, &mut input, &mut output);
-    let last = output.flush().and_then(|()| match done {
-        Ok(()) => output.send(FrameKind::End, &[]),
-        Err(failure) => output.send(FrameKind::Failure, &serde_json::to_vec(&failure)?),
+    let mut server = FrameStream::stdio().cannot("reach the server")?;
+    let task: FileTask = server.task().cannot("read the task")?;
+    let done = run(&task, &mut server);
+    let last = server.flush().and_then(|()| match done {
+        Ok(()) => server.send(FrameKind::End, &[]),
+        Err(failure) => server.send(FrameKind::Failure, &serde_json::to_vec(&failure)?),
     });
     last.cannot("answer the server")
 }
 
-fn run(task: &FileTask, input: &mut FrameReader, output: &mut FrameWriter) -> Answer<()> {
+fn run(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
     match &task.operation {
-        FileOperation::Upload { paths, overwrite } => transfer::upload(task, paths, *overwrite, input, output),
-        FileOperation::Download => transfer::download(task, output),
-        FileOperation::Archive => transfer::archive(task, output),
-        FileOperation::List { after, limit } => output.reply(&query::list(task, after.as_deref(), *limit)?),
-        FileOperation::Stat => output.reply(&query::stat(task)?),
+        FileOperation::Upload { paths, overwrite } => transfer::upload(task, paths, *overwrite, server),
+        FileOperation::Download => transfer::download(task, server),
+        FileOperation::Archive => transfer::archive(task, server),
+        FileOperation::List { after, limit } => server.reply(&query::list(task, after.as_deref(), *limit)?),
+        FileOperation::Stat => server.reply(&query::stat(task)?),
         FileOperation::Search { glob, text, limit } => {
-            output.reply(&query::search(task, glob.as_deref(), text.as_deref(), *limit)?)
+            server.reply(&query::search(task, glob.as_deref(), text.as_deref(), *limit)?)
         }
-        FileOperation::Move { to, gates, overwrite } => output.reply(&change::rename(task, to, gates, *overwrite)?),
-        FileOperation::Delete { recursive } => output.reply(&change::delete(task, *recursive)?),
-        FileOperation::Watch => watch::watch(task, output),
-        FileOperation::Ping => output.reply(&()),
+        FileOperation::Move { to, gates, overwrite } => server.reply(&change::rename(task, to, gates, *overwrite)?),
+        FileOperation::Delete { recursive } => server.reply(&change::delete(task, *recursive)?),
+        FileOperation::Watch => watch::watch(task, server),
+        FileOperation::Ping => server.reply(&()),
     }
 }

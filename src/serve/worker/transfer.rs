@@ -11,20 +11,14 @@ use tar::{EntryType, Header};
 use super::node::{FileNode, Location, OrFailure, link_refused, unless_gone};
 use super::query::FileInfo;
 use super::task::{FileTask, LastLink};
-use super::wire::{CHUNK, FrameKind, FrameReader, FrameWriter};
+use super::wire::{CHUNK, FrameKind, FrameStream};
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
 use crate::util::atomic_file;
 
 /// Takes one stream for each path. The bytes go into files with no name, which vanish with us
 /// unless all are complete.
-pub(super) fn upload(
-    task: &FileTask,
-    paths: &[PathBuf],
-    overwrite: bool,
-    input: &mut FrameReader,
-    output: &FrameWriter,
-) -> Answer<()> {
+pub(super) fn upload(task: &FileTask, paths: &[PathBuf], overwrite: bool, server: &mut FrameStream) -> Answer<()> {
     let locations = || {
         let find = |path: &PathBuf| {
             let location = task.locate_path(path, &task.gates, Right::Write, LastLink::Follow)?;
@@ -33,9 +27,9 @@ pub(super) fn upload(
         paths.iter().map(find).collect::<Answer<Vec<_>>>()
     };
     let mut files = locations()?.into_iter().map(|(_, location)| create(&location)).collect::<Answer<Vec<_>>>()?;
-    output.reply(&())?;
+    server.reply(&())?;
     for file in &mut files {
-        while let Some(bytes) = input.next()? {
+        while let Some(bytes) = server.next()? {
             file.write_all(bytes).or_failure()?;
         }
     }
@@ -49,12 +43,10 @@ pub(super) fn upload(
         }
         location.make_parents()?;
         name(file, &location, overwrite)?;
-        entries.push(FileInfo::new(
-            task,
-            &FileNode { stat: fs::fstat(file).or_failure()?, dir: location.dir, path: location.path },
-        ));
+        let node = FileNode { stat: fs::fstat(file).or_failure()?, dir: location.dir, path: location.path };
+        entries.push(FileInfo::new(task, &node));
     }
-    output.reply(&entries)
+    server.reply(&entries)
 }
 
 fn create(location: &Location) -> Answer<File> {
@@ -85,27 +77,27 @@ fn replaceable(location: &Location, overwrite: bool) -> Answer<Option<FileNode>>
     }
 }
 
-pub(super) fn download(task: &FileTask, output: &FrameWriter) -> Answer<()> {
+pub(super) fn download(task: &FileTask, server: &FrameStream) -> Answer<()> {
     let (file, stat) = task.locate(Right::Read, LastLink::Follow)?.node()?.open_file()?;
-    output.reply(&stat.st_size)?;
+    server.reply(&stat.st_size)?;
     let (mut content, mut buffer) = (ExactReader::new(file, &stat), vec![0; CHUNK]);
     loop {
         match content.read(&mut buffer).or_failure()? {
             0 => return Ok(()),
-            count => output.send(FrameKind::Data, &buffer[..count])?,
+            count => server.send(FrameKind::Data, &buffer[..count])?,
         }
     }
 }
 
 /// A tar of files, directories and links, named from the root down.
-pub(super) fn archive(task: &FileTask, output: &mut FrameWriter) -> Answer<()> {
+pub(super) fn archive(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
     let root = task.root()?;
     let base = root.base();
     // The root must fail the call if it is closed to us, where anything beneath it is left out.
     if root.is_dir() { root.open(OFlags::DIRECTORY).map(drop) } else { root.open_file().map(drop) }?;
-    output.reply(&())?;
+    server.reply(&())?;
     // Dropped after an error, a builder would end the archive as if it were whole.
-    let mut tar = std::mem::ManuallyDrop::new(tar::Builder::new(output));
+    let mut tar = std::mem::ManuallyDrop::new(tar::Builder::new(server));
     task.walk(&root, &mut |node| {
         let name = node.path.strip_prefix(base).unwrap_or(&node.path);
         let added = match node.kind() {

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::node::{FileNode, OrFailure, unless_gone};
 use super::task::FileTask;
-use super::wire::FrameWriter;
+use super::wire::FrameStream;
 use crate::serve::failure::{Answer, Code};
 use crate::serve::gate::Right;
 use crate::sys::descriptors::proc_path;
@@ -49,13 +49,13 @@ struct Watcher<'a> {
     events: Vec<WatchEvent>,
 }
 
-pub(super) fn watch(task: &FileTask, output: &mut FrameWriter) -> Answer<()> {
+pub(super) fn watch(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
     let root = task.root()?;
     root.open(OFlags::DIRECTORY)?;
     let inotify = inotify::init(CreateFlags::CLOEXEC).or_else(watch_failure)?;
     let mut watcher = Watcher { task, inotify: &inotify, dirs: HashMap::new(), events: Vec::new() };
     watcher.add(&root, false)?;
-    output.reply(&())?;
+    server.reply(&())?;
     let mut buffer = [MaybeUninit::uninit(); 16 << 10];
     let mut reader = inotify::Reader::new(&inotify, &mut buffer);
     loop {
@@ -65,9 +65,9 @@ pub(super) fn watch(task: &FileTask, output: &mut FrameWriter) -> Answer<()> {
         if reader.is_buffer_empty() || !goes_on {
             watcher.events.dedup();
             for event in watcher.events.drain(..) {
-                writeln!(output, "{}", serde_json::to_string(&event).map_err(io::Error::from)?)?;
+                writeln!(server, "{}", serde_json::to_string(&event).map_err(io::Error::from)?)?;
             }
-            output.flush()?;
+            server.flush()?;
         }
         if !goes_on {
             return Ok(());

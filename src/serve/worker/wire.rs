@@ -37,18 +37,20 @@ pub(super) fn parse([kind, length @ ..]: Header) -> io::Result<(FrameKind, usize
     kind.zip(length).ok_or_else(|| io::Error::other("a frame is malformed or larger than 64 MiB"))
 }
 
-pub(super) fn standard_streams() -> io::Result<(FrameReader, FrameWriter)> {
-    let input = FrameReader { stream: io::stdin().as_fd().try_clone_to_owned()?.into(), frame: Vec::new() };
-    Ok((input, FrameWriter { stream: io::stdout().as_fd().try_clone_to_owned()?.into(), data: Vec::new() }))
-}
-
-/// The worker's end, for reading.
-pub(super) struct FrameReader {
-    stream: File,
+/// The worker's end. What is written to it goes out as `Data`.
+pub(super) struct FrameStream {
+    input: File,
+    output: File,
     frame: Vec<u8>,
+    data: Vec<u8>,
 }
 
-impl FrameReader {
+impl FrameStream {
+    pub fn stdio() -> io::Result<Self> {
+        let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+        Ok(Self { input: input.into(), output: output.into(), frame: Vec::new(), data: Vec::new() })
+    }
+
     pub fn task<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(serde_json::from_slice(self.next()?.unwrap_or_default())?)
     }
@@ -56,24 +58,16 @@ impl FrameReader {
     /// The next frame's bytes, or `None` at the proper end.
     pub fn next(&mut self) -> io::Result<Option<&[u8]>> {
         let mut header = Header::default();
-        self.stream.read_exact(&mut header)?;
+        self.input.read_exact(&mut header)?;
         let (kind, length) = parse(header)?;
         self.frame.resize(length, 0);
-        self.stream.read_exact(&mut self.frame)?;
+        self.input.read_exact(&mut self.frame)?;
         Ok((kind != FrameKind::End).then_some(&self.frame))
     }
-}
 
-/// The worker's end, for writing. What is written to it goes out as `Data`.
-pub(super) struct FrameWriter {
-    stream: File,
-    data: Vec<u8>,
-}
-
-impl FrameWriter {
     pub fn send(&self, kind: FrameKind, bytes: &[u8]) -> io::Result<()> {
-        (&self.stream).write_all(&header(kind, bytes.len()))?;
-        (&self.stream).write_all(bytes)
+        (&self.output).write_all(&header(kind, bytes.len()))?;
+        (&self.output).write_all(bytes)
     }
 
     pub fn reply(&self, value: &impl Serialize) -> Answer<()> {
@@ -81,7 +75,7 @@ impl FrameWriter {
     }
 }
 
-impl Write for FrameWriter {
+impl Write for FrameStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.data.extend_from_slice(bytes);
         if self.data.len() >= CHUNK {
