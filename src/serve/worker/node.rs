@@ -53,7 +53,7 @@ pub(super) fn unless_gone<T>(found: Answer<T>) -> Answer<Option<T>> {
 }
 
 /// Where a file is or would be.
-pub(super) struct Location {
+pub(super) struct FileLocation {
     /// With no link in it.
     pub path: PathBuf,
     /// The deepest directory above it that exists.
@@ -62,7 +62,7 @@ pub(super) struct Location {
     pub missing: Vec<OsString>,
 }
 
-impl Location {
+impl FileLocation {
     pub fn find(path: PathBuf) -> Answer<Self> {
         let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
         let mut missing = Vec::new();
@@ -133,7 +133,7 @@ impl FileNode {
 
     /// The file at a `path` that has no link in it.
     pub fn at(path: PathBuf) -> Answer<Self> {
-        Location::find(path)?.node()
+        FileLocation::find(path)?.node()
     }
 
     pub fn name(&self) -> &OsStr {

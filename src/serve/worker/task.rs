@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::node::{FileNode, Location, link_refused, unless_gone};
+use super::node::{FileLocation, FileNode, link_refused, unless_gone};
 use crate::rules::symlinks;
 use crate::serve::failure::{Answer, Code, Failure};
 use crate::serve::gate::{self, Gates, Right};
@@ -66,14 +66,14 @@ impl FileTask {
     }
 
     /// The task's own path, if its gates give `right` on it.
-    pub fn locate(&self, right: Right, last: LastLink) -> Answer<Location> {
+    pub fn locate(&self, right: Right, last: LastLink) -> Answer<FileLocation> {
         self.locate_path(&self.path, &self.gates, right, last)
     }
 
-    pub fn locate_path(&self, path: &Path, gates: &Gates, right: Right, last: LastLink) -> Answer<Location> {
+    pub fn locate_path(&self, path: &Path, gates: &Gates, right: Right, last: LastLink) -> Answer<FileLocation> {
         let path = self.resolve(path, gates, last)?;
         gates.require(right, &path)?;
-        Location::find(path)
+        FileLocation::find(path)
     }
 
     /// The start of a walk: something readable, or a directory on the way to that.
@@ -82,7 +82,7 @@ impl FileTask {
         if !self.gates.open(&path) {
             return Err(Failure::denied());
         }
-        let node = Location::find(path)?.node()?;
+        let node = FileLocation::find(path)?.node()?;
         match node.kind() {
             FileType::Symlink => Err(link_refused()),
             _ if self.is_visible(&node) => Ok(node),

@@ -8,7 +8,7 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use tar::{EntryType, Header};
 
-use super::node::{FileNode, Location, OrFailure, link_refused, unless_gone};
+use super::node::{FileLocation, FileNode, OrFailure, link_refused, unless_gone};
 use super::query::FileInfo;
 use super::task::{FileTask, LastLink};
 use super::wire::{CHUNK, FrameKind, FrameStream};
@@ -49,14 +49,14 @@ pub(super) fn upload(task: &FileTask, paths: &[PathBuf], overwrite: bool, server
     server.reply(&entries)
 }
 
-fn create(location: &Location) -> Answer<File> {
+fn create(location: &FileLocation) -> Answer<File> {
     match atomic_file::create(&location.dir, Mode::from_raw_mode(0o666)) {
         Err(Errno::OPNOTSUPP) => Err(Code::Internal.because("uploads need a filesystem with O_TMPFILE")),
         created => created.or_failure(),
     }
 }
 
-fn name(file: &File, location: &Location, overwrite: bool) -> Answer<()> {
+fn name(file: &File, location: &FileLocation, overwrite: bool) -> Answer<()> {
     match atomic_file::add(file, &location.dir, location.name()) {
         Err(Errno::EXIST) if overwrite => atomic_file::replace(file, &location.dir, location.name()).or_failure(),
         added => added.or_failure(),
@@ -64,7 +64,7 @@ fn name(file: &File, location: &Location, overwrite: bool) -> Answer<()> {
 }
 
 /// The file that an upload would replace.
-fn replaceable(location: &Location, overwrite: bool) -> Answer<Option<FileNode>> {
+fn replaceable(location: &FileLocation, overwrite: bool) -> Answer<Option<FileNode>> {
     match location.node() {
         Err(failure) if failure.code == Code::NotFound => Ok(None),
         Err(failure) => Err(failure),
