@@ -1,16 +1,15 @@
 //! Runs Claude Code or Codex in a jail, and each command that it issues in a narrower one.
 //!
 //! ```text
-//! supervisor        decides tool calls (`hook`) and converts documents, at the `desk`
+//! supervisor        decides tool calls (`hook`) and converts documents, over `ipc`
 //! └─ engine's jail  the policy, and the engine's login, installation and API host
 //!    └─ a command   the policy
 //! ```
 //!
 //! `claude` and `codex` each say how their engine is wired up, `session` builds the two policies
-//! from that, and `rehearsal` proves with a scripted model that the wiring takes.
+//! from that, and `self_test` proves with a scripted model that the wiring takes.
 #![forbid(unsafe_code)]
 
-mod bridge;
 mod claude;
 mod codex;
 pub mod hook;
@@ -18,6 +17,7 @@ mod http;
 mod inside;
 mod ipc;
 mod policies;
+mod mcp;
 mod self_test;
 mod session;
 mod trust;
@@ -55,13 +55,13 @@ impl Engine {
     pub fn policy(self, request: &Request) -> Result<Policy> {
         let policy = Policy::load(request)?;
         let (network, switches) = (policy.network(), policy.switches());
-        let unfit = [
+        let unsupported = [
             (!switches.logins.is_empty(), "`logins`", "the engine gets its own profile without being told"),
             (switches.owns_data, "`ownsData`", "run `jail engine` inside the service's jail"),
             (switches.network_mode == NetworkMode::Host, "the host's network", "list hosts with --allow-host"),
             (!network.publish.is_empty(), "--publish", "start the server with `jail run --publish`"),
         ];
-        if let Some((_, what, fix)) = unfit.into_iter().find(|(applies, ..)| *applies) {
+        if let Some((_, what, fix)) = unsupported.into_iter().find(|(applies, ..)| *applies) {
             let error = Error::new(format_args!("the commands of an engine cannot have {what}"));
             return Err(error.with_fix(format_args!("drop that: {fix}")));
         }
@@ -69,6 +69,13 @@ impl Engine {
         match self == Self::Claude && !has_rule && switches.unix_sockets != UnixSockets::Listen {
             true => Policy::load(&Request { allow_hosts: vec![":pip".into()], ..request.clone() }),
             false => Ok(policy),
+        }
+    }
+
+    fn home(self, policy: &Policy) -> Result<Home> {
+        match self {
+            Self::Claude => Home::find(policy, self.name(), "CLAUDE_CONFIG_DIR", ".claude"),
+            Self::Codex => Home::find(policy, self.name(), "CODEX_HOME", ".codex"),
         }
     }
 

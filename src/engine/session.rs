@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::hook::Hook;
 use super::policies::{self, ENGINE};
-use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, word};
-use super::{Engine, ipc, self_test, trust};
-use crate::policy::{Access, OriginKind, PolicyBuilder, PolicySnapshot, RuleKind};
+use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, shell_quote};
+use super::{Engine, ipc, trust};
+use crate::policy::{Access, Operation, PolicySnapshot};
 use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
 
 const START: &str = inside!("/start");
@@ -38,16 +38,6 @@ pub struct Session {
 }
 
 impl Session {
-    /// Fails if this version of the engine does not take the wiring. Finding that out takes a few
-    /// seconds, once for each version.
-    pub fn new(engine: Engine, request: &Request) -> Result<Self> {
-        let commands = engine.policy(request)?;
-        let home = Home::of_caller(engine, &commands)?;
-        let session = Self::at(engine, request, commands, &home)?;
-        self_test::hold(engine, request, &session, &home)?;
-        Ok(session)
-    }
-
     pub(super) fn at(engine: Engine, request: &Request, commands: Policy, home: &Home) -> Result<Self> {
         let wiring = engine.wiring(&commands, home)?;
         let mut commands = PolicyBuilder::new(commands, ENGINE);
@@ -164,13 +154,14 @@ fn add_wiring(builder: &mut PolicyBuilder, commands: &Policy, wiring: &Wiring, h
 }
 
 fn start_script(wiring: &Wiring) -> Result<String> {
-    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {}\n", ipc::BELL);
+    let fifo = ipc::REQUEST_FIFO;
+    let mut script = format!("set -e\nchmod +x {BIN}/*\nmkfifo {fifo}\n");
     for (link, target) in &wiring.links {
-        let dir = word(link.parent().unwrap_or(link))?;
-        let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", word(target)?, word(link)?);
+        let dir = shell_quote(link.parent().unwrap_or(link))?;
+        let _ = writeln!(script, "mkdir -p {dir}\nln -s {} {}", shell_quote(target)?, shell_quote(link)?);
     }
-    // Opening the bell waits for the clerk.
-    let _ = writeln!(script, "{{ {JAIL} engine-side desk || kill $$; }} <&3 >/dev/null 3<&- &\n: >{}", ipc::BELL);
+    // Opening the request FIFO waits for the broker.
+    let _ = writeln!(script, "{{ {JAIL} engine-side broker || kill $$; }} <&3 >/dev/null 3<&- &\n: >{fifo}");
     script.push_str("exec \"$@\" 3<&-\n");
     Ok(script)
 }

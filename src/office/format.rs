@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::str::FromStr;
 
-use super::error::{Code, ConvertError};
+use super::error::{Code, ConvertError, too_large};
 
 /// A format to convert to. It is written and parsed as its extension.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -117,4 +117,28 @@ impl Display for Family {
             Self::Slides => "a presentation",
         })
     }
+}
+
+/// How large a sheet can be.
+pub(super) struct Grid {
+    pub rows: usize,
+    pub columns: usize,
+    pub of: &'static str,
+}
+
+impl Grid {
+    pub fn check(&self, rows: usize, columns: usize) -> Result<(), ConvertError> {
+        for (count, max, what) in [(rows, self.rows, "rows"), (columns, self.columns, "columns")] {
+            if count > max {
+                let cause = format!("it has more than the {max} {what} that {} holds", self.of);
+                return Err(too_large(cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn unsupported(what: &str) -> ConvertError {
+    let readable = Format::list(|format| !matches!(format, Format::Pdf | Format::Png));
+    Code::Unsupported.because(format_args!("cannot convert {what}")).with_fix(format_args!("the inputs are {readable}"))
 }

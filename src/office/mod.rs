@@ -1,6 +1,6 @@
 //! Converts office files with LibreOffice, in a jail that holds one document and nothing else.
 //!
-//! `workspace` reads the input under the caller's policy, `input` finds out what it is, `recipe`
+//! `workspace` reads the input under the caller's policy, `input` finds out what it is, `pipeline`
 //! has the `converter` make the result and checks it, and `destination` puts that in its place.
 //!
 //! ```no_run
@@ -15,6 +15,7 @@
 
 mod batch;
 mod cancel;
+mod conversion;
 mod converter;
 mod destination;
 mod error;
@@ -22,54 +23,27 @@ mod flat;
 mod format;
 mod input;
 mod mcp;
-mod recipe;
+mod pipeline;
 mod staging;
 mod workspace;
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 
 pub use batch::convert_all;
 pub use cancel::Cancel;
+pub use conversion::{Conversion, Converted};
 pub use converter::examine;
 pub use destination::check_output;
 pub use error::{Code, ConvertError};
 pub use format::Format;
+pub(crate) use mcp::McpServer;
 pub use mcp::serve_mcp;
 
 use crate::Policy;
 use converter::Converter;
 use destination::Destination;
-use input::Document;
-use workspace::Workspace;
-
-/// One file to convert. A relative path starts at the workspace.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Conversion {
-    pub input: PathBuf,
-    pub to: Format,
-    /// A file to write or replace, or a directory to write in. By default, the input's directory.
-    pub output: Option<PathBuf>,
-    /// What a CSV, text or HTML input is written in, such as `gbk`, if not in UTF-8.
-    pub encoding: Option<String>,
-}
-
-impl Conversion {
-    pub fn new(input: impl Into<PathBuf>, to: Format) -> Self {
-        Self { input: input.into(), to, output: None, encoding: None }
-    }
-
-    fn stem(&self) -> &OsStr {
-        self.input.file_stem().unwrap_or_default()
-    }
-}
-
-/// What a conversion wrote.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Converted {
-    /// Absolute paths: one, or one for each page or sheet in their order.
-    pub outputs: Vec<PathBuf>,
-}
+use input::InputFile;
+use workspace::WorkspaceFiles;
 
 /// Converts one file, and blocks until its output is in place. Any number of threads may call it.
 pub fn convert(policy: &Policy, conversion: &Conversion, cancel: &Cancel) -> Result<Converted, ConvertError> {
@@ -86,9 +60,9 @@ pub fn convert_bytes(
     cancel: &Cancel,
 ) -> Result<Vec<(OsString, Vec<u8>)>, ConvertError> {
     let rules = policy.rules().map_err(|error| Code::Unavailable.of(error))?;
-    let document = Document::prepare(bytes, conversion, cancel)?;
-    recipe::check_route(document.family, conversion.to)?;
-    let parts = recipe::make(&Converter::new(policy, &rules, cancel)?, &document, conversion)?;
+    let document = InputFile::prepare(bytes, conversion, cancel)?;
+    pipeline::check_route(document.family, conversion.to)?;
+    let parts = pipeline::make(&Converter::new(policy, &rules, cancel)?, &document, conversion)?;
     Ok(destination::names(name, &parts).into_iter().zip(parts.into_iter().map(|part| part.bytes)).collect())
 }
 
@@ -96,12 +70,12 @@ pub fn convert_bytes(
 fn convert_as(policy: &Policy, conversion: &Conversion, stem: &OsStr, cancel: &Cancel) -> error::Result<Converted> {
     let attempt = || {
         cancel.check()?;
-        let workspace = Workspace::open(policy)?;
+        let workspace = WorkspaceFiles::open(policy)?;
         let bytes = workspace.read(&conversion.input)?;
-        let document = Document::prepare(bytes, conversion, cancel)?;
-        recipe::check_route(document.family, conversion.to)?;
+        let document = InputFile::prepare(bytes, conversion, cancel)?;
+        pipeline::check_route(document.family, conversion.to)?;
         let destination = Destination::choose(&workspace, conversion, stem)?;
-        let parts = recipe::make(&Converter::new(policy, workspace.rules(), cancel)?, &document, conversion)?;
+        let parts = pipeline::make(&Converter::new(policy, &workspace.rules, cancel)?, &document, conversion)?;
         cancel.check()?;
         destination.publish(&parts).map(|outputs| Converted { outputs })
     };

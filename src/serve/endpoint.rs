@@ -1,5 +1,6 @@
 //! The endpoints' stable ids, and their groups.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -62,6 +63,15 @@ impl Endpoint {
         if found.is_empty() { Err(unknown("endpoint", name, Self::ids().chain(GROUPS))) } else { Ok(found) }
     }
 
+    /// The endpoints in a list of ids and groups, and those for discovery.
+    pub(super) fn select_all(names: &[impl AsRef<str>]) -> Result<BTreeSet<Self>> {
+        let mut selected = BTreeSet::from_iter(Self::select("discovery")?);
+        for name in names {
+            selected.extend(Self::select(name.as_ref())?);
+        }
+        Ok(selected)
+    }
+
     fn ids() -> impl Iterator<Item = &'static str> {
         Self::ALL.iter().map(|endpoint| endpoint.id())
     }
@@ -92,11 +102,8 @@ impl FromStr for Endpoint {
     type Err = Error;
 
     fn from_str(id: &str) -> Result<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|endpoint| endpoint.id() == id)
-            .ok_or_else(|| unknown("endpoint", id, Self::ids()))
+        let found = Self::ALL.iter().copied().find(|endpoint| endpoint.id() == id);
+        found.ok_or_else(|| unknown("endpoint", id, Self::ids()))
     }
 }
 

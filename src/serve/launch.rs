@@ -1,35 +1,23 @@
-//! Runs each jail on a thread of its own, and ends it when its call lets go.
+//! Runs each jail on a thread of its own, and ends it when its call is dropped.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{RwLock, oneshot};
 
 use super::failure::{Answer, Code, Failure};
 use crate::{Command, Event, Policy, Remote, Report};
 
-/// The threads that serve jails.
-#[derive(Default, Clone)]
-pub(super) struct Threads(Arc<(Mutex<usize>, Condvar)>);
-
-/// Counts one thread, for as long as it lives.
-struct Counted(Threads);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        let (count, changed) = &*self.0.0;
-        *count.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
-        changed.notify_all();
-    }
-}
+/// The threads that serve jails. Each holds the lock for reading, for as long as it lives.
+#[derive(Default)]
+pub(super) struct Threads(Arc<RwLock<()>>);
 
 impl Threads {
-    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
-        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) += 1;
-        let counted = Counted(self.clone());
+    fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
+        let alive = self.0.clone().try_read_owned().map_err(|_| Failure::stopping())?;
         std::thread::Builder::new().spawn(move || {
-            let _counted = counted;
+            let _alive = alive;
             work();
         })?;
         Ok(())
@@ -44,8 +32,7 @@ impl Threads {
 
     /// Blocks until every thread has ended, and so every jail.
     pub fn join(&self) {
-        let (count, changed) = &*self.0;
-        drop(changed.wait_while(count.lock().unwrap_or_else(PoisonError::into_inner), |count| *count > 0));
+        drop(self.0.blocking_write());
     }
 
     /// Starts `words` in a jail, on standard input, output and error of the caller's making.
@@ -54,22 +41,22 @@ impl Threads {
         policy: Arc<Policy>,
         words: Vec<OsString>,
         streams: [OwnedFd; 3],
-        listener: impl Fn(&Event) + Send + Sync + 'static,
+        on_event: impl Fn(&Event) + Send + Sync + 'static,
     ) -> Answer<Launched> {
         let ((started, start), (ended, end)) = (oneshot::channel(), oneshot::channel());
         self.spawn(move || {
             let (mut words, [input, output, errors]) = (words.into_iter(), streams);
-            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words).on_event(listener);
+            let command = Command::new(&policy, words.next().unwrap_or_default()).args(words).on_event(on_event);
             match command.stdin(input).stdout(output).stderr(errors).spawn() {
                 Ok(jail) => {
-                    // If the call has gone, this drops the leash.
-                    drop(started.send(Ok(KillOnDrop { remote: jail.remote(), held: true })));
+                    // If the call has gone, this kills the jail.
+                    drop(started.send(Ok(Launched { remote: jail.remote(), end, detached: false })));
                     drop(ended.send(jail.wait()));
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
         })?;
-        Ok(Launched { leash: start.await.map_err(lost)??, end })
+        Ok(start.await.map_err(lost)??)
     }
 }
 
@@ -77,34 +64,25 @@ fn lost(_: oneshot::error::RecvError) -> Failure {
     Code::Internal.because("the jail's thread ended without a result")
 }
 
-/// Kills a jail when dropped.
-struct KillOnDrop {
-    remote: Remote,
-    held: bool,
+/// A running jail. Dropping it kills the jail, unless it is detached.
+pub(super) struct Launched {
+    pub remote: Remote,
+    end: oneshot::Receiver<crate::Result<Report>>,
+    detached: bool,
 }
 
-impl Drop for KillOnDrop {
+impl Drop for Launched {
     fn drop(&mut self) {
-        if self.held {
+        if !self.detached {
             self.remote.kill();
         }
     }
 }
 
-/// A running jail. Dropping it kills the jail.
-pub(super) struct Launched {
-    leash: KillOnDrop,
-    end: oneshot::Receiver<crate::Result<Report>>,
-}
-
 impl Launched {
-    pub fn remote(&self) -> Remote {
-        self.leash.remote.clone()
-    }
-
     /// Lets the jail run to its end whatever becomes of the call.
-    pub fn release(&mut self) {
-        self.leash.held = false;
+    pub fn detach(&mut self) {
+        self.detached = true;
     }
 
     /// Waits for the end. It can be cancelled, and gives the report only once.

@@ -1,4 +1,4 @@
-//! From a socket to a [`Call`](super::call::Call), and back.
+//! From a socket to an [`ApiCall`](super::call::ApiCall), and back.
 
 mod credentials;
 mod framing;
@@ -8,6 +8,5 @@ mod probe;
 pub(super) mod route;
 mod router;
 
-pub(super) use listen::serve;
 pub use openapi::openapi;
 pub use probe::probe;

@@ -11,20 +11,16 @@ use std::rc::Rc;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::Job;
 use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::{Gates, MAX_PATH_LEN, Right};
-
-/// As many links as the kernel follows in one path.
-const MAX_LINKS: usize = 40;
+use crate::serve::gate::MAX_PATH_LEN;
 
 /// Puts a failed system call in the API's words.
-pub(super) trait Blame<T> {
-    fn blame(self) -> Answer<T>;
+pub(super) trait OrFailure<T> {
+    fn or_failure(self) -> Answer<T>;
 }
 
-impl<T, E: Into<io::Error>> Blame<T> for Result<T, E> {
-    fn blame(self) -> Answer<T> {
+impl<T, E: Into<io::Error>> OrFailure<T> for Result<T, E> {
+    fn or_failure(self) -> Answer<T> {
         self.map_err(|error| {
             let error = error.into();
             let code = match Errno::from_io_error(&error) {
@@ -56,15 +52,8 @@ pub(super) fn unless_gone<T>(found: Answer<T>) -> Answer<Option<T>> {
     }
 }
 
-/// What to do with a link that is the last name of a path.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Last {
-    Target,
-    Itself,
-}
-
 /// Where a file is or would be.
-pub(super) struct Place {
+pub(super) struct FileLocation {
     /// With no link in it.
     pub path: PathBuf,
     /// The deepest directory above it that exists.
@@ -73,93 +62,19 @@ pub(super) struct Place {
     pub missing: Vec<OsString>,
 }
 
-impl Job {
-    /// The job's own path, if its gates give `right` on it.
-    pub(super) fn place(&self, right: Right, last: Last) -> Answer<Place> {
-        self.place_of(&self.path, &self.gates, right, last)
-    }
-
-    pub(super) fn place_of(&self, path: &Path, gates: &Gates, right: Right, last: Last) -> Answer<Place> {
-        let path = self.resolve(path, gates, last)?;
-        gates.require(right, &path)?;
-        Place::find(path)
-    }
-
-    /// The start of a walk: something readable, or a directory on the way to that.
-    pub(super) fn root(&self) -> Answer<Node> {
-        let path = self.resolve(&self.path, &self.gates, Last::Target)?;
-        if !self.gates.open(&path) {
-            return Err(Failure::denied());
-        }
-        let node = Place::find(path)?.node()?;
-        match node.kind() {
-            FileType::Symlink => Err(link_refused()),
-            _ if self.shows(&node) => Ok(node),
-            _ => Err(Failure::denied()),
-        }
-    }
-
-    pub(super) fn shows(&self, node: &Node) -> bool {
-        self.gates.permit(Right::Read, &node.path) || node.is_dir() && self.gates.open(&node.path)
-    }
-
-    /// Visits `node` and all beneath it that the gates show, by name and following no link, for as
-    /// long as `visit` returns true.
-    pub(super) fn walk(&self, node: &Node, visit: &mut impl FnMut(&Node) -> Answer<bool>) -> Answer<bool> {
-        if !visit(node)? {
-            return Ok(false);
-        }
-        let children = if node.is_dir() { unless_gone(node.children())? } else { None };
-        for child in children.into_iter().flatten() {
-            if let Some(child) = unless_gone(child)?.filter(|child| self.shows(child))
-                && !self.walk(&child, visit)?
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Replaces links by their targets, if the job follows them. It never looks at a denied name.
-    /// A race can only change which path comes out, and that is then judged and opened as it is.
-    fn resolve(&self, path: &Path, gates: &Gates, last: Last) -> Answer<PathBuf> {
-        if !self.follow_links {
-            return Ok(path.to_owned());
-        }
-        let (mut at, mut links) = (PathBuf::new(), 0);
-        let mut ahead: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
-        while let Some(name) = ahead.pop() {
-            match name.as_bytes() {
-                b"." => continue,
-                b".." => drop(at.pop()),
-                _ => at.push(name),
-            }
-            if !gates.pass(&at) {
-                return Err(Failure::denied());
-            }
-            let followed = last == Last::Target || !ahead.is_empty();
-            if let Some(target) = followed.then(|| at.read_link().ok()).flatten() {
-                links += 1;
-                if links > MAX_LINKS {
-                    return Err(Code::LinkRefused.because("the path leads through more than 40 links"));
-                }
-                ahead.extend(target.iter().rev().map(OsString::from));
-                at.pop();
-            }
-        }
-        Ok(at)
-    }
-}
-
-impl Place {
-    fn find(path: PathBuf) -> Answer<Self> {
-        let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).blame()?;
+impl FileLocation {
+    pub fn find(path: PathBuf) -> Answer<Self> {
+        let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
         let mut missing = Vec::new();
         for name in path.parent().into_iter().flatten().skip(1) {
-            match missing.is_empty().then(|| descend(&dir, name)) {
-                Some(Ok(next)) => dir = next,
-                Some(Err(failure)) if failure.code != Code::NotFound => return Err(failure),
-                _ => missing.push(name.to_owned()),
+            if !missing.is_empty() {
+                missing.push(name.to_owned());
+                continue;
+            }
+            match descend(&dir, name) {
+                Ok(next) => dir = next,
+                Err(failure) if failure.code == Code::NotFound => missing.push(name.to_owned()),
+                Err(failure) => return Err(failure),
             }
         }
         Ok(Self { path, dir: dir.into(), missing })
@@ -170,11 +85,11 @@ impl Place {
     }
 
     /// What lies here now.
-    pub fn node(&self) -> Answer<Node> {
+    pub fn node(&self) -> Answer<FileNode> {
         if !self.missing.is_empty() {
-            return Err(Errno::NOENT).blame();
+            return Err(Errno::NOENT).or_failure();
         }
-        Node::new(self.dir.clone(), self.path.clone())
+        FileNode::new(self.dir.clone(), self.path.clone())
     }
 
     /// Makes the missing directories.
@@ -182,7 +97,7 @@ impl Place {
         for name in std::mem::take(&mut self.missing) {
             match fs::mkdirat(&*self.dir, &name, Mode::from_raw_mode(0o777)) {
                 Err(Errno::EXIST) => {}
-                made => made.blame()?,
+                made => made.or_failure()?,
             }
             self.dir = descend(&self.dir, &name)?.into();
         }
@@ -195,8 +110,8 @@ fn name_of(path: &Path) -> &OsStr {
 }
 
 fn descend(dir: &OwnedFd, name: &OsStr) -> Answer<OwnedFd> {
-    let next = fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).blame()?;
-    match FileType::from_raw_mode(fs::fstat(&next).blame()?.st_mode) {
+    let next = fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
+    match FileType::from_raw_mode(fs::fstat(&next).or_failure()?.st_mode) {
         FileType::Directory => Ok(next),
         FileType::Symlink => Err(link_refused()),
         _ => Err(Code::WrongKind.because("a name on the way is not a directory")),
@@ -204,21 +119,21 @@ fn descend(dir: &OwnedFd, name: &OsStr) -> Answer<OwnedFd> {
 }
 
 /// Something that exists, as it was when we looked.
-pub(super) struct Node {
+pub(super) struct FileNode {
     pub dir: Rc<OwnedFd>,
     pub path: PathBuf,
     pub stat: Stat,
 }
 
-impl Node {
+impl FileNode {
     fn new(dir: Rc<OwnedFd>, path: PathBuf) -> Answer<Self> {
-        let stat = fs::statat(&*dir, name_of(&path), AtFlags::SYMLINK_NOFOLLOW).blame()?;
+        let stat = fs::statat(&*dir, name_of(&path), AtFlags::SYMLINK_NOFOLLOW).or_failure()?;
         Ok(Self { dir, path, stat })
     }
 
     /// The file at a `path` that has no link in it.
     pub fn at(path: PathBuf) -> Answer<Self> {
-        Place::find(path)?.node()
+        FileLocation::find(path)?.node()
     }
 
     pub fn name(&self) -> &OsStr {
@@ -233,8 +148,13 @@ impl Node {
         self.kind() == FileType::Directory
     }
 
+    /// The directory from which a walk that starts here names its results.
+    pub fn base(&self) -> &Path {
+        if self.is_dir() { &self.path } else { self.path.parent().unwrap_or(&self.path) }
+    }
+
     pub fn target(&self) -> Answer<PathBuf> {
-        Ok(OsStr::from_bytes(fs::readlinkat(&*self.dir, self.name(), Vec::new()).blame()?.as_bytes()).into())
+        Ok(OsStr::from_bytes(fs::readlinkat(&*self.dir, self.name(), Vec::new()).or_failure()?.as_bytes()).into())
     }
 
     /// Opens a regular file for reading. The status is that of what was opened.
@@ -248,12 +168,12 @@ impl Node {
         regular(&self.stat)?;
         // By now it may be a FIFO, which must not hold us up.
         let file = self.open(OFlags::NONBLOCK | OFlags::NOCTTY)?;
-        let stat = fs::fstat(&file).blame()?;
+        let stat = fs::fstat(&file).or_failure()?;
         regular(&stat).map(|()| (file.into(), stat))
     }
 
     pub fn open(&self, flags: OFlags) -> Answer<OwnedFd> {
-        fs::openat(&*self.dir, self.name(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).blame()
+        fs::openat(&*self.dir, self.name(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).or_failure()
     }
 
     /// What a directory holds, in the order of the names as text.
@@ -264,13 +184,11 @@ impl Node {
         }
         let dir = Rc::new(self.open(OFlags::DIRECTORY)?);
         let mut names = Vec::new();
-        for entry in fs::Dir::new(dir.try_clone()?).blame()? {
-            let entry = entry.blame()?;
-            names.extend(
-                Some(OsStr::from_bytes(entry.file_name().to_bytes()))
-                    .filter(|name| *name != "." && *name != "..")
-                    .map(OsString::from),
-            );
+        for entry in fs::Dir::new(dir.try_clone()?).or_failure()? {
+            let name = OsStr::from_bytes(entry.or_failure()?.file_name().to_bytes()).to_owned();
+            if name != "." && name != ".." {
+                names.push(name);
+            }
         }
         names.sort_by_cached_key(|name| name.to_string_lossy().into_owned());
         Ok(names.into_iter().map(move |name| Self::new(dir.clone(), self.path.join(name))))
