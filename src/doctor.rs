@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use crate::error::{Context, Error, Result};
+use crate::launch::{Command, Report, cgroup_limits};
 use crate::policy::{Policy, Request};
+use crate::sandbox::cgroup::{Cgroup, Mechanism};
+use crate::sys::kernel::landlock_abi;
 
 /// The result of one check.
 #[derive(Debug, Clone, Serialize)]
@@ -112,8 +115,7 @@ fn guard(policy: &Policy) -> Finding {
 
 fn limits(policy: &Policy) -> Finding {
     let id = format!("{:012x}", std::process::id());
-    let made =
-        Cgroup::prepare(&id, cgroup_limits(policy, 1)).and_then(|mut cgroup| cgroup.complete().map(|()| cgroup));
+    let made = Cgroup::prepare(&id, cgroup_limits(policy, 1)).and_then(|mut cgroup| cgroup.complete().map(|()| cgroup));
     match made {
         Ok(Cgroup::Unavailable(why)) => {
             let why = why.at("the CPU limit is not held, memory is held by sampling and tasks by an rlimit, \

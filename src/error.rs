@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
+
 /// The result of anything that `jail` can refuse or fail at.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

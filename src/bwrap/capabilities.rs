@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use caps::Capability;
 
 use crate::error::{Context, Error, Result};
+use crate::sandbox::spec::Capabilities;
 
 /// What `--cap-add` and `--cap-drop` come to.
 #[derive(Default)]
@@ -56,4 +57,3 @@ fn bits(name: &OsStr) -> Result<u64> {
             .with_fix("write it as in CAP_NET_RAW, or ALL")
     })
 }
-

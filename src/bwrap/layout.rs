@@ -1,17 +1,18 @@
 //! Turns the flags about the filesystem into steps, with every source resolved and checked.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Stat};
+use rustix::fs::FileType;
 use rustix::mount::MountAttrFlags;
 
 use super::denies;
-use super::options::{MountOption, MountKind};
+use super::options::{MountKind, MountOption};
 use crate::error::{Context, Error, Result};
 use crate::policy::{Access, MandatoryRules};
+use crate::sandbox::spec::{Action, BindSource, FilesystemSpec, Lookup, NO_DEVICES, READ_ONLY, Step, c_string};
 use crate::sys::descriptors::proc_path;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -62,7 +63,11 @@ impl Layout {
             MountKind::BindOpen { source, flags } => Action::Bind(opened(&source, flags)?),
             MountKind::Devices => return self.add_devices(&path),
             MountKind::Proc => return self.add_proc(&path, has_own_pids),
-            MountKind::Queues => Action::Mount(FilesystemSpec { kind: c"mqueue", options: vec![(c"source", c"mqueue".into())], flags: MountAttrFlags::empty() }),
+            MountKind::Queues => Action::Mount(FilesystemSpec {
+                kind: c"mqueue",
+                options: vec![(c"source", c"mqueue".into())],
+                flags: MountAttrFlags::empty(),
+            }),
             MountKind::Tmpfs { size } => tmpfs(mode.unwrap_or(0o755), size)?,
             MountKind::Dir => Action::Dir { mode: mode.unwrap_or(0o755) },
             MountKind::Link(target) => Action::Link { target: c_string(target)? },
@@ -120,7 +125,8 @@ impl Layout {
                 denies = denies::within(mandatory, "/proc".as_ref(), READ_ONLY)?;
             } else if let Action::Bind(source) = &mut step.action {
                 let is_in_place = source.path() == Path::new(OsStr::from_bytes(step.path.to_bytes()));
-                match mandatory.rules.above(source.path()).next() {
+                let path = source.path().to_owned();
+                match mandatory.rules.above(&path).next() {
                     Some((denied, rule)) if rule.access == Access::Deny => {
                         // This takes writing away from what is shown already, as the deny's mask does.
                         if is_in_place && !source.is_writable() && in_place.iter().any(|dir| denied.starts_with(dir)) {
@@ -132,7 +138,7 @@ impl Layout {
                     _ => {}
                 }
                 if is_in_place {
-                    in_place.push(source.path().to_owned());
+                    in_place.push(path);
                 }
                 denies = denies::within(mandatory, source.path(), source.flags)?;
                 self.writes_above_a_rule |= source.is_writable() && !denies.is_empty();
@@ -168,5 +174,8 @@ fn opened(fd: &OwnedFd, flags: MountAttrFlags) -> Result<BindSource> {
     let what = "find the source that a descriptor is open on";
     let path = std::fs::canonicalize(proc_path(fd)).cannot(what)?;
     let stat = rustix::fs::fstat(fd).cannot(what)?;
-    Ok(BindSource { identity: Some((stat.st_dev, stat.st_ino)), ..BindSource::new(&path, FileType::from_raw_mode(stat.st_mode).is_dir(), flags)? })
+    Ok(BindSource {
+        identity: Some((stat.st_dev, stat.st_ino)),
+        ..BindSource::new(&path, FileType::from_raw_mode(stat.st_mode).is_dir(), flags)?
+    })
 }

@@ -13,6 +13,7 @@ use rustix::thread::UnshareFlags;
 use super::capabilities::Changes;
 use super::flags;
 use crate::error::{Context, Error, Result};
+use crate::sandbox::spec::{ProcessOptions, c_string, set_variable};
 use crate::sys::inherited;
 use crate::sys::seccomp::Instruction;
 
@@ -109,7 +110,15 @@ pub(super) fn parse(words: Vec<OsString>) -> Result<Parsed> {
         process: ProcessOptions::default(),
         as_pid_1: false,
     };
-    let mut parser = Parser { options, fds: CallerFds::default(), mode: None, size: None, names_user: false, single_filter: false, answer: None };
+    let mut parser = Parser {
+        options,
+        fds: CallerFds::default(),
+        mode: None,
+        size: None,
+        names_user: false,
+        single_filter: false,
+        answer: None,
+    };
     let mut words = words.into_iter().peekable();
     parser.flags(&mut words, false)?;
     parser.options.launch.words = words.collect();
@@ -149,8 +158,10 @@ impl Parser {
     fn flag(&mut self, values: &mut Values) -> Result<()> {
         match self.kind(values)? {
             Some(kind) => {
-                let has_mode =
-                    matches!(kind, MountKind::Tmpfs { .. } | MountKind::Dir | MountKind::File(_) | MountKind::Data { .. });
+                let has_mode = matches!(
+                    kind,
+                    MountKind::Tmpfs { .. } | MountKind::Dir | MountKind::File(_) | MountKind::Data { .. }
+                );
                 let mode = self.mode.take_if(|_| has_mode);
                 self.options.mounts.push(MountOption { kind, path: values.word()?.into(), mode });
             }

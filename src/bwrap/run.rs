@@ -1,10 +1,18 @@
 //! Runs the sandbox, and serves the descriptors on which the caller hears of it.
 
 use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
+use rustix::io::retry_on_intr;
+use rustix::process::Signal;
+use rustix::thread::UnshareFlags;
+
+use super::options::{CallerFds, Options};
 use super::{diagnose, spec};
 use crate::error::{Context, Result};
+use crate::sandbox::InitFds;
+use crate::sandbox::supervisor::{Supervisor, new_id};
 use crate::sys::{inherited, signal};
 
 const TIMED_OUT: u8 = 124;
@@ -38,8 +46,12 @@ pub(super) fn run(options: Options, mut fds: CallerFds) -> Result<(u8, Option<St
         supervisor.wait_for_main()
     });
     let waited = waited.map_err(|error| diagnose::explain(error, &supervisor.spec))?;
-    let mut status = if libc::WIFSIGNALED(waited) { 128 + libc::WTERMSIG(waited) } else { libc::WEXITSTATUS(waited) } as u8;
-    let mut reached = limits.memory.filter(|_| waited == libc::SIGKILL && supervisor.oom_kills() > 0).map(|limit| format!("memory limit of {limit}"));
+    let mut status =
+        if libc::WIFSIGNALED(waited) { 128 + libc::WTERMSIG(waited) } else { libc::WEXITSTATUS(waited) } as u8;
+    let mut reached = limits
+        .memory
+        .filter(|_| waited == libc::SIGKILL && supervisor.oom_kills() > 0)
+        .map(|limit| format!("memory limit of {limit}"));
     if limits.timeout.is_some() || limits.disk.is_some() {
         let ending = supervisor.finish(waited)?;
         if let Some(limit) = limits.timeout.filter(|_| ending.is_timed_out) {

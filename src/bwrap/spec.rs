@@ -1,9 +1,23 @@
 //! Options and the mandatory layer → Spec.
 
-use caps::Capability;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::options::Options;
+use caps::Capability;
+use rustix::thread::UnshareFlags;
+
+use super::layout::Layout;
+use super::options::{CallerFds, Launch, Options};
 use crate::error::Result;
+use crate::policy::{Limits, Mandatory};
+use crate::sandbox::cgroup::{CgroupLimits, PERIOD};
+use crate::sandbox::seccomp::SyscallRules;
+use crate::sandbox::spec::{
+    BindSource, CommandSpec, DiskLimit, IdMap, InitMode, LimitsSpec, NetworkSpec, RootSpec, Spec, variable,
+};
+use crate::sys::kernel::has_capability;
 use crate::sys::users;
 
 /// What stands for no limit in a cgroup. The tasks leave room for our own.
@@ -38,7 +52,9 @@ pub(super) fn compile(options: Options, fds: &CallerFds) -> Result<(Spec, Limits
     let own = users::own_ids();
     let ids = if fds.mapper.is_some() {
         IdMap::External
-    } else if !namespaces.contains(UnshareFlags::NEWUSER) && [Capability::CAP_SETUID, Capability::CAP_SETGID].into_iter().all(has_capability) {
+    } else if !namespaces.contains(UnshareFlags::NEWUSER)
+        && [Capability::CAP_SETUID, Capability::CAP_SETGID].into_iter().all(has_capability)
+    {
         IdMap::All
     } else {
         IdMap::Own { inside: (uid.unwrap_or(own.0), gid.unwrap_or(own.1)), outside: own }
@@ -51,7 +67,8 @@ pub(super) fn compile(options: Options, fds: &CallerFds) -> Result<(Spec, Limits
         capabilities: capabilities.apply(cgroup.is_some() || layout.holds_rules, process.disables_userns)?,
         landlock: None,
         // `--disable-userns` would keep the mounts too, but `srt` makes a user namespace for each command.
-        seccomp: (layout.writes_above_a_rule && !process.disables_userns).then(|| Arc::new(SyscallRules::keeping_mounts())),
+        seccomp: (layout.writes_above_a_rule && !process.disables_userns)
+            .then(|| Arc::new(SyscallRules::keeping_mounts())),
         guard: None,
         root: RootSpec { size: c"50%".into(), steps: layout.steps, ..RootSpec::default() },
         limits: LimitsSpec { cgroup, disk, timeout: limits.timeout.map(|timeout| timeout.0), grace: Duration::ZERO },

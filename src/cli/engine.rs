@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use jail::engine::{self, Engine, Role, Session};
 use jail::{Command, Event, Policy, Report, Request, Result};
 
-use super::run::{announcer, name_the_limit};
 use super::console::say;
+use super::run::{announcer, name_the_limit};
 
 const MAX_KEPT: usize = 20;
 

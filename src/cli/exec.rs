@@ -47,7 +47,11 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     if let Some(timeout) = arguments.timeout {
         exec = exec.timeout(timeout.0);
     }
-    let status = if arguments.detach { exec.detach().map(|()| 0) } else { exec.in_front().run().map(|report| report.exit_status()) };
+    let status = if arguments.detach {
+        exec.detach().map(|()| 0)
+    } else {
+        exec.in_front().run().map(|report| report.exit_status())
+    };
     Ok(status.unwrap_or_else(|error| {
         say(&error);
         error.exit_status()

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use jail::policy::{Host, NetworkMode, Operation};
-use jail::{Error, Policy, Request, ResolvedAllowlist, Result, printable};
+use jail::{Error, Policy, Request, Result, printable};
 use serde_json::{Value, json};
 
 use super::console::print;

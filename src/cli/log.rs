@@ -8,7 +8,12 @@ use super::console::say;
 pub fn init() {
     let Ok(filter) = std::env::var("JAIL_LOG") else { return };
     match filter.parse::<Targets>() {
-        Ok(targets) => tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).with_writer(std::io::stderr).finish().with(targets).init(),
+        Ok(targets) => tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::TRACE)
+            .with_writer(std::io::stderr)
+            .finish()
+            .with(targets)
+            .init(),
         Err(error) => say(format_args!("JAIL_LOG: {error}\n  write a level, as in JAIL_LOG=debug")),
     }
 }

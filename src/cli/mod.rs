@@ -130,4 +130,3 @@ fn failure_status(subcommand: Option<&str>) -> u8 {
         _ => 125,
     }
 }
-

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 
 use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
 use super::{mcp, trust};
-use crate::policy::{Access, PolicySnapshot};
+use crate::policy::{Access, PolicyBuilder, RuleKind};
 use crate::{Command, Error, Policy, Result};
 
 /// The flags that skip the command server's settings, load a workspace's own, or move the session

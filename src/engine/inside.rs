@@ -8,7 +8,7 @@ use super::ipc::{self, Service};
 use super::policies::ENGINE;
 use super::wiring::{POLICY, inside};
 use super::{codex, hook, trust};
-use crate::policy::{Access, PolicySnapshot};
+use crate::policy::{Access, PolicyBuilder, PolicySnapshot, RuleKind};
 use crate::{Command, Context, Error, Policy, Report, Result};
 
 /// What the engine calls `jail` for.

@@ -9,7 +9,9 @@ use super::hook::Hook;
 use super::policies::{self, ENGINE};
 use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, shell_quote};
 use super::{Engine, ipc, trust};
-use crate::policy::{Access, Operation, PolicySnapshot};
+use crate::launch::resolve_allowlist;
+use crate::policy::{Access, PolicyBuilder, PolicySnapshot, RuleKind};
+use crate::rules::OriginKind;
 use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
 
 const START: &str = inside!("/start");

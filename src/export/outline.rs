@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use crate::launch::resolve_allowlist;
 use crate::policy::{Access, FilesMode, Hosts, NetworkMode, Rule, Rules, UnixSockets};
-use crate::{Error, Policy, ResolvedAllowlist, Result};
+use crate::{Error, Policy, Result};
 
 /// What the other sandboxes read as a pattern. None has a way to escape them.
 const WILDCARDS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];

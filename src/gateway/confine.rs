@@ -3,17 +3,31 @@
 //!
 //! It is a fresh exec of this program, so that it has none of the caller's memory or variables.
 
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 
 use libc::*;
 use rustix::io::{Errno, Result};
 use rustix::process::{self, DumpableBehavior, Pid, Resource, Signal};
 use rustix::thread::{self, CapabilitySet};
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+use serde::{Deserialize, Serialize};
 
+use super::relay::{Listeners, RelayLoop};
+use crate::rules::Hosts;
+use crate::sandbox::capabilities;
+use crate::sandbox::spec::Ids;
 use crate::sys::exec::run_instead_of_main;
 use crate::sys::process::{Child, join, lower_limit, raise_descriptor_limit};
-use crate::sys::{inherited, net, seccomp, users};
+use crate::sys::seccomp::{self, Instruction};
+use crate::sys::signal::Blocked;
+use crate::sys::{inherited, net, users};
+use crate::util::seqpacket::SeqPacket;
 
 /// With this variable, the program is the relay. Its standard input leads to the supervisor.
 const VARIABLE: &str = "JAIL_GATEWAY_RELAY";
@@ -52,7 +66,10 @@ pub(super) fn start(listeners: Listeners, hosts: &Hosts, user: Option<Ids>) -> s
     let relay = Child::of(Pid::from_child(&command.spawn()?))?;
     drop(command);
     let (inside, published) = (listeners.inside.len(), listeners.published.len());
-    channel.send(&RelaySetup { hosts: hosts.clone(), user, supervisor: process::getpid().as_raw_pid(), inside, published }, None)?;
+    channel.send(
+        &RelaySetup { hosts: hosts.clone(), user, supervisor: process::getpid().as_raw_pid(), inside, published },
+        None,
+    )?;
     for listener in listeners.inside.iter().chain(&listeners.published) {
         channel.send(&(), [listener.as_fd()])?;
     }
@@ -66,7 +83,9 @@ fn main() -> i32 {
         inherited::close_all();
         let (setup, _): (RelaySetup, _) = channel.receive().ok_or(Errno::PIPE)?;
         let files = raise_descriptor_limit()?;
-        let receive = |count| (0..count).map(|_| channel.receive::<()>().and_then(|(_, fd)| fd).ok_or(Errno::PIPE)).collect::<Result<_>>();
+        let receive = |count| {
+            (0..count).map(|_| channel.receive::<()>().and_then(|(_, fd)| fd).ok_or(Errno::PIPE)).collect::<Result<_>>()
+        };
         let listeners = Listeners { inside: receive(setup.inside)?, published: receive(setup.published)? };
         let syns = confine(&listeners, &setup)?;
         RelayLoop::new(listeners, syns, channel, &setup.hosts, files)?.serve()
@@ -76,7 +95,8 @@ fn main() -> i32 {
 
 /// Returns a socket that sees every attempt to connect in the jail, which takes a capability to make.
 fn confine(listeners: &Listeners, setup: &RelaySetup) -> Result<OwnedFd> {
-    let pages = std::fs::read_to_string("/proc/self/statm").ok().and_then(|sizes| sizes.split(' ').nth(5)?.parse::<u64>().ok());
+    let pages =
+        std::fs::read_to_string("/proc/self/statm").ok().and_then(|sizes| sizes.split(' ').nth(5)?.parse::<u64>().ok());
     lower_limit(Resource::Data, pages.ok_or(Errno::NOENT)? * rustix::param::page_size() as u64 + MAX_MEMORY)?;
     join(&net::namespace_of(listeners.inside.first().ok_or(Errno::NOTSOCK)?)?, thread::LinkNameSpaceType::Network)?;
     if let Some((uid, gid)) = setup.user {
@@ -92,18 +112,25 @@ fn confine(listeners: &Listeners, setup: &RelaySetup) -> Result<OwnedFd> {
     thread::set_name(NAME)?;
     thread::set_no_new_privs(true)?;
     let filter = filter(setup.published > 0).or(Err(Errno::INVAL))?;
-    let instruction = |each: seccompiler::sock_filter| Instruction { code: each.code, jt: each.jt, jf: each.jf, k: each.k };
+    let instruction =
+        |each: seccompiler::sock_filter| Instruction { code: each.code, jt: each.jt, jf: each.jf, k: each.k };
     // The crate's own call would turn on speculation barriers before Linux 5.16.
     seccomp::install(&Vec::from_iter(filter.into_iter().map(instruction))).map(|()| syns)
 }
 
 /// It connects only to bring a published port's visitors in.
-fn filter(publishes: bool) -> Result<BpfProgram, seccompiler::BackendError> {
+fn filter(publishes: bool) -> std::result::Result<BpfProgram, seccompiler::BackendError> {
     let calls = CALLS.into_iter().chain([SYS_getrandom]).chain(publishes.then_some(SYS_connect));
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = calls.map(|call| (call, Vec::new())).collect();
     for family in [AF_INET, AF_INET6] {
         let is_family = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, family as u64)?;
         rules.entry(SYS_socket).or_default().push(SeccompRule::new(vec![is_family])?);
     }
-    SeccompFilter::new(rules, SeccompAction::Errno(EPERM as u32), SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?.try_into()
+    SeccompFilter::new(
+        rules,
+        SeccompAction::Errno(EPERM as u32),
+        SeccompAction::Allow,
+        std::env::consts::ARCH.try_into()?,
+    )?
+    .try_into()
 }

@@ -1,6 +1,7 @@
 //! Connects to the first of several addresses that answers.
 
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
 
 /// How long an address gets while there are others to try, and how long the last one gets.
 const TIMEOUT: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];

@@ -1,9 +1,28 @@
 //! The supervisor's hold on a jail's gateway.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::PollFlags;
 
 use super::confine;
+use super::dialer::Dialer;
+use super::probe::IndexProbe;
+use super::protocol::FromDialer;
+use super::proxy::Proxies;
+use super::relay::Listeners;
 use crate::error::{Context, Error, Result};
+use crate::policy::Policy;
+use crate::rules::Hosts;
+use crate::sandbox::spec::{IdMap, Ids};
+use crate::sandbox::{Event, EventSink};
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::process::Child;
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// How long the jail's last bytes may take to leave once it has ended.
 const LAST_BYTES: Duration = Duration::from_secs(5);
@@ -111,10 +130,17 @@ impl Gateway {
         for problem in self.allowed.problems.drain(..) {
             self.events.emit(Event::Notice(problem));
         }
-        let (relay, channel) = confine::start(std::mem::take(&mut self.listeners), &self.allowed.hosts, self.user).cannot(doing)?;
+        let (relay, channel) =
+            confine::start(std::mem::take(&mut self.listeners), &self.allowed.hosts, self.user).cannot(doing)?;
         tracing::debug!(pid = relay.pid.as_raw_pid(), "started the gateway's relay");
         let (channel, proxies) = (Arc::new(channel), std::mem::take(&mut self.proxies));
-        let dialer = Dialer::new(channel.clone(), self.allowed.hosts.clone(), self.allowed.probe.clone(), proxies, self.events.clone());
+        let dialer = Dialer::new(
+            channel.clone(),
+            self.allowed.hosts.clone(),
+            self.allowed.probe.clone(),
+            proxies,
+            self.events.clone(),
+        );
         self.running = Some((relay, channel, std::thread::Builder::new().spawn(|| dialer.serve()).cannot(doing)?));
         Ok(())
     }
@@ -122,7 +148,9 @@ impl Gateway {
     /// With the jail gone, lets what it has sent leave, and takes the last refusals.
     pub fn finish(mut self) {
         // A command may connect, write and end before anything has answered.
-        if self.listeners.inside.iter().any(|socket| becomes_readable(socket, Duration::ZERO)) && self.completing.is_none() {
+        if self.listeners.inside.iter().any(|socket| becomes_readable(socket, Duration::ZERO))
+            && self.completing.is_none()
+        {
             let _ = self.start();
         }
         if let Some((relay, channel, dialer)) = self.running {

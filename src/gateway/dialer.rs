@@ -4,12 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs}
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::Duration;
 
+use super::connect::connect;
+use super::probe::IndexProbe;
 use super::protocol::{ForwardProxy, FromDialer, ToDialer};
 use super::proxy::Proxies;
 use crate::error::{quoted, reason};
 use crate::policy::{AddressClass, Host, Hosts};
+use crate::sandbox::{Event, EventSink, Refusal, Subject};
 use crate::sys::net::{own_addresses, resolve_without_modules};
 use crate::util::seqpacket::SeqPacket;
 
@@ -27,7 +29,13 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(channel: Arc<SeqPacket>, hosts: Hosts, probe: Option<Arc<IndexProbe>>, proxies: Proxies, events: Arc<dyn EventSink>) -> Arc<Self> {
+    pub fn new(
+        channel: Arc<SeqPacket>,
+        hosts: Hosts,
+        probe: Option<Arc<IndexProbe>>,
+        proxies: Proxies,
+        events: Arc<dyn EventSink>,
+    ) -> Arc<Self> {
         Arc::new(Self { channel, hosts, probe, proxies, events, busy: AtomicUsize::new(0) })
     }
 
@@ -121,7 +129,11 @@ impl Dialer {
 
     fn refuse(&self, host: &Host, port: Option<u16>, rule: String, entry: Option<String>) {
         let fix = entry.as_ref().map(|entry| format!("--allow-host {}", quoted(entry)));
-        self.events.emit(Event::Refused(Refusal { subject: Subject::Host { host: host.to_string(), port, entry }, rule, fix }));
+        self.events.emit(Event::Refused(Refusal {
+            subject: Subject::Host { host: host.to_string(), port, entry },
+            rule,
+            fix,
+        }));
     }
 }
 
@@ -138,4 +150,3 @@ fn resolve(host: &Host, port: u16) -> std::io::Result<Vec<SocketAddr>> {
         Host::Address(address) => Ok(vec![(*address, port).into()]),
     }
 }
-

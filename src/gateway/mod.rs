@@ -18,3 +18,7 @@ mod protocol;
 mod proxy;
 mod relay;
 pub(crate) mod resolver;
+
+pub(crate) use control::{Gateway, GatewayHosts, GatewayToken};
+pub(crate) use probe::{IndexProbe, allowing, local_entries};
+pub(crate) use relay::NAMES_RANGE;

@@ -1,5 +1,10 @@
 //! Notes the hosts that a package tool visits.
 
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Mutex, PoisonError};
+
+use crate::rules::{AddressClass, Host, HostRule, Hosts, Origin};
+
 pub(crate) struct IndexProbe {
     origin: Origin,
     /// What the tool is set to use.
@@ -33,7 +38,10 @@ pub(crate) fn allowing(entries: &[String], origin: &Origin) -> Vec<HostRule> {
 }
 
 /// An entry for each of `addresses` that needs one.
-pub(crate) fn local_entries(addresses: impl Iterator<Item = SocketAddr>, own: &[IpAddr]) -> impl Iterator<Item = String> {
+pub(crate) fn local_entries(
+    addresses: impl Iterator<Item = SocketAddr>,
+    own: &[IpAddr],
+) -> impl Iterator<Item = String> {
     addresses
         .filter(|address| AddressClass::of(address.ip(), own) != AddressClass::Public)
         .map(|address| address.to_string())

@@ -251,8 +251,8 @@ impl<'a> RelayLoop<'a> {
             Ok(Next::Close) => self.close(id, false),
             Err(Cut(refusal)) => {
                 if let Some(refusal) = refusal {
- self.channel.send(&refusal, None)?;
-}
+                    self.channel.send(&refusal, None)?;
+                }
                 self.close(id, true);
             }
         }
@@ -260,9 +260,11 @@ impl<'a> RelayLoop<'a> {
     }
 
     fn close(&mut self, id: u64, abruptly: bool) {
-        if let Some((connection, _)) = self.connections.remove(&id) && abruptly {
- connection.reset();
-}
+        if let Some((connection, _)) = self.connections.remove(&id)
+            && abruptly
+        {
+            connection.reset();
+        }
         self.ready.extend(std::mem::take(&mut self.waiting));
     }
 }

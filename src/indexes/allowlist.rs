@@ -4,17 +4,16 @@
 //! small package, and the hosts that it visits are the download hosts. That happens in a jail with
 //! an empty workspace, and the answer is cached.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{
-    AddressClass, Host, HostRule, Hosts, Index, Limits, Origin, Policy, Request, Rules, Span, ToolConfig, ToolSettings,
-};
+use super::tools::{ToolSettings, tool_settings};
+use crate::gateway::{GatewayHosts, IndexProbe, allowing, local_entries};
+use crate::policy::{HostRule, Hosts, Index, Limits, Origin, Policy, Request, Span, ToolConfig};
 use crate::sys::net::{own_addresses, resolve_without_modules};
 
 /// How long an answer is kept, and how long a failure.
@@ -51,7 +50,8 @@ impl ResolvedAllowlist {
     /// As far as is known without the network.
     pub(crate) fn at_start(policy: &Policy) -> Self {
         let network = policy.network();
-        let mut allowlist = Self { hosts: network.hosts.clone(), configs: network.tool_configs.clone(), ..Self::default() };
+        let mut allowlist =
+            Self { hosts: network.hosts.clone(), configs: network.tool_configs.clone(), ..Self::default() };
         for (index, origin) in &network.indexes {
             let tool = IndexTool::new(*index, origin, policy);
             allowlist.configs.extend(tool.settings.configs.clone());
@@ -78,7 +78,8 @@ impl ResolvedAllowlist {
 
     pub(crate) fn for_gateway(self, run: RunProbe) -> GatewayHosts {
         let rest = (!self.pending.is_empty()).then(|| self.clone());
-        let mut allowed = GatewayHosts { hosts: self.hosts, problems: self.problems, probe: self.probe, complete: None };
+        let mut allowed =
+            GatewayHosts { hosts: self.hosts, problems: self.problems, probe: self.probe, complete: None };
         if let Some(mut rest) = rest {
             allowed.complete = Some(Box::new(move || {
                 rest.complete(run);
@@ -184,10 +185,12 @@ impl IndexTool {
             }
         };
         let configured = Hosts { allow: self.configured(), deny: Vec::new() };
-        let hosts = Hosts { allow: [self.configured(), allowing(&["*".into()], &self.origin)].concat(), deny: Vec::new() };
+        let hosts =
+            Hosts { allow: [self.configured(), allowing(&["*".into()], &self.origin)].concat(), deny: Vec::new() };
         let probe = Arc::new(IndexProbe::new(self.origin.clone(), configured));
         let configs = self.settings.configs.clone();
         let status = self.run(
+            run,
             script,
             ResolvedAllowlist { hosts, configs, probe: Some(probe.clone()), ..ResolvedAllowlist::default() },
         );
@@ -213,4 +216,3 @@ impl IndexTool {
         }
     }
 }
-

@@ -8,52 +8,51 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::policy::{Layer, Policy};
+use crate::policy::{BASELINE, Layer, Policy, ToolConfig};
 use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Node, Rule, Rules};
 
 /// The first that is private counts.
 const SPARE_DIRS: [&str; 3] = ["/run/jail/config", "/var/tmp/jail-config", "/dev/shm/jail-config"];
 
-    /// Returns the variables that the tools need in order to find the files.
-    pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &mut Rules) -> BTreeMap<String, String> {
-        let mut variables = BTreeMap::new();
-        for config in configs {
-            let (usual, content, spare_name) = match config {
-                ToolConfig::Pip(content) => ("/etc/pip.conf".into(), content, "pip/pip.conf"),
-                ToolConfig::Uv(content) => ("/etc/uv/uv.toml".into(), content, "uv/uv.toml"),
-                ToolConfig::Npm(content) => (npmrc(policy), content, "npmrc"),
-            };
-            let is_npm = matches!(config, ToolConfig::Npm(_));
-            if rules.is_private(&usual) || !is_npm && rules.shows_unnamed_file(&usual) {
-                rules.add_synthetic(usual, content);
-                continue;
-            }
-            let real = Resolver::default().resolve(&usual);
-            let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
-            let Some(dir) = SPARE_DIRS.into_iter().find(|dir| rules.is_private(dir.as_ref())) else { continue };
-            let spare = format!("{dir}/{spare_name}");
-            match (is_npm, is_shown) {
-                (true, true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
-                (true, false) => variables.insert("NPM_CONFIG_USERCONFIG".into(), spare.clone()),
-                // uv reads only the first system-wide file that it finds.
-                (false, true) => continue,
-                (false, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
-            };
-            rules.add_synthetic(spare.into(), content);
+/// Returns the variables that the tools need in order to find the files.
+pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &mut Rules) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    for config in configs {
+        let (usual, content, spare_name) = match config {
+            ToolConfig::Pip(content) => ("/etc/pip.conf".into(), content, "pip/pip.conf"),
+            ToolConfig::Uv(content) => ("/etc/uv/uv.toml".into(), content, "uv/uv.toml"),
+            ToolConfig::Npm(content) => (npmrc(policy), content, "npmrc"),
+        };
+        let is_npm = matches!(config, ToolConfig::Npm(_));
+        if rules.is_private(&usual) || !is_npm && rules.shows_unnamed_file(&usual) {
+            rules.add_synthetic(usual, content);
+            continue;
         }
-        variables
+        let real = Resolver::default().resolve(&usual);
+        let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
+        let Some(dir) = SPARE_DIRS.into_iter().find(|dir| rules.is_private(dir.as_ref())) else { continue };
+        let spare = format!("{dir}/{spare_name}");
+        match (is_npm, is_shown) {
+            (true, true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
+            (true, false) => variables.insert("NPM_CONFIG_USERCONFIG".into(), spare.clone()),
+            // uv reads only the first system-wide file that it finds.
+            (false, true) => continue,
+            (false, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
+        };
+        rules.add_synthetic(spare.into(), content);
     }
+    variables
+}
 
-    /// The user's own, as npm finds it in the jail. Its system-wide one lies in its installation.
-    fn npmrc(policy: &Policy) -> PathBuf {
-        let variables = policy.environment();
-        let get = |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
-        let home = get("HOME").unwrap_or_else(|| policy.account().home.clone());
-        let in_home = || Resolver::default().resolve(&home).path.join(".npmrc");
-        get("npm_config_userconfig").or_else(|| get("NPM_CONFIG_USERCONFIG")).unwrap_or_else(in_home)
-    }
-
+/// The user's own, as npm finds it in the jail. Its system-wide one lies in its installation.
+fn npmrc(policy: &Policy) -> PathBuf {
+    let variables = policy.environment();
+    let get = |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = get("HOME").unwrap_or_else(|| policy.account().home.clone());
+    let in_home = || Resolver::default().resolve(&home).path.join(".npmrc");
+    get("npm_config_userconfig").or_else(|| get("NPM_CONFIG_USERCONFIG")).unwrap_or_else(in_home)
+}
 
 impl Rules {
     /// Whether nothing of the host's, and no rule, is in the way of a file at `path`.

@@ -5,13 +5,20 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use super::registry::{Reply, check_name, send_if_room};
+use super::report::Report;
 use crate::error::{Context, Error, Result};
-
+use crate::policy::Policy;
+use crate::sandbox::protocol::CommandId;
+use crate::sandbox::supervisor::new_id;
+use crate::sandbox::{Event, EventSink, Refusal, Subject};
+use crate::util::seqpacket::SeqPacket;
+use crate::util::text::escaped;
 
 /// The most different events of one kind that a jail can cause, so that it cannot flood the log.
 const MAX_EVENTS: usize = 1000;

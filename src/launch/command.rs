@@ -4,9 +4,15 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
-use super::start::start;
+use super::jail::Jail;
+use super::output::{Output, capture};
+use super::report::Report;
+use super::start::{StartOptions, start};
 use crate::error::Result;
-
+use crate::indexes::ResolvedAllowlist;
+use crate::policy::Policy;
+use crate::sandbox::Event;
+use crate::sandbox::spec::Watching;
 
 /// A command to run in a jail, in the manner of [`std::process::Command`].
 ///

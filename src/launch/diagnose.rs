@@ -1,18 +1,31 @@
 //! Puts a failed step in words, with what the policy knows of a program that the jail lacks.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind, quoted};
+use crate::policy::Policy;
+use crate::rules::{Operation, Rules};
+use crate::sandbox::protocol::StepError;
+use crate::sandbox::spec::{CommandSpec, Spec, candidates};
 use crate::sandbox::supervisor::diagnose;
 
 pub(super) fn explain(failure: StepError, spec: &Spec, command: Option<&CommandSpec>, policy: &Policy) -> Error {
     let error = diagnose::step(failure, spec, command);
     match (error.kind(), command, policy.rules()) {
-        (ErrorKind::NotFound, Some(command), Ok(rules)) => why_not_found(command, spec, policy, &rules).unwrap_or(error),
+        (ErrorKind::NotFound, Some(command), Ok(rules)) => {
+            why_not_found(command, spec, policy, &rules).unwrap_or(error)
+        }
         _ => error,
     }
 }
 
 fn why_not_found(command: &CommandSpec, spec: &Spec, policy: &Policy, rules: &Rules) -> Option<Error> {
-    let error = |why: &dyn std::fmt::Display| Error::new(format_args!("cannot run `{}`: {why}", command.program.display()));
-    let (directory, variables) = (Path::new(command.directories.first()?), [&command.variables[..], &spec.environment].concat());
+    let error =
+        |why: &dyn std::fmt::Display| Error::new(format_args!("cannot run `{}`: {why}", command.program.display()));
+    let (directory, variables) =
+        (Path::new(command.directories.first()?), [&command.variables[..], &spec.environment].concat());
     let mut paths = candidates(&command.program, &variables).into_iter().map(|path| directory.join(path));
     let program: PathBuf = paths.find(|path| path.is_file())?.components().collect();
     // It is on the host, so either it or its interpreter is not in the jail.

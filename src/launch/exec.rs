@@ -1,6 +1,26 @@
 //! A command in a jail that stays, from its client's side.
 
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::event::PollFlags;
+use rustix::fs::Mode;
+
+use super::audit::EventListener;
+use super::output::{Output, capture, null_streams};
+use super::registry::{ClientRequest, ExecRequest, Greeting, Reply, SupervisorConnection};
+use super::report::{Outcome, Report};
 use crate::error::{Context, Error, Result};
+use crate::sandbox::Event;
+use crate::sandbox::protocol::SignalTarget;
+use crate::sandbox::spec::CommandSpec;
+use crate::sandbox::stdio::{Attachment, CommandControl, FORWARDED, StdioToken, StreamRules, Streams};
+use crate::sys::signal::{Signals, is_ignored};
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// A command to run in a jail that stays. [`Sandbox::exec`](crate::Sandbox::exec) and [`Exec::by_name`] make one.
 ///
@@ -38,7 +58,17 @@ impl<'a> Exec<'a> {
 
     pub(super) fn new(name: &'a str, owner: Option<&'a SeqPacket>, program: OsString) -> Self {
         let (words, streams) = (vec![program], [None, None, None]);
-        Self { name, owner, words, variables: Vec::new(), directory: None, timeout: None, streams, listener: None, in_front: false }
+        Self {
+            name,
+            owner,
+            words,
+            variables: Vec::new(),
+            directory: None,
+            timeout: None,
+            streams,
+            listener: None,
+            in_front: false,
+        }
     }
 
     #[must_use]
@@ -94,7 +124,8 @@ impl<'a> Exec<'a> {
         Self { listener: Some(Box::new(listener)), ..self }
     }
 
-    /// As [`Command::in_front`](crate::Command::in_front).
+    /// As [`Command::in_front`](crate::Command::in_front). The command also gets our umask, and ignores
+    /// the signals that we ignore.
     #[must_use]
     pub fn in_front(self) -> Self {
         Self { in_front: true, ..self }
@@ -139,14 +170,30 @@ impl<'a> Exec<'a> {
         for (name, value) in &self.variables {
             let has = |text: &OsStr, byte| text.as_bytes().contains(&byte);
             if name.is_empty() || has(name, b'=') || has(name, 0) || has(value, 0) {
-                return Err(Error::new("a variable is not valid").with_fix("a name is not empty and has no `=`; nothing may hold a NUL"));
+                return Err(Error::new("a variable is not valid")
+                    .with_fix("a name is not empty and has no `=`; nothing may hold a NUL"));
             }
         }
         command.variables = std::mem::take(&mut self.variables);
+        if self.in_front {
+            // The Rust runtime ignores SIGPIPE for itself.
+            let inherited = (1..=libc::SIGSYS).filter(|number| ![libc::SIGPIPE, libc::SIGCHLD].contains(number));
+            command.ignored_signals = inherited.filter(|number| is_ignored(*number)).collect();
+            let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+            rustix::process::umask(umask);
+            command.umask = Some(umask.bits());
+        }
         let callers_directory = std::env::current_dir().ok().map(OsString::from);
         let Greeting { user, disk_limit } = connection.greeting()?;
-        let streams = Streams::arrange(std::mem::take(&mut self.streams), &StreamRules { user, disk_limit, files: None })?;
-        let request = ExecRequest { command, callers_directory, terminal: streams.terminal(), timeout: self.timeout, is_detached };
+        let streams =
+            Streams::arrange(std::mem::take(&mut self.streams), &StreamRules { user, disk_limit, files: None })?;
+        let request = ExecRequest {
+            command,
+            callers_directory,
+            terminal: streams.terminal(),
+            timeout: self.timeout,
+            is_detached,
+        };
         connection.request(&ClientRequest::Exec(request), streams.inside())?;
         Ok((connection, streams))
     }

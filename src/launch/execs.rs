@@ -1,8 +1,29 @@
 //! The commands of a jail that stays, as its supervisor keeps them.
 
-use libc::SIGKILL;
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use libc::SIGKILL;
+use rustix::event::PollFlags;
+
+use super::audit::Audit;
 use super::diagnose;
+use super::registry::{ClientRequest, ExecRequest, Reply, listed_words, send_if_room};
+use super::report::{Enforced, Outcome, Report, disk_notice};
+use super::spec::GRACE;
+use crate::error::{Context, Error, Result};
+use crate::policy::{Policy, Span};
+use crate::sandbox::Event;
+use crate::sandbox::cgroup::Counters;
+use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget};
+use crate::sandbox::spec::CommandSpec;
+use crate::sandbox::supervisor::{Deadline, Escalation, Supervisor, send_signal};
+use crate::sys::process::Usage;
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// Each takes a descriptor here and two in the init, and the list is searched in every round.
 const MAX_COMMANDS: usize = 400;
@@ -36,7 +57,13 @@ struct RunningExec {
 }
 
 impl Execs {
-    pub fn new(policy: &Policy, audit: Arc<Audit>, revision: String, enforced: Enforced, idle: Option<Duration>) -> Self {
+    pub fn new(
+        policy: &Policy,
+        audit: Arc<Audit>,
+        revision: String,
+        enforced: Enforced,
+        idle: Option<Duration>,
+    ) -> Self {
         let (policy, running, idle_since) = (policy.clone(), BTreeMap::new(), Instant::now());
         Self { policy, audit, revision, enforced, running, last_id: MAIN, idle, idle_since, is_closed: false }
     }
@@ -88,13 +115,20 @@ impl Execs {
         }
     }
 
-    fn try_start(&mut self, request: ExecRequest, streams: &[OwnedFd], client: &Arc<SeqPacket>, supervisor: &mut Supervisor) -> Result<()> {
+    fn try_start(
+        &mut self,
+        request: ExecRequest,
+        streams: &[OwnedFd],
+        client: &Arc<SeqPacket>,
+        supervisor: &mut Supervisor,
+    ) -> Result<()> {
         let ExecRequest { mut command, callers_directory, terminal, timeout, is_detached } = request;
         if self.is_closed {
             return Err(Error::new(format_args!("the jail `{}` is stopping", self.audit.name)));
         }
         if self.running.len() == MAX_COMMANDS {
-            return Err(Error::new(format_args!("the jail runs {MAX_COMMANDS} commands already")).with_fix("wait for one to end"));
+            return Err(Error::new(format_args!("the jail runs {MAX_COMMANDS} commands already"))
+                .with_fix("wait for one to end"));
         }
         let here = callers_directory.map(PathBuf::from).filter(|dir| dir.starts_with(self.policy.workspace()));
         let here = here.as_deref().unwrap_or(self.policy.directory());
@@ -119,7 +153,9 @@ impl Execs {
 
     pub fn receive_from_client(&mut self, id: CommandId, supervisor: &Supervisor) {
         let Some(exec) = self.running.get_mut(&id) else { return };
-        if let Some((ClientRequest::Signal(signal, target), _)) = exec.client.as_ref().and_then(|client| client.receive()) {
+        if let Some((ClientRequest::Signal(signal, target), _)) =
+            exec.client.as_ref().and_then(|client| client.receive())
+        {
             return send_signal(&supervisor.channel, id, signal, target);
         }
         exec.client = None;
@@ -152,7 +188,10 @@ impl Execs {
             }
             FromInit::Ended(id, status, usage) => {
                 let Some(exec) = self.remove(id, supervisor) else { return };
-                let counters = Counters { oom_kills: supervisor.oom_kills().saturating_sub(exec.oom_kills_before), ..Counters::default() };
+                let counters = Counters {
+                    oom_kills: supervisor.oom_kills().saturating_sub(exec.oom_kills_before),
+                    ..Counters::default()
+                };
                 let is_too_large = self.policy.limits().disk.is_some() && status & 0x7f == libc::SIGXFSZ;
                 if let Some(limit) = self.policy.limits().disk.filter(|_| is_too_large) {
                     exec.reply(&Reply::Event(Event::Notice(disk_notice(limit))), &[]);
@@ -171,13 +210,28 @@ impl Execs {
     }
 
     /// `limit` is one of the whole jail that has ended the command.
-    fn report(&self, id: CommandId, exec: &RunningExec, (status, limit): (i32, Option<Outcome>), usage: Usage, counters: Counters) {
+    fn report(
+        &self,
+        id: CommandId,
+        exec: &RunningExec,
+        (status, limit): (i32, Option<Outcome>),
+        usage: Usage,
+        counters: Counters,
+    ) {
         let mut limits = *self.policy.limits();
         let mut outcome = limit;
         if exec.deadline.has_expired {
             (outcome, limits.timeout) = (Some(Outcome::Timeout), exec.timeout.map(Span));
         }
-        let report = Report::new(status, outcome, exec.asked.elapsed(), usage, counters, self.revision.clone(), self.enforced.clone());
+        let report = Report::new(
+            status,
+            outcome,
+            exec.asked.elapsed(),
+            usage,
+            counters,
+            self.revision.clone(),
+            self.enforced.clone(),
+        );
         if let Some(notice) = report.limit_notice(&limits) {
             exec.reply(&Reply::Event(Event::Notice(notice)), &[]);
         }

@@ -1,8 +1,29 @@
 //! A running jail, and the loop that serves it until it ends.
 
-use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use crate::error::{Context, Result};
+use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use rustix::event::PollFlags;
+use rustix::termios::Winsize;
+
+use super::audit::Audit;
+use super::execs::Execs;
+use super::registry::{Accepted, ClientRequest, Registry, RegistryToken, Reply};
+use super::report::{Enforced, Outcome, Report, disk_notice};
+use super::service::Notifier;
+use super::unguarded::Missing;
+use crate::error::{Context, Error, Result};
+use crate::gateway::{Gateway, GatewayToken};
+use crate::policy::Size;
+use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget};
+use crate::sandbox::stdio::{Attachment, StdioToken};
+use crate::sandbox::supervisor::{Supervisor, send_signal};
+use crate::sys::process::shed_code;
+use crate::sys::signal::Signals;
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// A jail that has run this long is likely to stay.
 const SETTLED: Duration = Duration::from_millis(50);
@@ -71,7 +92,10 @@ impl Remote {
     /// Resizes the jail's terminal, if it has one.
     pub fn resize(&self, rows: u16, columns: u16) {
         if let Some(master) = self.master.upgrade() {
-            let _ = rustix::termios::tcsetwinsize(&*master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 });
+            let _ = rustix::termios::tcsetwinsize(
+                &*master,
+                Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
+            );
         }
     }
 
@@ -108,7 +132,8 @@ impl Jail {
             attachment.flush().cannot("pass the last output on")?;
             ending.is_disk_full |= attachment.has_overflowed();
         }
-        let limit = if ending.is_timed_out { Some(Outcome::Timeout) } else { ending.is_disk_full.then_some(Outcome::Disk) };
+        let limit =
+            if ending.is_timed_out { Some(Outcome::Timeout) } else { ending.is_disk_full.then_some(Outcome::Disk) };
         if limit == Some(Outcome::Disk) {
             self.audit.notice(disk_notice(disk_limit));
         }
@@ -197,7 +222,9 @@ impl Jail {
     /// Returns the main command's wait status, once the jail is ending.
     fn handle(&mut self, token: JailToken, events: PollFlags) -> rustix::io::Result<Option<i32>> {
         match (token, &mut self.role) {
-            (JailToken::Stdio(token), JailRole::Runs(attachment)) => attachment.handle(token, events, &mut self.supervisor)?,
+            (JailToken::Stdio(token), JailRole::Runs(attachment)) => {
+                attachment.handle(token, events, &mut self.supervisor)?
+            }
             (JailToken::Exec(id), JailRole::Stays(execs, _)) => execs.receive_from_client(id, &self.supervisor),
             (JailToken::StopSignal, JailRole::Stays(_, Some(signals))) => {
                 if matches!(signals.take(), Some(SIGHUP | SIGINT | SIGQUIT | SIGTERM)) {
@@ -232,16 +259,20 @@ impl Jail {
         match (request, &mut self.role) {
             (ClientRequest::List, role) => {
                 let commands = if let JailRole::Stays(execs, _) = role { Some(execs.commands()) } else { None };
-                let listing = self.registry.listing.now(self.started.elapsed(), self.supervisor.memory_in_use(), commands);
+                let listing =
+                    self.registry.listing.now(self.started.elapsed(), self.supervisor.memory_in_use(), commands);
                 let _ = client.try_send(&Reply::Listing(listing), &[]);
             }
             (ClientRequest::Stop { at_once }, _) => {
                 self.registry.keep_until_closed(client);
                 self.stop(if at_once { Duration::ZERO } else { STOP_GRACE });
             }
-            (ClientRequest::Exec(request), JailRole::Stays(execs, _)) => execs.start(request, &fds, client, &mut self.supervisor),
+            (ClientRequest::Exec(request), JailRole::Stays(execs, _)) => {
+                execs.start(request, &fds, client, &mut self.supervisor)
+            }
             (ClientRequest::Exec(_), JailRole::Runs(_)) => {
-                let error = Error::new(format_args!("the jail `{}` runs one command, and takes no other", self.audit.name));
+                let error =
+                    Error::new(format_args!("the jail `{}` runs one command, and takes no other", self.audit.name));
                 let _ = client.try_send(&Reply::Failed(error.with_fix("make one that does with `jail start`")), &[]);
             }
             (ClientRequest::Signal(..), _) => {}

@@ -25,4 +25,5 @@ pub use output::Output;
 pub use registry::{Listing, Running, kill, running, stop};
 pub use report::{Enforced, Outcome, Report};
 pub use sandbox::{Sandbox, SandboxOptions};
+pub(crate) use spec::cgroup_limits;
 pub use start::{resolve_allowlist, spec};

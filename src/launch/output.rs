@@ -1,7 +1,10 @@
 //! Runs a command to its end, and keeps what it writes.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 
+use super::report::Report;
 use crate::error::{Context, Result};
 
 /// The most that is kept of each stream.
@@ -16,7 +19,10 @@ pub struct Output {
 }
 
 /// `run` gets the three streams.
-pub(super) fn capture(input: Option<OwnedFd>, run: impl FnOnce([Option<OwnedFd>; 3]) -> Result<Report>) -> Result<Output> {
+pub(super) fn capture(
+    input: Option<OwnedFd>,
+    run: impl FnOnce([Option<OwnedFd>; 3]) -> Result<Report>,
+) -> Result<Output> {
     let doing = "collect the output";
     let input = input.map_or_else(null_device, Ok)?;
     let ((stdout, for_stdout), (stderr, for_stderr)) = (io::pipe().cannot(doing)?, io::pipe().cannot(doing)?);

@@ -4,8 +4,15 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
+use crate::policy::{MergedLimits, Size};
+use crate::rules::GuardMode;
+use crate::sandbox::cgroup::{Counters, Mechanism};
+use crate::sandbox::spec::GuardSpec;
+use crate::sandbox::supervisor::Supervisor;
+use crate::sys::process::Usage;
 
 /// What `--report` writes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -64,7 +71,11 @@ impl Enforced {
             seccomp: spec.seccomp.is_some(),
             guard: spec.guard.as_deref().map_or(GuardMode::Off, guard),
             limits: supervisor.mechanism(),
-            sampled: names(if supervisor.mechanism() == Some(Mechanism::Rlimit) { &["memory", "disk"] } else { &["disk"] }),
+            sampled: names(if supervisor.mechanism() == Some(Mechanism::Rlimit) {
+                &["memory", "disk"]
+            } else {
+                &["disk"]
+            }),
             not_held: names(if supervisor.holds_cpu() { &[] } else { &["cpu"] }),
         }
     }
@@ -121,8 +132,12 @@ impl Report {
     /// Names the time or memory limit, if one was reached.
     pub fn limit_notice(&self, limits: &MergedLimits) -> Option<String> {
         match self.outcome {
-            Outcome::Timeout => Some(format!("the time limit of {} ended the command; raise it with --timeout", limits.timeout?)),
-            Outcome::Memory => Some(format!("the memory limit of {} killed a process; raise it with --memory", limits.memory.value)),
+            Outcome::Timeout => {
+                Some(format!("the time limit of {} ended the command; raise it with --timeout", limits.timeout?))
+            }
+            Outcome::Memory => {
+                Some(format!("the memory limit of {} killed a process; raise it with --memory", limits.memory.value))
+            }
             _ => None,
         }
     }

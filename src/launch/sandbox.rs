@@ -1,10 +1,22 @@
 //! A jail that stays, and takes one command after another.
 
+use std::ffi::OsString;
+use std::fs::File;
 use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::Duration;
 
-use super::start::start;
+use super::exec::Exec;
+use super::jail::Jail;
+use super::output::null_device;
+use super::registry::SupervisorConnection;
+use super::report::Report;
+use super::start::{StartOptions, start};
 use crate::error::{Context, Error, Result};
+use crate::policy::Policy;
+use crate::sandbox::spec::Watching;
 use crate::sys::{inherited, process};
+use crate::util::seqpacket::SeqPacket;
 
 /// A jail that stays. Its commands share its files, loopback, processes and limits.
 ///
@@ -112,7 +124,8 @@ impl SandboxOptions {
             jail.and_then(Jail::wait).is_err().into()
         });
         let mut daemon = daemon.cannot(doing)?;
-        let started = ours.receive().map_or_else(|| Err(Error::new("the jail's supervisor was killed")), |(result, _)| result);
+        let started =
+            ours.receive().map_or_else(|| Err(Error::new("the jail's supervisor was killed")), |(result, _)| result);
         if started.is_err() {
             daemon.wait().cannot(doing)?;
         }

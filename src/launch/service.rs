@@ -9,6 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use rustix::net::RecvFlags;
 
 use crate::error::{Context, Result};
+use crate::sandbox::spec::NOTIFY_PATH;
 use crate::sys::descriptors;
 
 /// What a service may say. Not MAINPID, whose pids mean nothing outside, nor anything with a descriptor.

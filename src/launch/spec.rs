@@ -1,9 +1,28 @@
 //! Policy and facts about the kernel → Spec.
 
-use landlock::{AccessFs, make_bitflags};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::view;
+use landlock::{AccessFs, make_bitflags};
+use rustix::net::SocketType;
+use rustix::thread::UnshareFlags;
+
+use super::view::{self, ViewMount};
 use crate::error::{Error, Result};
+use crate::gateway::NAMES_RANGE;
+use crate::policy::{NetworkMode, Policy};
+use crate::rules::{Access, GuardMode, Hosts, Node, Rules, UnixSockets};
+use crate::sandbox::cgroup::{CgroupLimits, PERIOD};
+use crate::sandbox::landlock::{LandlockSpec, Rights};
+use crate::sandbox::seccomp::{SyscallOptions, SyscallRules};
+use crate::sandbox::spec::{
+    Capabilities, CommandSpec, DiskLimit, GuardSpec, IdMap, InitMode, LimitsSpec, NetworkSpec, ProcessOptions, Spec,
+    Watching, c_string,
+};
+use crate::sys::kernel::landlock_abi;
 
 /// How long a command has to end by itself at its time limit.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -50,11 +69,18 @@ pub(super) fn compile(policy: &Policy, rules: &Arc<Rules>, mut work: Workload) -
         },
         capabilities: Capabilities::default(),
         landlock: landlock(policy, &mounts, abi)?,
-        seccomp: Some(guard.as_ref().map_or_else(|| syscall_rules(policy, false, false), |guard| guard.refusals.clone())),
+        seccomp: Some(
+            guard.as_ref().map_or_else(|| syscall_rules(policy, false, false), |guard| guard.refusals.clone()),
+        ),
         guard: guard.map(Arc::new),
         init: if stays { InitMode::UntilStopped } else { InitMode::UntilCommandEnds },
         // In a session of its own, the caller's terminal is not the jail's to type into.
-        options: ProcessOptions { new_session: true, dies_with_parent: true, notifies: work.notifies, ..ProcessOptions::default() },
+        options: ProcessOptions {
+            new_session: true,
+            dies_with_parent: true,
+            notifies: work.notifies,
+            ..ProcessOptions::default()
+        },
         environment: work.variables.into_iter().collect(),
         command: work.command,
     })
@@ -120,7 +146,9 @@ fn landlock(policy: &Policy, mounts: &[ViewMount], abi: Option<u32>) -> Result<O
     spec.grants.push((c"/".into(), read & spec.handled()));
     for mount in mounts {
         let mut rights = match (&mount.node, mount.access) {
-            (Node::Dir, Access::Write | Access::Private) => !make_bitflags!(AccessFs::{MakeChar | MakeBlock | ResolveUnix}),
+            (Node::Dir, Access::Write | Access::Private) => {
+                !make_bitflags!(AccessFs::{MakeChar | MakeBlock | ResolveUnix})
+            }
             (Node::Proc, _) | (_, Access::Write) => AccessFs::WriteFile | AccessFs::Truncate,
             _ => Rights::empty(),
         };
@@ -152,7 +180,9 @@ fn guard(policy: &Policy, rules: &Arc<Rules>, abi: Option<u32>, work: &Workload)
     if switches.nesting {
         let cannot = |what, fix| Err(Error::new(format_args!("a jail with `nesting` cannot {what}")).with_fix(fix));
         return match work.watching {
-            _ if holds_sockets => cannot("keep `private` sockets private", "use `none` or `visible`, and `private` in the inner jails"),
+            _ if holds_sockets => {
+                cannot("keep `private` sockets private", "use `none` or `visible`, and `private` in the inner jails")
+            }
             Watching::Everything => cannot("be watched for paths", "learn from the commands of its inner jails"),
             _ => Ok(None),
         };

@@ -1,8 +1,33 @@
 //! Starts a jail for a policy.
 
-use super::{diagnose, spec};
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::audit::{Audit, EventListener};
+use super::diagnose;
+use super::execs::Execs;
+use super::jail::{Jail, JailRole};
+use super::output::null_streams;
+use super::registry::{Greeting, Listing, Registry};
+use super::report::Enforced;
+use super::service::{Activation, Notifier};
+use super::spec::{self, Workload};
+use super::unguarded::Missing;
 use crate::error::{Context, Error, Result};
-use crate::indexes;
+use crate::gateway::Gateway;
+use crate::indexes::{self, ResolvedAllowlist};
+use crate::policy::{Policy, too_little_memory};
+use crate::rules::{GuardMode, Rules};
+use crate::sandbox::InitFds;
+use crate::sandbox::protocol::FromInit;
+use crate::sandbox::spec::{CommandSpec, Spec, Watching};
+use crate::sandbox::stdio::{FORWARDED, StreamRules, Streams};
+use crate::sandbox::supervisor::{StartError, Supervisor};
+use crate::sys::signal::Signals;
+use crate::util::seqpacket::SeqPacket;
 
 /// What a caller can choose beyond the policy.
 #[derive(Default)]
@@ -67,9 +92,11 @@ fn prepare(policy: &Policy, options: &mut StartOptions) -> Result<Prepared> {
     let allowlist = options.allowlist.take().unwrap_or_else(|| ResolvedAllowlist::at_start(policy));
     // What the policy sets goes before what the package indexes suggest.
     let suggested = indexes::add_tool_configs(policy, &allowlist.configs, &mut rules).into_iter();
-    let mut variables = suggested.map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect();
+    let mut variables =
+        suggested.map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect();
     let activation = Activation::take(&mut variables, options.in_front && options.words.is_some())?;
-    let command = options.words.clone().map(|words| CommandSpec::new(words, vec![policy.directory().into()])).transpose()?;
+    let command =
+        options.words.clone().map(|words| CommandSpec::new(words, vec![policy.directory().into()])).transpose()?;
     let (rules, notifies) = (Arc::new(rules), activation.manager.is_some());
     let work = Workload { command, variables, hosts: &allowlist.hosts, watching: options.watching, notifies };
     Ok(Prepared { spec: spec::compile(policy, &rules, work)?, rules, allowlist, activation })
@@ -86,7 +113,10 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     let mut streams = Streams::default();
     if options.words.is_some() {
         let files = spec.landlock.as_ref().map(|landlock| (landlock, &*rules));
-        streams = Streams::arrange(options.streams, &StreamRules { user: greeting.user, disk_limit: greeting.disk_limit, files })?;
+        streams = Streams::arrange(
+            options.streams,
+            &StreamRules { user: greeting.user, disk_limit: greeting.disk_limit, files },
+        )?;
     }
     let passed: Vec<OwnedFd> = activation.sockets.into_iter().chain(options.passed).collect();
     // From here on a signal must not end us before we have cleaned up.
@@ -95,7 +125,9 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     let fds = InitFds { streams: Some(&streams), passed: &passed, ..InitFds::default() };
     let mut supervisor = Supervisor::create(spec, &audit.id, fds)?;
     let explain = |supervisor: &Supervisor, error| match error {
-        StartError::Step(failure) => diagnose::explain(failure, &supervisor.spec, supervisor.spec.command.as_ref(), policy),
+        StartError::Step(failure) => {
+            diagnose::explain(failure, &supervisor.spec, supervisor.spec.command.as_ref(), policy)
+        }
         StartError::Other(error) => error,
     };
     let listing = Listing::new(&audit.name, policy, options.words.as_deref());
@@ -109,15 +141,33 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     let missing = if is_unguarded && !policy.switches().nesting { Missing::new(&rules) } else { Missing::default() };
     let (terminal, notify_socket) = wait_until_started(&supervisor).map_err(|error| {
         supervisor.guard.finish(&**audit);
-        if supervisor.oom_kills() > 0 { too_little_memory(policy.limits().memory.value) } else { explain(&supervisor, error) }
+        if supervisor.oom_kills() > 0 {
+            too_little_memory(policy.limits().memory.value)
+        } else {
+            explain(&supervisor, error)
+        }
     })?;
     tracing::debug!("started");
     let role = match options.words {
         Some(_) => JailRole::Runs(streams.connect(terminal, signals)?),
-        None => JailRole::Stays(Box::new(Execs::new(policy, audit.clone(), revision.clone(), enforced.clone(), options.idle)), signals),
+        None => JailRole::Stays(
+            Box::new(Execs::new(policy, audit.clone(), revision.clone(), enforced.clone(), options.idle)),
+            signals,
+        ),
     };
     let notifier = notify_socket.zip(activation.manager).map(|(inside, manager)| Notifier { inside, manager });
-    Ok(Jail { supervisor, role, registry, gateway, notifier, missing, audit: audit.clone(), started, revision, enforced })
+    Ok(Jail {
+        supervisor,
+        role,
+        registry,
+        gateway,
+        notifier,
+        missing,
+        audit: audit.clone(),
+        started,
+        revision,
+        enforced,
+    })
 }
 
 /// Returns the sides of the command's terminal, and the socket on which it notifies.

@@ -1,10 +1,18 @@
 //! The jail's filesystem: the rules, turned into steps on a root that starts empty.
 
+use std::collections::BTreeSet;
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use caps::Capability;
+use rustix::mount::MountAttrFlags;
 
 use crate::error::{Context, Error, Result};
+use crate::policy::{Links, Policy, RESERVED_ID};
+use crate::rules::{Access, Enforcement, Node, Rule, Rules, is_within};
+use crate::sandbox::spec::{Action, BindSource, FilesystemSpec, HostTree, READ_ONLY, RootSpec, Step, c_string};
+use crate::sys::kernel::has_capability;
 
 /// A mount that the view ends up with.
 #[derive(Debug, Clone)]
@@ -18,21 +26,31 @@ pub(crate) struct ViewMount {
 
 /// The steps, and the mounts that they come to.
 pub(super) fn build(policy: &Policy, rules: &Rules) -> Result<(RootSpec, Vec<ViewMount>)> {
-        let size = c_string(policy.limits().memory.value.0.to_string())?;
-        let root = RootSpec { size, is_sealed: true, restores_links: policy.links() == Links::Restored, ..RootSpec::default() };
-        let can_mount = policy.account().chosen_by_root && has_capability(Capability::CAP_SYS_ADMIN);
-        let mut builder = ViewBuilder { root, places: Vec::new(), policy, rules, can_mount, open: Vec::new(), made: BTreeSet::new(), late: Vec::new() };
-        let mut links: Vec<(PathBuf, PathBuf)> = rules.links().map(|(at, to)| (at.to_owned(), to.to_owned())).collect();
-        let top = top_level(rules, &mut links)?;
-        let mut all: Vec<(&Path, &Rule)> = rules.iter().filter(|(path, _)| path.parent().is_some()).collect();
-        if !top.is_empty() {
-            all.extend(top.iter().map(|(path, rule)| (path.as_path(), rule)));
-            all.sort_by_key(|(path, _)| *path);
-        }
-        for (path, rule) in all {
-            builder.add(path, rule)?;
-        }
-        builder.finish(links)
+    let size = c_string(policy.limits().memory.value.0.to_string())?;
+    let root =
+        RootSpec { size, is_sealed: true, restores_links: policy.links() == Links::Restored, ..RootSpec::default() };
+    let can_mount = policy.account().chosen_by_root && has_capability(Capability::CAP_SYS_ADMIN);
+    let mut builder = ViewBuilder {
+        root,
+        places: Vec::new(),
+        policy,
+        rules,
+        can_mount,
+        open: Vec::new(),
+        made: BTreeSet::new(),
+        late: Vec::new(),
+    };
+    let mut links: Vec<(PathBuf, PathBuf)> = rules.links().map(|(at, to)| (at.to_owned(), to.to_owned())).collect();
+    let top = top_level(rules, &mut links)?;
+    let mut all: Vec<(&Path, &Rule)> = rules.iter().filter(|(path, _)| path.parent().is_some()).collect();
+    if !top.is_empty() {
+        all.extend(top.iter().map(|(path, rule)| (path.as_path(), rule)));
+        all.sort_by_key(|(path, _)| *path);
+    }
+    for (path, rule) in all {
+        builder.add(path, rule)?;
+    }
+    builder.finish(links)
 }
 
 /// The root is always the jail's own, so a grant of `/` stands for each thing in it.
@@ -179,7 +197,11 @@ impl ViewBuilder<'_> {
             .with_fix("give the workspace to another user, or name one that can write it with --user"));
         }
         if idmapped || self.can_mount && !rule.is_public() {
-            self.root.trees.push(HostTree { path: c_string(path)?, flags, idmapped_to: idmapped.then_some(RESERVED_ID) });
+            self.root.trees.push(HostTree {
+                path: c_string(path)?,
+                flags,
+                idmapped_to: idmapped.then_some(RESERVED_ID),
+            });
             return Ok(Action::BindTree(self.root.trees.len() - 1));
         }
         let is_trusted =
@@ -245,4 +267,3 @@ impl ViewBuilder<'_> {
 fn relative(path: &Path) -> Result<CString> {
     c_string(OsStr::from_bytes(path.as_os_str().as_bytes().strip_prefix(b"/").unwrap_or_default()))
 }
-

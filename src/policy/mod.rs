@@ -33,7 +33,7 @@ pub(crate) use builder::PolicyBuilder;
 pub use caller::Caller;
 use environment::Environment;
 use files::FileSpecs;
-pub(crate) use files::{Links, Mandatory, MandatoryRules, RuleKind, RuleSpec};
+pub(crate) use files::{BASELINE, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, Unlisted, profile_schema, site_schema,
 };

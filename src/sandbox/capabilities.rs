@@ -3,6 +3,8 @@
 use rustix::io::{Errno, Result};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+use super::spec::Capabilities;
+
 fn each(set: u64) -> impl Iterator<Item = CapabilitySet> {
     (0..64).map(|bit| 1 << bit).filter(move |one| set & one != 0).map(CapabilitySet::from_bits_retain)
 }
@@ -33,5 +35,8 @@ pub(super) fn keep(capabilities: Capabilities, is_for_guard: bool) -> Result<()>
 
 /// For this thread alone. It allocates nothing.
 pub(crate) fn keep_only(kept: CapabilitySet) -> Result<()> {
-    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )
 }

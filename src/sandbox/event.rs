@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::policy::Operation;
 
 /// Something that happened in a running jail. The same one comes only once.

@@ -1,11 +1,15 @@
 //! Landlock repeats the view's grants, and so also covers what a descriptor leads to outside it.
 
+use crate::sys::mount::locate;
 use std::error::Error as _;
+use std::ffi::CString;
+use std::os::fd::BorrowedFd;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
+use rustix::fs::CWD;
 use rustix::io::{Errno, Result};
 
 pub(crate) type Rights = BitFlags<AccessFs>;
@@ -31,7 +35,8 @@ impl LandlockSpec {
     }
 
     fn ruleset(&self) -> std::result::Result<RulesetCreated, RulesetError> {
-        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(self.handled())?;
+        let mut ruleset =
+            Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(self.handled())?;
         let scopes = Scope::from_all(self.abi());
         if !scopes.is_empty() {
             ruleset = ruleset.scope(scopes)?;

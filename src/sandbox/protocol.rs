@@ -1,6 +1,14 @@
 //! The messages between the supervisor and the jail's init.
 
 use rustix::io::Errno;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+
+use super::cgroup::Mechanism;
+use super::counters::IoCounters;
+use super::spec::CommandSpec;
+use super::stdio::TerminalSpec;
+use crate::sys::process::Usage;
 
 pub(crate) type CommandId = u64;
 
@@ -65,6 +73,8 @@ pub(crate) enum SignalTarget {
     Everyone,
 }
 
+pub(crate) type StepResult<T> = Result<T, StepError>;
+
 /// A step in the child that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StepError {
@@ -110,11 +120,11 @@ impl StepError {
 
 /// Names the stage on a failed call.
 pub(super) trait During<T> {
-    fn during(self, stage: Stage) -> Result<T, StepError>;
+    fn during(self, stage: Stage) -> StepResult<T>;
 }
 
 impl<T> During<T> for rustix::io::Result<T> {
-    fn during(self, stage: Stage) -> Result<T, StepError> {
+    fn during(self, stage: Stage) -> StepResult<T> {
         self.map_err(|errno| StepError::new(stage, errno))
     }
 }

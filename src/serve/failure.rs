@@ -69,7 +69,7 @@ impl Code {
 /// The body of every error response.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Failure {
+pub(crate) struct Failure {
     pub code: Code,
     pub message: String,
     /// Seconds after which the same call may succeed.

@@ -12,8 +12,8 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 
-use super::result::check;
 use super::process::ForkedChild;
+use super::result::check;
 
 /// The most descriptors in one message.
 pub const MAX_PASSED: usize = 6;

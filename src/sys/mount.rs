@@ -49,7 +49,11 @@ pub fn copy(dir: impl AsFd, path: &CStr) -> Result<OwnedFd> {
 }
 
 /// A new, detached filesystem. An option with no value is a flag.
-pub fn create<'a>(kind: &CStr, options: impl IntoIterator<Item = (&'a CStr, &'a CStr)>, flags: MountAttrFlags) -> Result<OwnedFd> {
+pub fn create<'a>(
+    kind: &CStr,
+    options: impl IntoIterator<Item = (&'a CStr, &'a CStr)>,
+    flags: MountAttrFlags,
+) -> Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
         if value.is_empty() {
@@ -89,6 +93,8 @@ fn set(tree: BorrowedFd, at: i32, flags: MountAttrFlags, cleared: MountAttrFlags
     let attributes: [u64; 4] = [flags.bits().into(), cleared.bits().into(), libc::MS_PRIVATE, userns as u64];
     let (fd, at, size) = (tree.as_raw_fd(), at | libc::AT_EMPTY_PATH, size_of_val(&attributes));
     // SAFETY: the array has the layout of `mount_attr`, and the path is a C string.
-    super::result::check(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const attributes, size) })
-        .map(drop)
+    super::result::check(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const attributes, size)
+    })
+    .map(drop)
 }

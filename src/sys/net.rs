@@ -1,12 +1,12 @@
 //! Network interfaces and namespaces, and sockets beyond what `rustix` has.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::io::Result;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, ipproto};
 
-use super::result::{check, check_fd};
+use super::result::{check, check_fd, from_nix};
 
 /// A socket that never blocks, of the family of `address`.
 pub fn socket_for(address: IpAddr, kind: SocketType) -> Result<OwnedFd> {

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use nix::sched::CloneFlags;
 use rustix::io::{Errno, Result, retry_on_intr};
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+use serde::{Deserialize, Serialize};
 
-use super::result::check;
 use super::processor::Held;
+use super::result::{check, from_nix};
 use super::signal::Blocked;
 
 /// Proof that this process is a copy of another, and ends without returning into its code.
@@ -123,11 +124,7 @@ pub fn exit(status: i32) -> ! {
 
 /// Runs `body` in a new process that borrows our memory, and returns when that has exited or
 /// executed a program. It saves copying the page tables. No signal handler may run meanwhile.
-fn borrow_memory(
-    flags: c_int,
-    stack: &mut [MaybeUninit<u8>],
-    body: &mut dyn FnMut() -> i32,
-) -> Result<(Pid, c_int)> {
+fn borrow_memory(flags: c_int, stack: &mut [MaybeUninit<u8>], body: &mut dyn FnMut() -> i32) -> Result<(Pid, c_int)> {
     extern "C" fn start(body: *mut c_void) -> c_int {
         // SAFETY: it is the `body` below, whose owner sleeps until we are done with it.
         unsafe { (*body.cast::<&mut dyn FnMut() -> i32>())() }
@@ -215,7 +212,8 @@ pub fn spawn_thread<F: FnOnce() + Send + 'static>(stack: usize, body: F) -> Resu
         unsafe { Box::from_raw(body.cast::<F>())() };
         std::ptr::null_mut()
     }
-    let (body, mut attributes, mut thread) = (Box::into_raw(Box::new(body)), MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (body, mut attributes, mut thread) =
+        (Box::into_raw(Box::new(body)), MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: the attributes are initialised first. The box goes to the thread, or back to us if there is none.
     unsafe {
         libc::pthread_attr_init(attributes.as_mut_ptr());
@@ -253,7 +251,9 @@ pub struct Exit {
 pub fn wait(pid: Option<Pid>, options: c_int) -> Result<Option<Exit>> {
     let (pid, mut status, mut usage) = (pid.map_or(-1, Pid::as_raw_pid), 0, MaybeUninit::<libc::rusage>::zeroed());
     // SAFETY: both pointers are to locals of the right type.
-    let pid = retry_on_intr(|| check(unsafe { libc::wait4(pid, &raw mut status, options | libc::__WALL, usage.as_mut_ptr()) }))?;
+    let pid = retry_on_intr(|| {
+        check(unsafe { libc::wait4(pid, &raw mut status, options | libc::__WALL, usage.as_mut_ptr()) })
+    })?;
     // SAFETY: it is plain integers, and was zeroed.
     let usage = unsafe { usage.assume_init() };
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);

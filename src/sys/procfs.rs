@@ -1,8 +1,12 @@
 //! What a `/proc` that we hold says of its processes.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{self, Dir, Mode, OFlags, Statx, StatxFlags};
+use rustix::process::Signal;
 
 #[derive(Clone, Copy)]
 pub struct Process<'a> {
@@ -25,7 +29,8 @@ pub struct ProcessStat {
 }
 
 pub fn write(proc: impl AsFd, file: &str, text: &str) -> rustix::io::Result<()> {
-    rustix::io::write(fs::openat(proc, file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes()).map(drop)
+    rustix::io::write(fs::openat(proc, file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())
+        .map(drop)
 }
 
 pub fn numbers_in(dir: &OwnedFd) -> Option<Vec<u32>> {

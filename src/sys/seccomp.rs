@@ -1,5 +1,6 @@
 //! Installing a seccomp filter, and answering the calls that it hands to us.
 
+use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
@@ -8,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result, retry_on_intr};
 
 use super::process;
-use super::result::{check, check_fd};
+use super::result::{check, check_fd, from_nix};
 
 /// One instruction of classic BPF.
 pub type Instruction = libc::sock_filter;
@@ -186,6 +187,7 @@ impl Call {
     /// Copies the caller's memory at `address`. It may fill only the start of `into`.
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result<usize> {
         let remote = [RemoteIoVec { base: address as usize, len: into.len() }];
-        process_vm_readv(nix::unistd::Pid::from_raw(self.thread), &mut [IoSliceMut::new(into)], &remote).map_err(from_nix)
+        process_vm_readv(nix::unistd::Pid::from_raw(self.thread), &mut [IoSliceMut::new(into)], &remote)
+            .map_err(from_nix)
     }
 }

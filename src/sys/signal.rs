@@ -1,9 +1,10 @@
 //! Signal masks and dispositions. Signals are plain numbers here, since `nix` has no real-time ones.
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::io::Result;
 
 use super::result::{check, from_nix};
@@ -41,6 +42,20 @@ pub fn let_through(signal: i32) -> Result<()> {
 pub fn reset(signal: i32) {
     // SAFETY: the default is no handler, so no code runs for it.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+pub fn ignore(signal: i32) {
+    // SAFETY: as in `reset`.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action it only writes the old one, which is valid when zeroed.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// `kill`, for any signal number and any kind of `pid`.

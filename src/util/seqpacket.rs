@@ -46,7 +46,12 @@ impl SeqPacket {
         }
         let mut file = File::from(rustix::fs::memfd_create(c"message", MemfdFlags::CLOEXEC)?);
         file.write_all(bytes).map_err(from_io)?;
-        descriptors::send(&self.0, &[&[IN_FILE][..], &encode(&bytes.len())].concat(), &[fds, &[file.as_fd()]].concat(), flags)
+        descriptors::send(
+            &self.0,
+            &[&[IN_FILE][..], &encode(&bytes.len())].concat(),
+            &[fds, &[file.as_fd()]].concat(),
+            flags,
+        )
     }
 
     /// As `receive_all`, for a message with one descriptor at most.

@@ -1,5 +1,7 @@
 //! A jail's bytes as text for a log or a listing.
 
+use std::ffi::OsStr;
+
 /// In characters.
 const MAX_LEN: usize = 512;
 

@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod commands;
 mod guard;
+mod library;
 mod lifetime;
 mod sharing;
 mod spec;

@@ -3,9 +3,10 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use super::types::{Hook, Permission};
+use crate::launch::resolve_allowlist;
 use crate::policy::{AddressClass, Host, NetworkMode};
 use crate::sys::net::own_addresses;
-use crate::{Context, ResolvedAllowlist, Result};
+use crate::{Context, Result};
 
 impl Hook {
     pub(super) fn on_fetch(&self, address: &str) -> Result<Permission> {

@@ -2,7 +2,7 @@
 
 use toml::Value;
 
-use super::Reader;
+use super::reader::Reader;
 
 pub(super) fn read(reader: &mut Reader) {
     let home = reader.caller.dir("CARGO_HOME", ".cargo");

@@ -8,38 +8,40 @@ mod reader;
 mod uv;
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
-use crate::util::digest::digest;
-use std::path::{Path, PathBuf};
 
-    pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
-        let mut reader = Reader {
-            policy,
-            caller: policy.caller(),
-            rules: OnceCell::new(),
-            settings: ToolSettings::default(),
-            inputs: Vec::new(),
-        };
-        let (add_on, configs) = match index {
-            Index::Pip => {
-                let pip = pip::read(&mut reader);
-                let uv = uv::config(&mut reader, &pip);
-                ("python", vec![pip.config(), uv])
-            }
-            Index::Npm => ("node", vec![npm::config(&mut reader)]),
-            Index::Cargo => {
-                cargo::read(&mut reader);
-                ("rust", Vec::new())
-            }
-        };
-        if !reader.settings.files.is_empty() {
-            reader.variables(|name| ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"].contains(&name));
+use crate::policy::{Index, Policy};
+use crate::util::digest::digest;
+use reader::Reader;
+pub(crate) use reader::ToolSettings;
+
+pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
+    let mut reader = Reader {
+        policy,
+        caller: policy.caller(),
+        rules: OnceCell::new(),
+        settings: ToolSettings::default(),
+        inputs: Vec::new(),
+    };
+    let (add_on, configs) = match index {
+        Index::Pip => {
+            let pip = pip::read(&mut reader);
+            let uv = uv::config(&mut reader, &pip);
+            ("python", vec![pip.config(), uv])
         }
-        let name = format!("{add_on}-{}.json", digest(reader.inputs.join("\n"), 16));
-        ToolSettings {
-            add_on,
-            configs: configs.into_iter().flatten().collect(),
-            cache: policy.caller().dir("XDG_CACHE_HOME", ".cache").join("jail/indexes").join(name),
-            ..reader.settings
+        Index::Npm => ("node", vec![npm::config(&mut reader)]),
+        Index::Cargo => {
+            cargo::read(&mut reader);
+            ("rust", Vec::new())
         }
+    };
+    if !reader.settings.files.is_empty() {
+        reader.variables(|name| ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"].contains(&name));
     }
+    let name = format!("{add_on}-{}.json", digest(reader.inputs.join("\n"), 16));
+    ToolSettings {
+        add_on,
+        configs: configs.into_iter().flatten().collect(),
+        cache: policy.caller().dir("XDG_CACHE_HOME", ".cache").join("jail/indexes").join(name),
+        ..reader.settings
+    }
+}

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::{Reader, ToolConfig};
-use crate::policy::Caller;
+use super::reader::Reader;
+use crate::policy::{Caller, ToolConfig};
 
 const PREFIX: &str = "npm_config_";
 

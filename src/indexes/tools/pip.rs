@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::{Reader, ToolConfig, trusted_hosts};
+use super::reader::{Reader, trusted_hosts};
+use crate::policy::ToolConfig;
 
 #[derive(Default)]
 pub(super) struct Pip {

@@ -1,8 +1,11 @@
 //! Reads the settings of the caller's tools, and notes what it has read.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use crate::error::reason;
+use crate::policy::{Caller, Policy, ToolConfig};
 
 /// The settings of the tools behind one alias, as the caller has them.
 #[derive(Clone, Default)]

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use toml::{Table, Value};
 
 use super::pip::Pip;
-use super::{Reader, ToolConfig, trusted_hosts};
+use super::reader::{Reader, trusted_hosts};
+use crate::policy::ToolConfig;
 
 /// Settings that say how indexes are used, and hold no secret.
 const PLAIN_KEYS: [&str; 3] = ["index-strategy", "native-tls", "system-certs"];

@@ -1,6 +1,12 @@
 //! A jail's name, its socket, and the namespaces that say where it was started.
 
+use std::fmt::Display;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use crate::error::Error;
 
 pub(super) const PREFIX: &str = "agent-jail/";
 const MAX_NAME_LEN: usize = 64;
@@ -10,7 +16,8 @@ pub(crate) fn check_name(name: &str) -> crate::error::Result<&str> {
     if (1..=MAX_NAME_LEN).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c)) {
         return Ok(name);
     }
-    Err(Error::new(format_args!("`{name}` is not a valid name for a jail")).with_fix("use up to 64 bytes of letters, digits and `._-@`"))
+    Err(Error::new(format_args!("`{name}` is not a valid name for a jail"))
+        .with_fix("use up to 64 bytes of letters, digits and `._-@`"))
 }
 
 pub(super) fn socket() -> rustix::io::Result<OwnedFd> {
@@ -23,12 +30,14 @@ pub(super) fn address(uid: u32, name: &str) -> rustix::io::Result<SocketAddrUnix
 
 /// No process in a user namespace beneath that of `process` can open these.
 pub(super) fn open_namespaces(process: impl Display) -> rustix::io::Result<Vec<OwnedFd>> {
-    let open = |kind| rustix::fs::open(format!("/proc/{process}/ns/{kind}"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let open =
+        |kind| rustix::fs::open(format!("/proc/{process}/ns/{kind}"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     NAMESPACES.into_iter().map(open).collect()
 }
 
 /// Takes the descriptors that stand for namespaces from the start of `fds`. Returns whether they are `own`.
 pub(super) fn take_same_namespaces(fds: &mut Vec<OwnedFd>, own: &[OwnedFd]) -> bool {
     let identity = |fd: &OwnedFd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
-    fds.len() >= own.len() && fds.drain(..own.len()).zip(own).all(|(fd, own)| identity(own).is_some_and(|own| identity(&fd) == Some(own)))
+    fds.len() >= own.len()
+        && fds.drain(..own.len()).zip(own).all(|(fd, own)| identity(own).is_some_and(|own| identity(&fd) == Some(own)))
 }

@@ -1,10 +1,21 @@
 //! The client's side: `jail ps`, `stop` and `kill`, and the connection that `exec` uses.
 
-use nix::sys::socket::{self as nix_socket, ControlMessageOwned, MsgFlags, getsockopt, sockopt::PeerCredentials};
+use super::address::address;
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{self as nix_socket, ControlMessageOwned, MsgFlags, getsockopt};
 use rustix::io::Errno;
 use rustix::net;
 
+use super::address::{PREFIX, check_name, open_namespaces, socket, take_same_namespaces};
+use super::protocol::{ClientRequest, Greeting, Listing, Reply};
 use crate::error::{Context, Error, Result};
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::result::from_nix;
+use crate::util::seqpacket::SeqPacket;
 
 /// How long a supervisor has to answer `ps`. One that is stopped does not.
 const LIST_TIMEOUT: Duration = Duration::from_millis(500);
@@ -33,8 +44,10 @@ impl SupervisorConnection {
         }
         match found.pop() {
             Some(connection) if found.is_empty() => Ok(connection),
-            Some(_) => Err(Error::new(format_args!("several users have a jail named `{name}`")).with_fix("run this as the one that you mean")),
-            None => Err(Error::new(format_args!("no jail named `{name}` is running")).with_fix("`jail ps` lists those that are")),
+            Some(_) => Err(Error::new(format_args!("several users have a jail named `{name}`"))
+                .with_fix("run this as the one that you mean")),
+            None => Err(Error::new(format_args!("no jail named `{name}` is running"))
+                .with_fix("`jail ps` lists those that are")),
         }
     }
 
@@ -61,7 +74,9 @@ impl SupervisorConnection {
             connected => connected.cannot(format_args!("reach the jail `{name}`"))?,
         };
         let namespaces = own_namespaces()?;
-        if peer.uid() != uid || !open_namespaces(peer.pid()).is_ok_and(|mut theirs| take_same_namespaces(&mut theirs, &namespaces)) {
+        if peer.uid() != uid
+            || !open_namespaces(peer.pid()).is_ok_and(|mut theirs| take_same_namespaces(&mut theirs, &namespaces))
+        {
             return Err(Error::new(format_args!("the name `{name}` belongs to a jail that was started elsewhere"))
                 .with_fix("run this where it was started: on the host, or in the same enclosing jail"));
         }
@@ -79,13 +94,16 @@ impl SupervisorConnection {
             return Err(Error::new(format_args!("the supervisor of `{}` does not answer", self.name))
                 .with_fix("continue or kill its pid, which `jail ps` shows"));
         }
-        let is_from_peer = self.sender_of_next_message() == Some(self.pid) && net::sockopt::set_socket_passcred(&self.socket, false).is_ok();
+        let is_from_peer = self.sender_of_next_message() == Some(self.pid)
+            && net::sockopt::set_socket_passcred(&self.socket, false).is_ok();
         self.socket.receive().filter(|_| is_from_peer).map(|(greeting, _)| greeting).ok_or_else(|| self.has_ended())
     }
 
     fn sender_of_next_message(&self) -> Option<i32> {
         let mut space = nix::cmsg_space!(libc::ucred);
-        let message = nix_socket::recvmsg::<()>(self.socket.as_fd().as_raw_fd(), &mut [], Some(&mut space), MsgFlags::MSG_PEEK).ok()?;
+        let message =
+            nix_socket::recvmsg::<()>(self.socket.as_fd().as_raw_fd(), &mut [], Some(&mut space), MsgFlags::MSG_PEEK)
+                .ok()?;
         match message.cmsgs().ok()?.next()? {
             ControlMessageOwned::ScmCredentials(sender) => Some(sender.pid()),
             _ => None,
@@ -155,7 +173,9 @@ impl Running {
     /// Kills every process of the jail, and returns when they have gone.
     pub fn kill(self) -> Result<()> {
         let connection = SupervisorConnection::open(&self.listing.name, self.listing.uid)?;
-        connection.filter(|connection| connection.pid == self.listing.pid).map_or(Ok(()), |connection| connection.stop(true))
+        connection
+            .filter(|connection| connection.pid == self.listing.pid)
+            .map_or(Ok(()), |connection| connection.stop(true))
     }
 }
 
@@ -164,9 +184,12 @@ pub fn running() -> Result<Vec<Running>> {
     let (names, mut running) = (Vec::from_iter(names()?), Vec::new());
     // Each connection takes three descriptors.
     for names in names.chunks(100) {
-        let connections = Vec::from_iter(names.iter().filter_map(|(name, uid)| SupervisorConnection::open(name, *uid).ok()?));
+        let connections =
+            Vec::from_iter(names.iter().filter_map(|(name, uid)| SupervisorConnection::open(name, *uid).ok()?));
         let deadline = Instant::now() + LIST_TIMEOUT;
-        running.extend(connections.iter().filter_map(|connection| Some(Running { listing: connection.listing(deadline)? })));
+        running.extend(
+            connections.iter().filter_map(|connection| Some(Running { listing: connection.listing(deadline)? })),
+        );
     }
     Ok(running)
 }

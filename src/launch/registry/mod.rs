@@ -9,5 +9,9 @@ mod client;
 mod protocol;
 mod server;
 
+pub(crate) use address::check_name;
+pub(crate) use client::SupervisorConnection;
 pub use client::{Running, kill, running, stop};
 pub use protocol::Listing;
+pub(crate) use protocol::{ClientRequest, ExecRequest, Greeting, Reply, listed_words, send_if_room};
+pub(crate) use server::{Accepted, Registry, RegistryToken};

@@ -1,5 +1,22 @@
 //! What a supervisor and its clients say to each other.
 
+use std::ffi::OsString;
+use std::time::{Duration, SystemTime};
+
+use rustix::event::PollFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::launch::report::Report;
+use crate::policy::Policy;
+use crate::sandbox::Event;
+use crate::sandbox::protocol::SignalTarget;
+use crate::sandbox::spec::{CommandSpec, Ids};
+use crate::sandbox::stdio::TerminalSpec;
+use crate::sys::descriptors::is_ready;
+use crate::util::seqpacket::SeqPacket;
+use crate::util::text::escaped;
+
 const MAX_WORDS: usize = 32;
 
 /// The supervisor's first message, to anyone with the right uid. It is what arranging streams takes.
@@ -14,7 +31,9 @@ pub(crate) struct Greeting {
 pub(crate) enum ClientRequest {
     List,
     /// The connection closes when the jail has gone.
-    Stop { at_once: bool },
+    Stop {
+        at_once: bool,
+    },
     /// Also with the streams that are not on the terminal.
     Exec(ExecRequest),
     /// After `Exec`.

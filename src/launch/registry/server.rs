@@ -1,10 +1,22 @@
 //! The supervisor's side: accepts clients, and lets only those through that may make requests.
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use rustix::io::Errno;
-use rustix::net;
+use super::address::address;
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::net::{self, SocketFlags};
+
+use super::address::{open_namespaces, socket, take_same_namespaces};
+use super::protocol::{ClientRequest, Greeting, Listing};
 use crate::error::{Context, Error, Result};
+use crate::sys::descriptors::becomes_readable;
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// How many clients may have connected without a request, and for how long.
 const MAX_PENDING: usize = 128;
@@ -53,14 +65,28 @@ impl Registry {
             Err(Errno::PERM) => None,
             socket => Some(socket.cannot("register the jail")?),
         };
-        Ok(Self { listener, owner, listing, greeting, namespaces: None, pending: BTreeMap::new(), last_id: 0, waiting: Vec::new() })
+        Ok(Self {
+            listener,
+            owner,
+            listing,
+            greeting,
+            namespaces: None,
+            pending: BTreeMap::new(),
+            last_id: 0,
+            waiting: Vec::new(),
+        })
     }
 
     pub fn is_reachable_by_name(&self) -> bool {
         self.listener.is_some()
     }
 
-    pub fn watch<'a, T>(&'a self, poller: &mut Poller<'a, T>, token: impl Fn(RegistryToken) -> T, takes_requests: bool) {
+    pub fn watch<'a, T>(
+        &'a self,
+        poller: &mut Poller<'a, T>,
+        token: impl Fn(RegistryToken) -> T,
+        takes_requests: bool,
+    ) {
         if !takes_requests {
             return;
         }
@@ -77,7 +103,8 @@ impl Registry {
     }
 
     pub fn tick(&mut self) {
-        self.pending.retain(|_, (client, deadline)| *deadline > Instant::now() || becomes_readable(client, Duration::ZERO));
+        self.pending
+            .retain(|_, (client, deadline)| *deadline > Instant::now() || becomes_readable(client, Duration::ZERO));
     }
 
     pub fn handle(&mut self, token: RegistryToken) -> Option<Accepted> {

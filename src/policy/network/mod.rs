@@ -1,6 +1,5 @@
 //! The network half of a policy.
 
-
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::format::{Index, Key, NetworkMode};
@@ -108,4 +107,3 @@ pub(crate) enum ToolConfig {
     Uv(String),
     Npm(String),
 }
-

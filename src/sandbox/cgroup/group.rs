@@ -1,6 +1,11 @@
 //! A jail's cgroup, of the version that this host has.
 
+use std::os::fd::BorrowedFd;
+
+use super::limits::{CgroupLimits, Counters, InnerMount, Mechanism};
+use super::own::Membership;
 use super::{v1, v2};
+use crate::error::{Error, Result};
 
 /// A jail's cgroup. Dropping it removes it.
 pub(crate) enum Cgroup {
@@ -25,7 +30,8 @@ impl Cgroup {
     /// Does the rest.
     pub fn complete(&mut self) -> Result<()> {
         if let Self::Later(own, id, limits) = self {
-            *self = v1::V1Group::create(own, id, *limits).map(Self::V1).or_else(|error| Self::fall_back(error, limits))?;
+            *self =
+                v1::V1Group::create(own, id, *limits).map(Self::V1).or_else(|error| Self::fall_back(error, limits))?;
         }
         Ok(())
     }
@@ -119,4 +125,3 @@ impl Cgroup {
         }
     }
 }
-

@@ -1,5 +1,10 @@
 //! What goes into a cgroup and what comes out of it, on either version.
 
+use std::ffi::{CStr, CString};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
 /// The scheduler's period for a CPU limit, in microseconds. It is the kernel's default.
 pub(crate) const PERIOD: u64 = 100_000;
 
@@ -47,4 +52,3 @@ pub(crate) struct InnerMount {
     pub options: Vec<CString>,
     pub point: CString,
 }
-

@@ -8,4 +8,6 @@ mod own;
 mod v1;
 mod v2;
 
+pub(crate) use group::Cgroup;
 pub use limits::Mechanism;
+pub(crate) use limits::{CgroupLimits, Counters, InnerMount, PERIOD};

@@ -8,8 +8,8 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::directory::Directory;
+use super::limits::{CgroupLimits, Counters, INNER, InnerMount};
 use super::own::Membership;
-use super::{Counters, INNER, InnerMount, CgroupLimits};
 use crate::error::{Context, Result};
 use crate::sys::mountinfo;
 

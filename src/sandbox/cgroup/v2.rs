@@ -12,8 +12,9 @@ use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 
 use super::directory::Directory;
+use super::limits::{CgroupLimits, Counters, INNER, PERIOD};
+use super::manager;
 use super::own::{Location, Membership};
-use super::{Counters, INNER, PERIOD, CgroupLimits, manager};
 use crate::error::{Context, Error, Result};
 use crate::sys::mountinfo;
 

@@ -1,12 +1,30 @@
 //! The child's set-up, from the clone to the init.
 
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
 use landlock::AccessFs;
+use rustix::event::PollFlags;
+use rustix::fs::{CWD, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
-use rustix::process::{self, DumpableBehavior};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{self, DumpableBehavior, Signal};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::{identity, limits, mounts};
-use crate::sys::{descriptors, net, seccomp};
+use crate::sandbox::capabilities;
+use crate::sandbox::cgroup::InnerMount;
+use crate::sandbox::counters::OwnCounters;
+use crate::sandbox::init::{InitSetup, MainFds};
+use crate::sandbox::protocol::{During, FromInit, MAIN, Stage, StepError, StepResult, ToInit};
+use crate::sandbox::spec::{NOTIFY_PATH, Spec};
+use crate::sandbox::stdio::Streams;
+use crate::sys::mount::locate;
+use crate::sys::process::{ForkedChild, unshare};
+use crate::sys::{descriptors, net, procfs, seccomp};
+use crate::util::seqpacket::SeqPacket;
 
 /// The descriptors that the caller gives to the child.
 #[derive(Default)]
@@ -44,7 +62,8 @@ impl ChildSetup<'_> {
             let Entered { proc, counters, locks } = inputs;
             let (streams, passed, sync) = (self.fds.streams, self.fds.passed, self.fds.sync);
             let (guard_channel, requests) = (self.guard_channel, self.requests);
-            let setup = InitSetup { spec: self.spec, channel: channel.clone(), guard_channel, requests, proc, counters };
+            let setup =
+                InitSetup { spec: self.spec, channel: channel.clone(), guard_channel, requests, proc, counters };
             setup.run(forked, MainFds { streams, passed, sync, locks })
         });
         match result {
@@ -57,7 +76,7 @@ impl ChildSetup<'_> {
         }
     }
 
-    fn enter(&self, forked: &ForkedChild) -> Result<Entered, StepError> {
+    fn enter(&self, forked: &ForkedChild) -> StepResult<Entered> {
         let (spec, options) = (self.spec, &self.spec.options);
         self.close_descriptors(forked).during(Stage::Descriptors)?;
         let counters = OwnCounters::open();
@@ -99,7 +118,7 @@ impl ChildSetup<'_> {
             process::setsid().during(Stage::Session)?;
         }
         let locks = options.locks.iter().enumerate().map(|(index, path)| lock(path).during(Stage::Lock(index)));
-        Ok(Entered { proc, counters, locks: locks.collect::<Result<_, _>>()? })
+        Ok(Entered { proc, counters, locks: locks.collect::<StepResult<_>>()? })
     }
 
     fn close_descriptors(&self, forked: &ForkedChild) -> Result<()> {
@@ -125,7 +144,7 @@ impl ChildSetup<'_> {
         if has_gone { Err(Errno::PIPE) } else { Ok(()) }
     }
 
-    fn configure_namespaces(&self, host_proc: &OwnedFd) -> Result<(), StepError> {
+    fn configure_namespaces(&self, host_proc: &OwnedFd) -> StepResult<()> {
         if self.spec.namespaces_at_birth().contains(UnshareFlags::NEWNET) {
             net::raise_loopback(&self.spec.network.addresses).during(Stage::Network)?;
         }
@@ -145,7 +164,7 @@ impl ChildSetup<'_> {
     }
 
     /// Waits until the supervisor has made both.
-    fn join_network_and_cgroup(&self) -> Result<(), StepError> {
+    fn join_network_and_cgroup(&self) -> StepResult<()> {
         let Some((ToInit::Proceed(mechanism), mut fds)) = self.channel.receive_all() else {
             return Err(StepError::new(Stage::Cgroup, Errno::PIPE));
         };

@@ -1,8 +1,15 @@
 //! Becoming the jail's user. The capabilities in the new user namespace stay.
 
+use std::os::fd::OwnedFd;
+
 use rustix::io::Errno;
 
-pub(super) fn assume(ids: IdMap, host_proc: &OwnedFd, channel: &SeqPacket) -> Result<(), StepError> {
+use crate::sandbox::protocol::{During, Stage, StepError, StepResult, ToInit};
+use crate::sandbox::spec::{IdMap, Ids};
+use crate::sys::{procfs, users};
+use crate::util::seqpacket::SeqPacket;
+
+pub(super) fn assume(ids: IdMap, host_proc: &OwnedFd, channel: &SeqPacket) -> StepResult<()> {
     if let IdMap::Own { inside, outside } = ids {
         return map_own(inside, outside, host_proc).during(Stage::IdMap);
     }

@@ -1,11 +1,23 @@
 //! Puts the jail under its limits.
 
-use rustix::io::Result;
+use std::os::fd::OwnedFd;
 
+use rustix::fs::{CWD, Mode};
+use rustix::io::Result;
+use rustix::process::Resource;
+use rustix::thread::UnshareFlags;
+
+use crate::sandbox::cgroup::{InnerMount, Mechanism};
+use crate::sandbox::spec::{NO_DEVICES, NO_PROGRAMS, Spec};
 use crate::sys::{mount, process};
 
 /// `task_lists` are the files through which we join the cgroups. `mounts` show a nesting jail its part of them.
-pub(super) fn apply(spec: &Spec, mechanism: Option<Mechanism>, task_lists: &[OwnedFd], mounts: &[InnerMount]) -> Result<()> {
+pub(super) fn apply(
+    spec: &Spec,
+    mechanism: Option<Mechanism>,
+    task_lists: &[OwnedFd],
+    mounts: &[InnerMount],
+) -> Result<()> {
     if let Some((mechanism, limits)) = mechanism.zip(spec.limits.cgroup) {
         // No CPU limit holds a real-time process.
         process::leave_real_time()?;

@@ -3,5 +3,7 @@
 mod enter;
 mod identity;
 mod limits;
-mod mounts;
 mod mount_point;
+mod mounts;
+
+pub(crate) use enter::{ChildSetup, InitFds};

@@ -3,9 +3,17 @@
 //! A link on the way is followed as the command will follow it, so it never leads to the host.
 //! `openat2` could do that, but an enclosing jail may hide it.
 
+use crate::sys::mount::locate;
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
 use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
+
+use crate::rules::{Node, symlinks};
 
 /// Finds the directory that holds `path`, and the name in it, which is not followed. With a `mode`,
 /// it makes the directories that are missing. If it fails, `dir` is where it has come to.
@@ -37,13 +45,14 @@ fn resolve(root: &OwnedFd, path: &Path) -> Result<OwnedFd> {
     let relative = |path: &Path| Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
     let mut failure = None;
     let resolved = symlinks::walk(path, |path, _| {
-        let node = || match FileType::from_raw_mode(fs::statat(root, relative(path), AtFlags::SYMLINK_NOFOLLOW)?.st_mode) {
-            FileType::Directory => Ok(Node::Dir),
-            FileType::Symlink => {
-                Ok(Node::Link(OsString::from_vec(fs::readlinkat(root, relative(path), [])?.into_bytes()).into()))
-            }
-            _ => Err(Errno::NOTDIR),
-        };
+        let node =
+            || match FileType::from_raw_mode(fs::statat(root, relative(path), AtFlags::SYMLINK_NOFOLLOW)?.st_mode) {
+                FileType::Directory => Ok(Node::Dir),
+                FileType::Symlink => {
+                    Ok(Node::Link(OsString::from_vec(fs::readlinkat(root, relative(path), [])?.into_bytes()).into()))
+                }
+                _ => Err(Errno::NOTDIR),
+            };
         node().unwrap_or_else(|errno| {
             failure.get_or_insert(errno);
             Node::Missing
@@ -68,7 +77,8 @@ pub(super) fn existing(dir: &OwnedFd, name: &CStr) -> Result<(OwnedFd, bool)> {
 /// Makes a directory or an empty file, unless one of that kind is there.
 pub(super) fn ensure(dir: &OwnedFd, name: &CStr, is_dir: bool, mode: u32) -> Result<()> {
     let mode = Mode::from_raw_mode(mode);
-    let made = if is_dir { fs::mkdirat(dir, name, mode) } else { fs::mknodat(dir, name, FileType::RegularFile, mode, 0) };
+    let made =
+        if is_dir { fs::mkdirat(dir, name, mode) } else { fs::mknodat(dir, name, FileType::RegularFile, mode, 0) };
     let Err(errno) = made else { return Ok(()) };
     match existing(dir, name) {
         Ok((_, found)) if found == is_dir => Ok(()),

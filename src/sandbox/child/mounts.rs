@@ -1,6 +1,10 @@
 //! Builds the jail's filesystem and makes it the root.
 
+use std::cell::Cell;
+use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -8,7 +12,12 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process;
 
 use super::mount_point::{ensure, existing, find_parent};
+use crate::sandbox::protocol::{During, Stage, StepResult};
+use crate::sandbox::spec::{
+    Action, BindSource, FilesystemSpec, InitMode, Lookup, NO_DEVICES, NO_PROGRAMS, READ_ONLY, RootSpec, Spec, Step,
+};
 use crate::sys::mount::{attach, copy, create, follow_links, locate, open_directly, open_name, restrict, seal};
+use crate::sys::result::from_io;
 
 /// On the stage: what masks are made of, both with mode 0, and where the new root is mounted.
 const CLOSED_DIR: &CStr = c"dir";
@@ -21,7 +30,7 @@ const PROC_CONTROLS: [(&CStr, &CStr); 4] =
     [(c"sys", c"sys/kernel/core_pattern"), (c"sysrq-trigger", c"sysrq-trigger"), (c"irq", c"irq"), (c"bus", c"bus")];
 
 /// Returns a `/proc` of the jail's processes, if it has one or the init needs one.
-pub(super) fn build(spec: &Spec, host_proc: OwnedFd, trees: &[OwnedFd]) -> Result<Option<OwnedFd>, StepError> {
+pub(super) fn build(spec: &Spec, host_proc: OwnedFd, trees: &[OwnedFd]) -> StepResult<Option<OwnedFd>> {
     let umask = process::umask(Mode::empty());
     let builder = RootBuilder::new(&spec.root, host_proc, trees).during(Stage::Root)?;
     for (index, step) in spec.root.steps.iter().enumerate() {
@@ -74,7 +83,9 @@ impl<'a> RootBuilder<'a> {
         let makes_parents = !matches!(step.action, Action::Seal | Action::Chmod { .. });
         let result = find_parent(&top, &mut dir, &step.path, makes_parents.then_some(parents)).and_then(|name| {
             match &step.action {
-                Action::Bind(BindSource { is_dir: false, .. }) | Action::BindData { .. } => ensure(&dir, &name, false, 0o444)?,
+                Action::Bind(BindSource { is_dir: false, .. }) | Action::BindData { .. } => {
+                    ensure(&dir, &name, false, 0o444)?
+                }
                 Action::Bind(_) | Action::Mount(_) => ensure(&dir, &name, true, 0o755)?,
                 _ => {}
             }
@@ -102,7 +113,9 @@ impl<'a> RootBuilder<'a> {
                 let name = format!("self/fd/{}", file.as_raw_fd());
                 fs::chmodat(&self.host_proc, name, Mode::from_raw_mode(*mode), AtFlags::empty())?;
             }
-            Action::Bind(source) if source.is_trusted => attach(with_flags(copy(CWD, &source.path)?, source.flags)?, dir, path)?,
+            Action::Bind(source) if source.is_trusted => {
+                attach(with_flags(copy(CWD, &source.path)?, source.flags)?, dir, path)?
+            }
             Action::Bind(source) => return mount(self.copy_from_host(source)?),
             Action::BindTree(index) => attach(self.trees.get(*index).ok_or(Errno::BADF)?, locate(dir, path)?, c"")?,
             Action::BindScratch { mode } => {

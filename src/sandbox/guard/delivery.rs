@@ -15,9 +15,9 @@ use super::git::drafts;
 use super::restarts::{Interruptions, Restarts};
 use super::state::GuardState;
 use super::syscall::{CallReply, OpenEffect, OpenedFile, Syscall};
-use super::trapped::DRAFT_DESCRIPTORS;
 use super::util::lock;
 use super::{dispatch, opening};
+use crate::sandbox::seccomp::trapped::DRAFT_DESCRIPTORS;
 use crate::sys::seccomp::Call;
 
 /// Beyond this many threads, the results of those that have ended are dropped.

@@ -12,8 +12,8 @@ use super::git::drafts;
 use super::reporter::GuardMessage;
 use super::syscall::{CallReply, PathArg, Syscall};
 use super::{attributes, entries, opening, renaming, sockets};
-use crate::plan::Watching;
 use crate::rules::{Access, Operation};
+use crate::sandbox::spec::Watching;
 
 /// Copies the call's arguments, unless it is one that the seccomp filter passes on only to have it reported.
 pub(super) fn read(caller: &CallingThread) -> Result<Syscall> {

@@ -22,7 +22,6 @@ mod server;
 mod sockets;
 mod state;
 mod syscall;
-pub(crate) mod trapped;
 mod util;
 
 pub(crate) use reporter::GuardMessage;

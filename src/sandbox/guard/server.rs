@@ -5,7 +5,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::{Errno, Result};
 
@@ -13,7 +14,8 @@ use super::delivery::Deliveries;
 use super::git::drafts;
 use super::reporter::Reporter;
 use super::state::{GuardState, STACK_SIZE};
-use crate::plan::{GuardSpec, guard_filter};
+use crate::sandbox::seccomp::guard_filter;
+use crate::sandbox::spec::GuardSpec;
 use crate::sys::process::ForkedChild;
 use crate::sys::seccomp::{self, Call, Instruction, Listener};
 use crate::util::seqpacket::SeqPacket;
@@ -41,9 +43,12 @@ impl Guard {
         Ok(Box::leak(Box::new(Self { state, deliveries: Deliveries::new(state), added, free, spare_calls })))
     }
 
-    /// Starts the first thread, which keeps the capabilities that this one has now.
-    pub fn start(&'static self, child: &ForkedChild) -> Result<()> {
-        child.spawn_vital(STACK_SIZE, || self.run_first_thread())
+    /// Starts the first thread, which keeps the capabilities that this one has now. Unless this one `is_confined`
+    /// by the guard's own filter already, every thread of the init gets that at the first call.
+    pub fn start(&'static self, child: &ForkedChild, is_confined: bool) -> Result<()> {
+        child.spawn_vital(STACK_SIZE, move || {
+            let _ = self.run_first_thread(is_confined);
+        })
     }
 
     /// Readable while a call waits.
@@ -66,16 +71,15 @@ impl Guard {
         drafts::settle_with_timeout(self.state);
     }
 
-    /// With every process of the jail gone.
-    pub fn finish(&self) {
-        self.settle_closed_drafts();
-    }
-
     /// Returns only after an error, which ends the jail.
-    fn run_first_thread(&'static self) {
+    fn run_first_thread(&'static self, is_confined: bool) -> Result<()> {
+        let first = self.receive()?;
         // Until a call comes, the init reads nothing of the jail's. So a start does not wait for this filter.
-        let first = self.receive().and_then(|call| seccomp::install_on_all_threads(&guard_filter()).map(|()| call));
-        let _ = first.and_then(|call| self.state.prepare_thread().and_then(|()| self.serve(Some(call), false)));
+        if !is_confined {
+            seccomp::install_on_all_threads(&guard_filter())?;
+        }
+        self.state.prepare_thread()?;
+        self.serve(Some(first), false)
     }
 
     fn serve(&'static self, mut first: Option<Call>, may_end: bool) -> Result<()> {

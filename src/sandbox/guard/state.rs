@@ -16,9 +16,9 @@ use super::git::history::FileVersion;
 use super::git::records::Records;
 use super::reporter::Reporter;
 use super::util::{FileId, file_id};
-use crate::plan::GuardSpec;
 use crate::rules::git::{Programs, Repository};
-use crate::sys::process;
+use crate::sandbox::spec::GuardSpec;
+use crate::sys::process::{self, spawn_thread};
 use crate::sys::seccomp::Listener;
 
 pub(super) const STACK_SIZE: usize = 512 << 10;
@@ -101,8 +101,11 @@ impl GuardState {
 
     /// If the thread cannot be prepared, `work` is dropped.
     pub fn spawn(&'static self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
-        thread.spawn(|| self.prepare_thread().map(|()| work())).map(drop).map_err(|_| Errno::AGAIN)
+        spawn_thread(STACK_SIZE, || {
+            if self.prepare_thread().is_ok() {
+                work();
+            }
+        })
     }
 
     /// Each thread takes on its caller's umask. Its working directory is our `/proc`, which the jail may lack.

@@ -7,7 +7,7 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, RenameFlags, ResolveFlags, Uid, Xat
 use rustix::io::{Errno, Result};
 
 use super::calling_thread::CallingThread;
-use super::trapped::{DRAFT_DESCRIPTORS, SYS_FCHMODAT2, SYS_RENAMEAT};
+use crate::sandbox::seccomp::trapped::{DRAFT_DESCRIPTORS, SYS_FCHMODAT2, SYS_RENAMEAT};
 
 const MAX_SOCKET_ADDRESS: usize = 128;
 const MAX_ATTRIBUTE_NAME: usize = 255;

@@ -1,11 +1,21 @@
 //! The commands that run in the jail. The init's threads share this table.
 
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rustix::process;
+use rustix::process::{self, Pid, Signal};
 
+use super::program::{ProcessSetup, Program};
 use super::session;
+use crate::sandbox::guard::Guard;
+use crate::sandbox::protocol::{CommandId, During, FromInit, MAIN, SignalTarget, Stage, StepError, StepResult};
+use crate::sys::process::{Exit, ForkedChild, Usage, spawn};
 use crate::sys::signal;
+use crate::util::seqpacket::SeqPacket;
 
 /// One command. Its process writes `pid` and `failure` itself, before its exec.
 #[derive(Default)]
@@ -74,7 +84,7 @@ impl Commands {
         command: &RunningCommand,
         (program, setup): (&Program, &ProcessSetup),
         stack: &mut [MaybeUninit<u8>],
-    ) -> Result<Pid, StepError> {
+    ) -> StepResult<Pid> {
         let child = spawn(forked, stack, || {
             command.pid.store(process::getpid().as_raw_pid(), SeqCst);
             // A process that was born after the last SIGKILL sees this.
@@ -121,11 +131,16 @@ impl Commands {
         let Some(pid) = command.pid() else { return };
         let receiver = match (target, &command.terminal) {
             (SignalTarget::Command, _) => pid.as_raw_pid(),
-            (SignalTarget::Everyone, _) => return drop(self.signal_all(&command, signal)),
+            (SignalTarget::Everyone, _) => {
+                self.signal_all(&command, signal);
+                return;
+            }
             (SignalTarget::Foreground, Some(_)) if command.leader().is_some() => {
                 -self.proc.as_ref().and_then(|proc| session::foreground_group(proc, pid)).unwrap_or(pid).as_raw_pid()
             }
-            (SignalTarget::Foreground, Some(terminal)) => -rustix::termios::tcgetpgrp(terminal).unwrap_or(pid).as_raw_pid(),
+            (SignalTarget::Foreground, Some(terminal)) => {
+                -rustix::termios::tcgetpgrp(terminal).unwrap_or(pid).as_raw_pid()
+            }
             // The main command stays in our process group, unless it has made its own.
             (SignalTarget::Foreground, None) => match process::getpgid(Some(pid)) {
                 Ok(group) if !group.is_init() => -group.as_raw_pid(),

@@ -1,6 +1,14 @@
 //! Starts the guard's thread when it is needed. A short command that writes nothing does without it.
 
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
 use rustix::io::Result;
+use rustix::thread::CapabilitySet;
+
+use crate::sandbox::capabilities;
+use crate::sandbox::guard::Guard;
+use crate::sys::process::ForkedChild;
 
 /// It starts by then in any case, before the jail's own tasks can have used up the limit.
 const DELAY: Duration = Duration::from_millis(4);

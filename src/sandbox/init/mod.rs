@@ -6,3 +6,5 @@ mod program;
 mod serve;
 mod session;
 mod spawner;
+
+pub(crate) use serve::{InitSetup, MainFds};

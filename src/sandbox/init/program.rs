@@ -1,11 +1,25 @@
 //! Turns a process into a command.
 
 use std::convert::Infallible;
+use std::ffi::{CString, OsStr, OsString};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 
+use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::process;
+use rustix::process::{self, Signal};
+use rustix::thread::CapabilitySet;
 
-use crate::sys::{descriptors, exec, seccomp, signal};
+use crate::error::Error;
+use crate::sandbox::capabilities;
+use crate::sandbox::guard::Guard;
+use crate::sandbox::protocol::{During, Stage, StepError, StepResult};
+use crate::sandbox::spec::{CommandSpec, c_string, candidates, set_variable};
+use crate::sys::exec::{self, Strings};
+use crate::sys::process::ForkedChild;
+use crate::sys::seccomp::{self, Instruction};
+use crate::sys::{descriptors, signal};
 
 /// A command as `execve` takes it. Its process borrows the init's memory, and the jail can kill it at
 /// any moment, so from here on nothing allocates or takes a lock.
@@ -15,6 +29,8 @@ pub(super) struct Program {
     arguments: Strings,
     environment: Strings,
     directory: CString,
+    ignored_signals: Vec<i32>,
+    umask: Option<u32>,
 }
 
 /// What a command's process does between its clone and its exec.
@@ -32,8 +48,9 @@ pub(super) struct ProcessSetup<'a> {
 }
 
 impl Program {
-    pub fn new(command: &CommandSpec, environment: &[(OsString, OsString)]) -> Result<Self, StepError> {
-        let can_enter = |dir: &&OsString| rustix::fs::access(Path::new(dir).join("."), rustix::fs::Access::EXEC_OK).is_ok();
+    pub fn new(command: &CommandSpec, environment: &[(OsString, OsString)]) -> StepResult<Self> {
+        let can_enter =
+            |dir: &&OsString| rustix::fs::access(Path::new(dir).join("."), rustix::fs::Access::EXEC_OK).is_ok();
         let (last, others) = command.directories.split_last().ok_or(Errno::NOENT).during(Stage::Directory)?;
         let directory = others.iter().find(can_enter).unwrap_or(last);
         let mut variables = environment.to_vec();
@@ -50,6 +67,8 @@ impl Program {
                 arguments: Strings::new(command.arguments.iter().map(c_string).collect::<Result<_, _>>()?),
                 environment: Strings::new(assignments.map(c_string).collect::<Result<_, _>>()?),
                 directory: c_string(directory)?,
+                ignored_signals: command.ignored_signals.clone(),
+                umask: command.umask,
             })
         };
         build().map_err(|_: Error| StepError::new(Stage::Spawn, Errno::INVAL))
@@ -61,8 +80,14 @@ impl Program {
     }
 
     /// Returns only if it fails.
-    pub fn exec(&self, forked: &ForkedChild, setup: &ProcessSetup) -> Result<Infallible, StepError> {
+    pub fn exec(&self, forked: &ForkedChild, setup: &ProcessSetup) -> StepResult<Infallible> {
         process::chdir(&self.directory).during(Stage::Directory)?;
+        for number in &self.ignored_signals {
+            signal::ignore(*number);
+        }
+        if let Some(umask) = self.umask {
+            process::umask(Mode::from_bits_retain(umask));
+        }
         if let Some((guard, filter)) = setup.guard {
             capabilities::keep_only(CapabilitySet::empty()).during(Stage::Capabilities)?;
             guard.attach(filter).during(Stage::Seccomp)?;

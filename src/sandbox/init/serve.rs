@@ -1,11 +1,32 @@
 //! The init's start and its loop.
 
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
+use rustix::event::PollFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::process::Signal;
+use rustix::thread::{CapabilitySet, UnshareFlags};
 
+use super::commands::{Commands, RunningCommand, signal_whole_jail};
+use super::guard::GuardStarter;
+use super::program::{ProcessSetup, Program};
 use super::spawner;
-use crate::sys::{descriptors, seccomp, signal};
+use crate::sandbox::capabilities;
+use crate::sandbox::counters::OwnCounters;
+use crate::sandbox::guard::Guard;
+use crate::sandbox::protocol::{During, END_SIGNAL, FromInit, MAIN, Measurement, Stage, StepResult, ToInit};
+use crate::sandbox::seccomp::{guard_filter, guarded_filter};
+use crate::sandbox::spec::{CommandSpec, InitMode, Spec};
+use crate::sandbox::stdio::{Streams, standard_streams};
+use crate::sys::process::{Exit, ForkedChild, wait};
+use crate::sys::signal::{self, Signals};
+use crate::sys::{descriptors, seccomp};
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// How often a jail that is being stopped looks whether its last command has been reported.
 const STOP_INTERVAL: Duration = Duration::from_millis(10);
@@ -45,7 +66,7 @@ enum InitToken {
 }
 
 impl InitSetup<'_> {
-    pub fn run(self, forked: &ForkedChild, fds: MainFds) -> Result<(), StepError> {
+    pub fn run(self, forked: &ForkedChild, fds: MainFds) -> StepResult<()> {
         let Self { spec, channel, guard_channel, requests, proc, counters } = self;
         // We need to hear of our children, and the Rust runtime ignores SIGPIPE for itself.
         signal::reset(libc::SIGCHLD);
@@ -71,7 +92,12 @@ impl InitSetup<'_> {
     }
 }
 
-fn become_command(forked: &ForkedChild, spec: &Spec, command: &CommandSpec, sync: Option<BorrowedFd>) -> Result<(), StepError> {
+fn become_command(
+    forked: &ForkedChild,
+    spec: &Spec,
+    command: &CommandSpec,
+    sync: Option<BorrowedFd>,
+) -> StepResult<()> {
     if let Some(sync) = sync {
         rustix::io::fcntl_setfd(sync, rustix::io::FdFlags::empty()).during(Stage::Descriptors)?;
     }
@@ -80,9 +106,10 @@ fn become_command(forked: &ForkedChild, spec: &Spec, command: &CommandSpec, sync
 }
 
 impl Init<'_> {
-    fn start_main(&mut self, command: &CommandSpec, fds: &MainFds) -> Result<(), StepError> {
+    fn start_main(&mut self, command: &CommandSpec, fds: &MainFds) -> StepResult<()> {
         let (spec, forked) = (self.spec, self.forked);
-        if let Some(guard) = self.guard.as_mut().filter(|_| spec.guard.as_ref().is_some_and(|guard| guard.starts_first)) {
+        if let Some(guard) = self.guard.as_mut().filter(|_| spec.guard.as_ref().is_some_and(|guard| guard.starts_first))
+        {
             guard.start(forked, false).during(Stage::Spawn)?;
         }
         let terminal_spec = fds.streams.and_then(Streams::terminal);
@@ -96,7 +123,8 @@ impl Init<'_> {
         let terminal = running.terminal.as_ref();
         let mut descriptors = None;
         if let Some(streams) = fds.streams {
-            let streams = standard_streams(streams.inside(), terminal_spec.as_ref().zip(terminal)).during(Stage::Descriptors)?;
+            let streams =
+                standard_streams(streams.inside(), terminal_spec.as_ref().zip(terminal)).during(Stage::Descriptors)?;
             descriptors = Some(streams.into_iter().chain(fds.passed.iter().map(AsFd::as_fd)).collect());
         }
         let filter = spec.guard.as_deref().map(guarded_filter);
@@ -129,7 +157,7 @@ impl Init<'_> {
         descriptors::close_all_but(self.forked, own.chain(fds.sync))
     }
 
-    fn start_spawner(&mut self, requests: SeqPacket) -> Result<(), StepError> {
+    fn start_spawner(&mut self, requests: SeqPacket) -> StepResult<()> {
         // What the caller of the start ignores is of no concern to later commands.
         (1..=libc::SIGRTMAX()).for_each(signal::reset);
         let filter = self.spec.guard.as_deref().map(guarded_filter).unwrap_or_default();
@@ -227,7 +255,7 @@ impl Init<'_> {
         if !libc::WIFSTOPPED(exit.status) {
             let Some(exit) = (if is_leader { command.exit.get() } else { Some(exit) }) else { return };
             if let Some(guard) = self.commands.guard {
-                guard.finish();
+                guard.settle_closed_drafts();
             }
             self.commands.finish(&command, exit.status, exit.usage);
         } else if is_leader {
@@ -249,7 +277,7 @@ impl Init<'_> {
         }
         match (main, self.commands.guard) {
             (Some(exit), _) => self.report(&exit),
-            (None, Some(guard)) => guard.finish(),
+            (None, Some(guard)) => guard.settle_closed_drafts(),
             (None, None) => {}
         }
         // The supervisor finds this once we have gone, and can do without it.

@@ -1,5 +1,12 @@
 //! The processes of one command, in a jail that has several: its session, and their descendants.
 
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+
+use rustix::process::Pid;
+
+use crate::sys::procfs::{self, Process};
+
 /// How often to look for processes that were born while the others were killed.
 const MAX_ROUNDS: usize = 20;
 
@@ -29,5 +36,6 @@ pub(super) fn signal(proc: &OwnedFd, session: Pid, spares_leader: bool, signal: 
 
 /// That of the terminal of `pid`. `tcgetpgrp` answers only within the terminal's session.
 pub(super) fn foreground_group(proc: &OwnedFd, pid: Pid) -> Option<Pid> {
-    Pid::from_raw(Process { proc, pid: pid.as_raw_pid() as u32 }.stat()?.foreground_group? as i32).filter(|group| !group.is_init())
+    Pid::from_raw(Process { proc, pid: pid.as_raw_pid() as u32 }.stat()?.foreground_group? as i32)
+        .filter(|group| !group.is_init())
 }

@@ -3,12 +3,26 @@
 //! It is a thread of the init, for two reasons. All commands must inherit the one filter that the guard
 //! answers. And the jail can stop a process before its exec, which holds up the thread that started it.
 
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 use rustix::process;
+use rustix::thread::CapabilitySet;
+
+use super::commands::{Commands, RunningCommand};
+use super::program::{ProcessSetup, Program};
+use crate::sandbox::capabilities;
+use crate::sandbox::protocol::{CommandId, During, FromInit, SpawnRequest, Stage, StepResult};
+use crate::sandbox::spec::Spec;
+use crate::sandbox::stdio::standard_streams;
+use crate::sys::process::{ForkedChild, Usage, spawn, spawn_thread, wait};
+use crate::sys::seccomp::Instruction;
+use crate::util::seqpacket::{SeqPacket, encode};
 
 const STACK: usize = 256 << 10;
 
@@ -25,7 +39,7 @@ pub(super) fn start(
     commands: Arc<Commands>,
     requests: SeqPacket,
     filter: Vec<Instruction>,
-) -> Result<(), StepError> {
+) -> StepResult<()> {
     let spawner = Arc::new(Spawner { forked: *forked, commands, environment: spec.environment.clone() });
     let (sender, confined) = mpsc::channel();
     let serve = move || {
@@ -40,7 +54,7 @@ pub(super) fn start(
 }
 
 impl Spawner {
-    fn confine(&self, filter: &[Instruction]) -> Result<(), StepError> {
+    fn confine(&self, filter: &[Instruction]) -> StepResult<()> {
         capabilities::keep_only(CapabilitySet::empty()).during(Stage::Capabilities)?;
         match self.commands.guard {
             Some(guard) => guard.attach(filter).during(Stage::Seccomp),
@@ -63,13 +77,13 @@ impl Spawner {
     }
 
     /// For a command that got no process.
-    fn report(&self, id: CommandId, result: Result<(), StepError>) {
+    fn report(&self, id: CommandId, result: StepResult<()>) {
         if let Err(failure) = result {
             let _ = self.commands.channel.send(&FromInit::Failed(id, failure), None);
         }
     }
 
-    fn start(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> Result<(), StepError> {
+    fn start(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> StepResult<()> {
         let program = Program::new(&request.command, &self.environment)?;
         let descriptors = Some(standard_streams(streams, None).during(Stage::Descriptors)?);
         let setup = ProcessSetup { new_session: true, descriptors, ..ProcessSetup::default() };
@@ -82,7 +96,7 @@ impl Spawner {
     }
 
     /// With no error, it was killed before its first step.
-    fn finish_unstarted(&self, command: &RunningCommand, result: Result<(), StepError>) {
+    fn finish_unstarted(&self, command: &RunningCommand, result: StepResult<()>) {
         if let Err(failure) = result {
             let _ = command.failure.set(failure);
         }
@@ -91,7 +105,7 @@ impl Spawner {
 
     /// Ctrl-Z stops only a job whose parent is in its session. So this thread lends its memory to a session
     /// leader, which starts the command and waits for it.
-    fn run_on_terminal(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> Result<(), StepError> {
+    fn run_on_terminal(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> StepResult<()> {
         let program = Program::new(&request.command, &self.environment)?;
         let spec = request.terminal.as_ref().ok_or(Errno::NOTTY).during(Stage::Terminal)?;
         let (master, slave) = spec.open().during(Stage::Terminal)?;
@@ -99,7 +113,8 @@ impl Spawner {
         let setup = ProcessSetup { terminal: Some(&slave), descriptors, ..ProcessSetup::default() };
         let terminal = rustix::io::fcntl_dupfd_cloexec(&slave, 3).during(Stage::Terminal)?;
         let command = self.commands.add(RunningCommand::new(request.id, Some(terminal)));
-        let [started, stopped] = [FromInit::Started(request.id), FromInit::Stopped(request.id)].map(|message| encode(&message));
+        let [started, stopped] =
+            [FromInit::Started(request.id), FromInit::Stopped(request.id)].map(|message| encode(&message));
         let (mut stack, channel, mut master) = (program.new_stack(), &self.commands.channel, Some(master));
 
         let mut lead = || {

@@ -3,6 +3,12 @@
 use libc::*;
 
 use super::bpf::Verdict::{Allow, Notify, Refuse};
+use super::bpf::{self, Test};
+use super::rules::{LAST_KNOWN, SYS_REMOVEXATTRAT, SYS_SETXATTRAT};
+use super::trapped::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING};
+use crate::rules::GuardMode;
+use crate::sandbox::spec::{GuardSpec, Watching};
+use crate::sys::seccomp::Instruction;
 
 /// Programs try these and do well without, so refusing them is not worth a record.
 const OPTIONAL: [c_long; 3] = [SYS_clone3, SYS_openat2, SYS_fallocate];
@@ -46,4 +52,3 @@ pub(crate) fn guarded_filter(guard: &GuardSpec) -> Vec<Instruction> {
     }
     bpf::compile(&verdicts, LAST_KNOWN)
 }
-

@@ -3,3 +3,7 @@
 mod bpf;
 mod guarded;
 mod rules;
+pub(crate) mod trapped;
+
+pub(crate) use guarded::guarded_filter;
+pub(crate) use rules::{SyscallOptions, SyscallRules, guard_filter};

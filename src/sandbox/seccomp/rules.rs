@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use libc::*;
 use rustix::io::Errno;
 
-use super::bpf::Verdict::{self, Allow, Notify, Refuse};
+use super::bpf::Verdict::{self, Allow, Refuse};
 use super::bpf::{self, Test};
+use super::trapped::{OPENING, SYS_FCHMODAT2};
+use crate::rules::UnixSockets;
 use crate::sys::seccomp::Instruction;
 
 /// The newest call that these rules have considered: `file_setattr`, of Linux 6.17.
@@ -248,4 +250,3 @@ pub(crate) fn guard_filter() -> Vec<Instruction> {
     rules.refuse(calls![SYS_execve SYS_execveat SYS_socket SYS_ptrace], EPERM);
     rules.compile()
 }
-

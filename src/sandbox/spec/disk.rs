@@ -6,9 +6,6 @@ use std::time::SystemTime;
 
 use rustix::fs::StatVfs;
 
-use super::view::View;
-use crate::policy::{Access, Policy, Size};
-
 /// The default on a disk that is full already, so that a command can still clean up.
 const MIN_DEFAULT: u64 = 16 << 20;
 

@@ -1,5 +1,11 @@
 //! What the guard enforces, and for which calls.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::rules::{GuardMode, Hosts, Rules};
+use crate::sandbox::seccomp::SyscallRules;
+
 /// How much the caller wants to hear of what is refused.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watching {

@@ -1,6 +1,21 @@
 //! The spec as a whole.
 
+use std::ffi::OsString;
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::SocketType;
+use rustix::thread::UnshareFlags;
+
+use super::disk::DiskLimit;
+use super::guard::GuardSpec;
+use super::process::{Capabilities, CommandSpec, InitMode, ProcessOptions};
+use super::root::RootSpec;
+use crate::sandbox::cgroup::CgroupLimits;
+use crate::sandbox::landlock::LandlockSpec;
+use crate::sandbox::seccomp::SyscallRules;
 
 /// What a jail consists of. `jail run` and `jail bwrap` both come to one of these.
 #[derive(Debug)]

@@ -2,6 +2,14 @@
 
 use std::fmt::{self, Display};
 
+use rustix::mount::MountAttrFlags;
+use rustix::net::SocketType;
+
+use super::jail::{LimitsSpec, Spec};
+use super::root::{Action, RootSpec};
+use crate::error::printable;
+use crate::sandbox::cgroup::{CgroupLimits, PERIOD};
+
 impl Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |key: &str, value: String| writeln!(f, "{key:13}{}", printable(&value));
@@ -11,7 +19,10 @@ impl Display for Spec {
             line("network", format!("address {address}/{prefix}"))?;
         }
         for (address, kind) in &self.network.listeners {
-            line("network", format!("gateway on {address}/{}", if *kind == SocketType::DGRAM { "udp" } else { "tcp" }))?;
+            line(
+                "network",
+                format!("gateway on {address}/{}", if *kind == SocketType::DGRAM { "udp" } else { "tcp" }),
+            )?;
         }
         line("root", format!("tmpfs, size={}", self.root.size.to_string_lossy()))?;
         for step in &self.root.steps {

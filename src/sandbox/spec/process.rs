@@ -1,5 +1,14 @@
 //! The jail's init and its commands.
 
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::sys::seccomp::Instruction;
+
 /// Where a service's notifications go, in the jail.
 pub(crate) const NOTIFY_PATH: &CStr = c"/run/jail-notify";
 
@@ -55,6 +64,9 @@ pub(crate) struct CommandSpec {
     /// It starts in the first of these that it can enter.
     pub directories: Vec<OsString>,
     pub sets_pwd: bool,
+    /// What it would inherit from a caller that is not the init's parent.
+    pub ignored_signals: Vec<i32>,
+    pub umask: Option<u32>,
 }
 
 impl CommandSpec {
@@ -63,7 +75,15 @@ impl CommandSpec {
         for word in words.iter().chain(&directories) {
             c_string(word)?;
         }
-        Ok(Self { program, arguments: words, variables: Vec::new(), directories, sets_pwd: false })
+        Ok(Self {
+            program,
+            arguments: words,
+            variables: Vec::new(),
+            directories,
+            sets_pwd: false,
+            ignored_signals: Vec::new(),
+            umask: None,
+        })
     }
 }
 

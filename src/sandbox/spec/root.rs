@@ -2,10 +2,18 @@
 //!
 //! What is the jail's own lies on one tmpfs, the stage, so one size bounds it.
 
+use std::ffi::{CStr, CString, OsStr};
 use std::fmt::{self, Display};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::mount::MountAttrFlags;
+
+use super::process::c_string;
 
 pub(crate) const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-pub(crate) const NO_PROGRAMS: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
+pub(crate) const NO_PROGRAMS: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 pub(crate) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
 #[derive(Debug, Default)]
@@ -42,24 +50,41 @@ pub(crate) enum Lookup {
 
 #[derive(Debug)]
 pub(crate) enum Action {
-    Dir { mode: u32 },
-    File { content: Vec<u8>, mode: u32 },
-    Link { target: CString },
-    Chmod { mode: u32 },
+    Dir {
+        mode: u32,
+    },
+    File {
+        content: Vec<u8>,
+        mode: u32,
+    },
+    Link {
+        target: CString,
+    },
+    Chmod {
+        mode: u32,
+    },
     Bind(BindSource),
     /// Binds a part of the host that root has opened: an index into [`RootSpec::trees`].
     BindTree(usize),
     /// Binds a new directory of the stage.
-    BindScratch { mode: u32 },
+    BindScratch {
+        mode: u32,
+    },
     /// Binds a new file of the stage.
-    BindData { content: Vec<u8>, mode: u32, flags: MountAttrFlags },
+    BindData {
+        content: Vec<u8>,
+        mode: u32,
+        flags: MountAttrFlags,
+    },
     /// Binds a part of a writable mount on itself, read-only.
     BindReadOnly,
     Mount(FilesystemSpec),
     /// Covers a part of a mount with something that cannot be opened.
     Mask,
     /// Keeps `dirs`, deepest first, from being moved or removed in this writable mount.
-    Pin { dirs: Vec<CString> },
+    Pin {
+        dirs: Vec<CString>,
+    },
     /// Makes this mount read-only, and not those beneath it.
     Seal,
     /// Makes the parts of this `/proc` read-only through which uid 0 controls the machine.

@@ -1,10 +1,22 @@
 //! Keeps a command's streams flowing. For a caller in front of the command it also does job control: it
 //! passes signals on, and stops when the command does.
 
-use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH};
+use std::os::fd::OwnedFd;
+use std::sync::Weak;
+use std::time::Duration;
+
+use libc::{
+    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
+};
+use rustix::event::PollFlags;
 use rustix::io::{Errno, Result};
 
-use crate::sys::signal;
+use super::relay::{Relay, Side};
+use super::terminal::Terminal;
+use crate::sandbox::protocol::SignalTarget;
+use crate::sys::process::Child;
+use crate::sys::signal::{self, Signals};
+use crate::util::poller::Poller;
 
 /// The signals that a caller in front catches.
 pub(crate) const FORWARDED: [i32; 12] =
@@ -156,7 +168,12 @@ impl Attachment {
             for (token, events) in ready {
                 if let StdioToken::Relay(index, side) = token {
                     self.relays[index].advance(side, events);
-                } else if is_stuck && matches!(self.signals.as_ref().and_then(Signals::take), Some(SIGHUP | SIGINT | SIGQUIT | SIGTERM)) {
+                } else if is_stuck
+                    && matches!(
+                        self.signals.as_ref().and_then(Signals::take),
+                        Some(SIGHUP | SIGINT | SIGQUIT | SIGTERM)
+                    )
+                {
                     return Err(Errno::INTR);
                 }
             }

@@ -5,3 +5,7 @@ mod pty;
 mod relay;
 mod streams;
 mod terminal;
+
+pub(crate) use attachment::{Attachment, CommandControl, FORWARDED, StdioToken};
+pub(crate) use pty::{TerminalSpec, standard_streams};
+pub(crate) use streams::{StreamRules, Streams};

@@ -1,8 +1,15 @@
 //! A command's own terminal, in the jail's `/dev/pts`.
 
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code};
+use rustix::termios::{
+    self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code, Termios,
+    Winsize,
+};
+use serde::{Deserialize, Serialize};
 
 #[rustfmt::skip]
 const CODES: [Code; 16] = [
@@ -26,7 +33,12 @@ impl TerminalSpec {
     pub fn new(streams: [bool; 3], modes: &Termios, size: Winsize) -> Self {
         Self {
             streams,
-            modes: [modes.input_modes.bits(), modes.output_modes.bits(), modes.control_modes.bits(), modes.local_modes.bits()],
+            modes: [
+                modes.input_modes.bits(),
+                modes.output_modes.bits(),
+                modes.control_modes.bits(),
+                modes.local_modes.bits(),
+            ],
             codes: CODES.map(|code| modes.special_codes[code]),
             size: [size.ws_row, size.ws_col, size.ws_xpixel, size.ws_ypixel],
         }

@@ -2,12 +2,14 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFlags;
 use rustix::fs::{FileType, Gid, Mode, OFlags, SeekFrom, Uid};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PIPE_BUF, PipeFlags, SpliceFlags};
 
 use crate::error::Context;
+use crate::sandbox::spec::Ids;
+use crate::util::poller::Poller;
 
 const BUFFER: usize = 64 << 10;
 
@@ -55,15 +57,26 @@ fn jail_pipe(jail_reads: bool, (uid, gid): Ids) -> Result<(OwnedFd, OwnedFd)> {
 
 impl Relay {
     fn new(name: &'static str, kind: RelayKind, from: OwnedFd, to: OwnedFd) -> Self {
-        Self { name, kind, ends: Some((from, to)), buffer: Vec::new(), sent: 0, room: Some(u64::MAX), unread: usize::MAX, failure: None }
+        Self {
+            name,
+            kind,
+            ends: Some((from, to)),
+            buffer: Vec::new(),
+            sent: 0,
+            room: Some(u64::MAX),
+            unread: usize::MAX,
+            failure: None,
+        }
     }
 
     /// A relay from `stream`, and the jail's end of it.
     pub fn input(stream: OwnedFd, kind: FileType, name: &'static str, owner: Ids) -> Result<(Self, OwnedFd)> {
         let (ours, theirs) = jail_pipe(true, owner)?;
         if kind != FileType::Fifo {
-            let kind =
-                RelayKind::Input(rustix::io::fcntl_dupfd_cloexec(&stream, 3)?, rustix::io::fcntl_dupfd_cloexec(&theirs, 3)?);
+            let kind = RelayKind::Input(
+                rustix::io::fcntl_dupfd_cloexec(&stream, 3)?,
+                rustix::io::fcntl_dupfd_cloexec(&theirs, 3)?,
+            );
             return Ok((Self::new(name, kind, stream, ours), theirs));
         }
         // With room for one buffer, the pipe is writable exactly when the jail has read everything.
@@ -72,7 +85,13 @@ impl Relay {
     }
 
     /// A relay to `stream`, and the jail's end of it.
-    pub fn output(stream: OwnedFd, kind: FileType, name: &'static str, owner: Ids, disk_limit: u64) -> Result<(Self, OwnedFd)> {
+    pub fn output(
+        stream: OwnedFd,
+        kind: FileType,
+        name: &'static str,
+        owner: Ids,
+        disk_limit: u64,
+    ) -> Result<(Self, OwnedFd)> {
         let (ours, theirs) = jail_pipe(false, owner)?;
         // The caller's descriptor may block, and a pipe that polls as writable takes only this much.
         let (most, room) = if kind == FileType::RegularFile { (BUFFER, disk_limit) } else { (PIPE_BUF, u64::MAX) };
@@ -180,7 +199,9 @@ impl Relay {
 
     /// With the command gone or stopped, takes up what it has written. Returns whether bytes wait to go on.
     pub fn has_more(&mut self) -> bool {
-        matches!(self.kind, RelayKind::Output(_)) && self.ends.is_some() && (self.is_holding() || self.unread > 0 && self.step(Self::fill))
+        matches!(self.kind, RelayKind::Output(_))
+            && self.ends.is_some()
+            && (self.is_holding() || self.unread > 0 && self.step(Self::fill))
     }
 
     /// Leaves the caller's input where the jail stopped reading. An error means that bytes were

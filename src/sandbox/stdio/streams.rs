@@ -9,7 +9,16 @@ use landlock::AccessFs;
 use rustix::fs::{FileType, OFlags, Stat};
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
+use super::attachment::Attachment;
+use super::pty::TerminalSpec;
+use super::relay::Relay;
+use super::terminal::{OuterTerminal, Terminal};
 use crate::error::{Context, Error, Result};
+use crate::rules::{Access, Rules};
+use crate::sandbox::landlock::{LandlockSpec, Rights};
+use crate::sandbox::spec::Ids;
+use crate::sys::descriptors::proc_path;
+use crate::sys::signal::Signals;
 
 const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
 
@@ -143,7 +152,8 @@ fn rights_for_reopening(file: &OwnedFd, stat: &Stat, jail: &StreamRules) -> Opti
     let path = std::fs::read_link(proc_path(file)).ok()?;
     let narrowed =
         rules.access(&path) != Some(Access::Write) && rules.above(&path).any(|(_, rule)| rule.access == Access::Write);
-    (!narrowed && permitted(stat, jail.user) & bits == bits && landlock.can_grant(file.as_fd(), rights)).then_some(rights)
+    (!narrowed && permitted(stat, jail.user) & bits == bits && landlock.can_grant(file.as_fd(), rights))
+        .then_some(rights)
 }
 
 /// The permission bits that apply to the jail's user.

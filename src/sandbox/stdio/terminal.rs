@@ -8,10 +8,11 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::PollFlags;
 use rustix::io::{Errno, Result};
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 
+use super::pty::TerminalSpec;
 use super::relay::Relay;
 use crate::sys::descriptors::becomes_readable;
 
@@ -52,7 +53,14 @@ impl OuterTerminal {
             modes.output_modes -= OutputModes::OPOST;
         }
         let spec = TerminalSpec::new(streams, &modes, termios::tcgetwinsize(&screen)?);
-        Ok(Some(Self { keyboard: input.map_or_else(|| screen.try_clone(), Ok)?, screen, is_stdin, is_whole, modes, spec }))
+        Ok(Some(Self {
+            keyboard: input.map_or_else(|| screen.try_clone(), Ok)?,
+            screen,
+            is_stdin,
+            is_whole,
+            modes,
+            spec,
+        }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Ends a jail or a command in steps: at its time limit, or on request.
 
+use std::time::{Duration, Instant};
+
 /// How long the init gets to kill and reap everything.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -1,15 +1,12 @@
 //! Turns a failed step of a start into its cause and its fix.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::io::Errno;
 
-use crate::enter::{Failure, Stage};
-use crate::error::{Error, ErrorKind, quoted, reason};
-use crate::plan::{Identity, Plan, Step};
-use crate::policy::{Operation, Policy, Rules};
+use crate::error::{Error, ErrorKind, reason};
+use crate::sandbox::protocol::{Stage, StepError};
+use crate::sandbox::spec::{Action, CommandSpec, IdMap, Spec, Step};
 use crate::sys::mountinfo;
 
 fn cannot(what: impl std::fmt::Display, errno: Errno) -> Error {
@@ -89,7 +86,9 @@ pub(crate) fn step(failure: StepError, spec: &Spec, command: Option<&CommandSpec
         Stage::Execute => {
             let program = command.map_or("".as_ref(), |command| &*command.program).display();
             return match errno {
-                Errno::NOENT => Error::new(format_args!("cannot run `{program}`: not found")).with_kind(ErrorKind::NotFound),
+                Errno::NOENT => {
+                    Error::new(format_args!("cannot run `{program}`: not found")).with_kind(ErrorKind::NotFound)
+                }
                 _ => cannot(format_args!("run `{program}`"), errno).with_kind(ErrorKind::NotExecutable),
             };
         }
@@ -111,9 +110,14 @@ pub(crate) fn step(failure: StepError, spec: &Spec, command: Option<&CommandSpec
         Stage::Landlock => "apply the Landlock rules".into(),
         Stage::Seccomp => "install the seccomp filter".into(),
         Stage::Session => "start a new session".into(),
-        Stage::Lock(index) => format!("lock {}", spec.options.locks.get(index).map_or(c"", |path| path).to_string_lossy()),
+        Stage::Lock(index) => {
+            format!("lock {}", spec.options.locks.get(index).map_or(c"", |path| path).to_string_lossy())
+        }
         Stage::Directory => {
-            format!("change to {}", command.and_then(|command| command.directories.last()).map_or("".as_ref(), |dir| &**dir).display())
+            format!(
+                "change to {}",
+                command.and_then(|command| command.directories.last()).map_or("".as_ref(), |dir| &**dir).display()
+            )
         }
         Stage::Spawn => "start the command".into(),
     };
@@ -147,4 +151,3 @@ pub(crate) fn step(failure: StepError, spec: &Spec, command: Option<&CommandSpec
     };
     cannot(doing, errno).with_fix(fix)
 }
-

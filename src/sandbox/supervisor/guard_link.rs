@@ -1,14 +1,15 @@
 //! The supervisor's end of its connection to the guard.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::event::{Refusal, Subject};
 use crate::error::quoted;
 use crate::policy::Operation;
+use crate::sandbox::event::{Event, EventSink, Refusal, Subject};
 use crate::sandbox::guard::GuardMessage;
 use crate::sandbox::provenance::Provenance;
+use crate::sandbox::spec::GuardSpec;
 use crate::sys::descriptors::becomes_readable;
 use crate::util::seqpacket::SeqPacket;
 
@@ -26,7 +27,6 @@ impl GuardLink {
         let provenance_dir = spec.map(|spec| spec.provenance_dir.clone()).unwrap_or_default();
         Self { channel, provenance: Provenance::new(provenance_dir) }
     }
-
 
     /// Takes one message.
     pub fn receive(&mut self, events: &dyn EventSink) {

@@ -9,7 +9,7 @@ use rustix::process::Pid;
 
 use super::diagnose;
 use crate::error::{Context, Result};
-use crate::plan::{HostTree, Identity};
+use crate::sandbox::spec::{HostTree, IdMap};
 use crate::sys::{mount, process, users};
 
 /// Writes the maps that only root can.
@@ -37,8 +37,12 @@ pub(super) fn copy_trees(trees: &[HostTree]) -> Result<Vec<OwnedFd>> {
 
 /// Sets their flags and owners, before the child may attach them.
 pub(super) fn restrict_trees(copies: &[OwnedFd], trees: &[HostTree]) -> Result<()> {
-    let idmapping =
-        trees.iter().find_map(|tree| tree.idmapped_to).map(idmapping_namespace).transpose().cannot("make an idmapping")?;
+    let idmapping = trees
+        .iter()
+        .find_map(|tree| tree.idmapped_to)
+        .map(idmapping_namespace)
+        .transpose()
+        .cannot("make an idmapping")?;
     for (copy, tree) in copies.iter().zip(trees) {
         let path = tree.path.to_string_lossy();
         match idmapping.as_ref().filter(|_| tree.idmapped_to.is_some()) {

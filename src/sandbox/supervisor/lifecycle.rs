@@ -1,8 +1,31 @@
 //! A jail from its clone to its end. The supervisor works while the child does, so the order is for speed.
 
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+use super::deadline::{Deadline, Escalation};
+use super::guard_link::GuardLink;
+use super::monitor::{Monitor, Processes, memory_in_use};
 use super::{diagnose, ids, network};
 use crate::error::{Context, Error, Result};
-use crate::sys::process;
+use crate::sandbox::cgroup::{Cgroup, Counters, Mechanism};
+use crate::sandbox::child::{ChildSetup, InitFds};
+use crate::sandbox::counters::IoCounters;
+use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget, SpawnRequest, Stage, StepError, ToInit};
+use crate::sandbox::spec::{CommandSpec, IdMap, InitMode, Spec};
+use crate::sandbox::stdio::{CommandControl, TerminalSpec};
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::process::{self, Child, Usage};
+use crate::util::poller::Poller;
+use crate::util::seqpacket::SeqPacket;
 
 /// A jail, and its only connection to the host. Dropping it kills every process in the jail.
 ///
@@ -99,7 +122,9 @@ impl Supervisor {
         let (mut namespace, mut listeners) = (None, Vec::new());
         if self.spec.late_namespaces().contains(UnshareFlags::NEWNET) {
             let made = network::make_for(&self.init, &self.spec.network);
-            let made = made.map_err(|errno| self.cause_of(diagnose::step(StepError::new(Stage::Network, errno), &self.spec, None)))?;
+            let made = made.map_err(|errno| {
+                self.cause_of(diagnose::step(StepError::new(Stage::Network, errno), &self.spec, None))
+            })?;
             (namespace, listeners) = (Some(made.0), made.1);
         }
         if let Some(cgroup) = &mut self.cgroup {
@@ -176,8 +201,17 @@ impl Supervisor {
     }
 
     /// Asks the init of a jail that stays for a command. It answers under `id`.
-    pub fn exec(&self, id: CommandId, command: CommandSpec, terminal: Option<TerminalSpec>, streams: &[OwnedFd]) -> rustix::io::Result<()> {
-        self.requests.as_ref().ok_or(rustix::io::Errno::NOTSUP)?.try_send(&SpawnRequest { id, command, terminal }, streams)
+    pub fn exec(
+        &self,
+        id: CommandId,
+        command: CommandSpec,
+        terminal: Option<TerminalSpec>,
+        streams: &[OwnedFd],
+    ) -> rustix::io::Result<()> {
+        self.requests
+            .as_ref()
+            .ok_or(rustix::io::Errno::NOTSUP)?
+            .try_send(&SpawnRequest { id, command, terminal }, streams)
     }
 
     pub fn terminate(&self, id: CommandId) {
@@ -246,7 +280,8 @@ impl Supervisor {
         let usage = self.init.wait().cannot("wait for the jail")?.usage;
         while becomes_readable(&self.channel, Duration::ZERO) && self.receive().is_some() {}
         // An init that was killed has not said what the jail wrote.
-        let written = self.written.get().unwrap_or(IoCounters { dirtied: usage.written_bytes, ..IoCounters::default() });
+        let written =
+            self.written.get().unwrap_or(IoCounters { dirtied: usage.written_bytes, ..IoCounters::default() });
         let kills = self.monitor.as_mut().map(|monitor| monitor.finish(written)).unwrap_or_default();
         counters.oom_kills += kills.for_memory;
         // If we were stopped at the deadline, the init kept it.

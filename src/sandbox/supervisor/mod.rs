@@ -7,3 +7,6 @@ mod ids;
 mod lifecycle;
 mod monitor;
 mod network;
+
+pub(crate) use deadline::{Deadline, Escalation};
+pub(crate) use lifecycle::{StartError, Supervisor, new_id, send_signal};

@@ -1,9 +1,13 @@
 //! Makes the child's network namespace for it. That takes about as long as all of its mounts.
 
-use rustix::io::{Errno, Result};
-use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
+use std::os::fd::{AsFd, OwnedFd};
 
-use crate::sys::{net, process};
+use rustix::io::{Errno, Result};
+use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
+
+use crate::sandbox::spec::NetworkSpec;
+use crate::sys::net;
+use crate::sys::process::{self, Child};
 
 /// Returns the namespace, which the user namespace of `child` owns, and the spec's listeners in it.
 ///

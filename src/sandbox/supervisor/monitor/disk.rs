@@ -10,13 +10,13 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::fs::{self, Mode, OFlags};
 
 use super::filesystems::Filesystems;
+use super::interval::time_to_take;
 use super::processes::Processes;
-use super::scan::{Scan, Totals};
+use super::scan::{FIELDS, Scan, Totals};
 use super::share::Share;
-use super::time_to_take;
 use super::writes::Writes;
-use crate::enter::IoCounters;
-use crate::plan::DiskLimit;
+use crate::sandbox::counters::IoCounters;
+use crate::sandbox::spec::DiskLimit;
 
 /// A file's times come from a clock that lags by a tick.
 const CLOCK_LAG: Duration = Duration::from_millis(10);

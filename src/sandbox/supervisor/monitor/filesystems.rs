@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, Statx};
 
-use crate::plan::free_bytes;
+use crate::sandbox::spec::free_bytes;
 
 /// ext4, XFS, Btrfs and F2FS, whose writes the kernel counts as dirtied.
 const COUNTED: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];

@@ -1,5 +1,7 @@
 //! How long to pause between two samples.
 
+use std::time::Duration;
+
 /// The intervals assume that no jail takes more bytes a second than this.
 const MAX_RATE: f64 = (4u64 << 30) as f64;
 pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(8);

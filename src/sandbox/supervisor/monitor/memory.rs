@@ -5,8 +5,9 @@
 
 use std::time::Instant;
 
-use super::processes::{Process, Processes};
-use super::{MIN_INTERVAL, time_to_take};
+use super::interval::{MIN_INTERVAL, time_to_take};
+use super::processes::Processes;
+use crate::sys::procfs::Process;
 
 pub(super) struct Memory {
     limit: u64,
@@ -65,7 +66,8 @@ impl Memory {
 /// What counts towards the limit now.
 pub(crate) fn memory_in_use(processes: &mut Processes) -> u64 {
     let Some(list) = processes.list() else { return 0 };
-    let all: Vec<_> = list.iter().map(|process| (process, proportional(process).unwrap_or_else(|| resident(process)))).collect();
+    let all: Vec<_> =
+        list.iter().map(|process| (process, proportional(process).unwrap_or_else(|| resident(process)))).collect();
     total(&all, processes.private_bytes())
 }
 

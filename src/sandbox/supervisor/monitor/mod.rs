@@ -9,3 +9,7 @@ mod sampler;
 mod scan;
 mod share;
 mod writes;
+
+pub(crate) use memory::memory_in_use;
+pub(crate) use processes::Processes;
+pub(crate) use sampler::Monitor;

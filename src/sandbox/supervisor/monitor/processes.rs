@@ -1,6 +1,17 @@
 //! Finds a jail's processes.
 
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Weak;
+use std::time::Duration;
+
 use rustix::fs::{self, CWD, Mode, OFlags};
+use rustix::process::{Pid, Signal};
+
+use crate::sandbox::counters::IoCounters;
+use crate::sandbox::protocol::{END_SIGNAL, Measurement, ToInit};
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::procfs::{self, Process};
+use crate::util::seqpacket::SeqPacket;
 
 /// How long the init may take to answer. Its CPU limit is the jail's.
 const TIMEOUT: Duration = Duration::from_secs(1);

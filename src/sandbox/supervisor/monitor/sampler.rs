@@ -1,13 +1,24 @@
 //! Takes the samples on a thread of its own, so that they never hold up a stream or a signal. That
 //! starts when the first sample is due, which a short command does not live to see.
 
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::sys::process;
+use super::disk::Disk;
+use super::interval::MAX_INTERVAL;
+use super::memory::Memory;
+use super::processes::Processes;
+use crate::sandbox::counters::IoCounters;
+use crate::sandbox::spec::DiskLimit;
+use crate::sys::descriptors::becomes_readable;
+use crate::sys::process::{self, Child};
 
 /// What the monitor has done to the jail.
 #[derive(Debug, Default, Clone, Copy)]
@@ -42,7 +53,13 @@ struct Sampler {
 
 impl Monitor {
     /// `files` are the streams that the jail writes to.
-    pub fn new(disk: &DiskLimit, files: Vec<OwnedFd>, memory: Option<u64>, init: &Child, processes: Processes) -> Result<Self> {
+    pub fn new(
+        disk: &DiskLimit,
+        files: Vec<OwnedFd>,
+        memory: Option<u64>,
+        init: &Child,
+        processes: Processes,
+    ) -> Result<Self> {
         let (reader, log) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let init = rustix::io::fcntl_dupfd_cloexec(&init.pidfd, 3)?;
         let sampler = Sampler { disk: Disk::new(disk, files)?, memory: memory.map(Memory::new), init, processes, log };
@@ -107,7 +124,8 @@ impl Monitor {
     pub fn finish(&mut self, total: IoCounters) -> Kills {
         self.pause();
         let mut kills = self.kills();
-        kills.for_disk = kills.for_disk || self.sampler.as_mut().is_some_and(|sampler| sampler.disk.was_reached_by(total));
+        kills.for_disk =
+            kills.for_disk || self.sampler.as_mut().is_some_and(|sampler| sampler.disk.was_reached_by(total));
         kills
     }
 }

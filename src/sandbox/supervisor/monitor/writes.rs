@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::processes::Processes;
-use crate::enter::IoCounters;
+use crate::sandbox::counters::IoCounters;
 
 /// For how long the counters are not trusted once a process has worked without one.
 const DISTRUST: Duration = Duration::from_secs(1);

@@ -21,7 +21,7 @@ pub(crate) const CHANGING: &[&[c_long]] = &[
     &[SYS_creat, SYS_mkdir, SYS_mknod, SYS_symlink, SYS_link, SYS_rename, SYS_unlink, SYS_rmdir, SYS_chmod, SYS_chown, SYS_lchown],
 ];
 
-pub(super) const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+pub(crate) const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 pub(crate) const EXECUTING: &[c_long] = &[SYS_execve, SYS_execveat];
 
