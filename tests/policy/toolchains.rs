@@ -82,8 +82,8 @@ fn a_python_project_passes_its_tests_under_each_manager() {
             .stdout();
             host.file(format!("{prefix}/pip.conf"), "decoy");
             let jail = |flags| host.jail(flags).env("PATH", format!("{at}/bin:{SYSTEM_PATH}"));
-            jail(&["--profile", "python"]).sh("python3 -m unittest").ends(0, &["Finished 1 test"]);
-            jail(&[]).env("VIRTUAL_ENV", &at).sh("python3 -m unittest").ends(0, &["Finished 1 test"]);
+            jail(&["--profile", "python"]).sh("python3 -m unittest").ends(0, &["Ran 1 test"]);
+            jail(&[]).env("VIRTUAL_ENV", &at).sh("python3 -m unittest").ends(0, &["Ran 1 test"]);
             jail(&[]).sh("python3 -m unittest").fails("No module named");
             jail(&["--profile", "python"]).sh(&format!("cat {at}/pip.conf; touch {at}/new")).fails(EROFS);
         }
