@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -28,8 +29,10 @@ def once(command: Command, environment: Mapping[str, str] | None = None) -> floa
 def medians(commands: Mapping[str, Command], runs: int, pause: float = 0.0, reset: Reset = None) -> dict[str, float]:
     """The median of each command in milliseconds, after a warm-up. `reset` comes before each run, untimed."""
     times: dict[str, list[float]] = {name: [] for name in commands}
+    # What the kernel still cleans up after one command slows the next, so the order varies.
+    order = random.Random(0)
     for run in range(-max(1, runs // 20), runs):
-        for name, command in commands.items():
+        for name, command in order.sample(list(commands.items()), len(commands)):
             if reset:
                 reset()
             time.sleep(pause)

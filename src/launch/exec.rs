@@ -131,7 +131,7 @@ impl<'a> Exec<'a> {
         Self { in_front: true, ..self }
     }
 
-    /// Runs the command to its end. What it leaves in the background stays.
+    /// Runs the command to its end. What it leaves in the background stays, and its output is discarded.
     pub fn run(mut self) -> Result<Report> {
         let (mut connection, streams) = self.request(false)?;
         let (terminal, mut report) = self.wait_until_started(&connection)?;
@@ -142,6 +142,7 @@ impl<'a> Exec<'a> {
         }
         let mut report = report.ok_or_else(|| connection.has_ended())?;
         attachment.flush().cannot("pass the last output on")?;
+        let _ = connection.socket.send(&ClientRequest::Leave, attachment.open_outputs());
         if attachment.has_overflowed() {
             report.outcome = Outcome::Disk;
             self.tell(&Event::Notice("the output has reached the disk limit; raise it with --disk".into()));

@@ -11,6 +11,7 @@ use rustix::event::PollFlags;
 
 use super::audit::Audit;
 use super::diagnose;
+use super::leftovers::{LeftoverToken, Leftovers};
 use super::registry::{ClientRequest, ExecRequest, Reply, listed_words, send_if_room};
 use super::report::{Enforced, Outcome, Report, disk_notice};
 use super::spec::GRACE;
@@ -18,7 +19,7 @@ use crate::error::{Context, Error, Result};
 use crate::policy::{Policy, Span};
 use crate::sandbox::Event;
 use crate::sandbox::cgroup::Counters;
-use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget};
+use crate::sandbox::protocol::{CommandEnd, CommandId, FromInit, MAIN, SignalTarget};
 use crate::sandbox::spec::CommandSpec;
 use crate::sandbox::supervisor::{Deadline, Escalation, Supervisor, send_signal};
 use crate::sys::process::Usage;
@@ -36,11 +37,18 @@ pub(super) struct Execs {
     revision: String,
     enforced: Enforced,
     running: BTreeMap<CommandId, RunningExec>,
+    leftovers: Leftovers,
     last_id: CommandId,
     idle: Option<Duration>,
     idle_since: Instant,
     /// The jail is being stopped.
     pub is_closed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum ExecsToken {
+    Client(CommandId),
+    Leftover(LeftoverToken),
 }
 
 struct RunningExec {
@@ -65,7 +73,18 @@ impl Execs {
         idle: Option<Duration>,
     ) -> Self {
         let (policy, running, idle_since) = (policy.clone(), BTreeMap::new(), Instant::now());
-        Self { policy, audit, revision, enforced, running, last_id: MAIN, idle, idle_since, is_closed: false }
+        Self {
+            policy,
+            audit,
+            revision,
+            enforced,
+            running,
+            leftovers: Leftovers::default(),
+            last_id: MAIN,
+            idle,
+            idle_since,
+            is_closed: false,
+        }
     }
 
     pub fn commands(&self) -> Vec<Vec<String>> {
@@ -85,11 +104,12 @@ impl Execs {
         self.idle_since.checked_add(self.idle?).filter(|_| self.running.is_empty() && !self.is_closed)
     }
 
-    pub fn watch<'a, T>(&'a self, poller: &mut Poller<'a, T>, token: impl Fn(CommandId) -> T) {
+    pub fn watch<'a, T>(&'a self, poller: &mut Poller<'a, T>, token: impl Fn(ExecsToken) -> T) {
+        self.leftovers.watch(poller, |inner| token(ExecsToken::Leftover(inner)));
         for (id, exec) in &self.running {
             poller.wake_at(exec.deadline.due());
             if let Some(client) = &exec.client {
-                poller.add(token(*id), client, PollFlags::IN);
+                poller.add(token(ExecsToken::Client(*id)), client, PollFlags::IN);
             }
         }
         poller.wake_at(self.idle_deadline());
@@ -101,7 +121,13 @@ impl Execs {
         for (id, exec) in &mut self.running {
             match exec.deadline.take_due() {
                 Some(Escalation::Terminate) => supervisor.terminate(*id),
-                Some(_) => send_signal(&supervisor.channel, *id, SIGKILL, SignalTarget::Everyone),
+                Some(_) => {
+                    send_signal(&supervisor.channel, *id, SIGKILL, SignalTarget::Everyone);
+                    if exec.starting.is_some() {
+                        exec.reply(&Reply::Failed(Error::new("the jail did not start the command in time")), &[]);
+                        (exec.client, exec.is_detached) = (None, false);
+                    }
+                }
                 None => {}
             }
         }
@@ -151,7 +177,14 @@ impl Execs {
         Ok(())
     }
 
-    pub fn receive_from_client(&mut self, id: CommandId, supervisor: &Supervisor) {
+    pub fn handle(&mut self, token: ExecsToken, supervisor: &Supervisor) {
+        match token {
+            ExecsToken::Client(id) => self.receive_from_client(id, supervisor),
+            ExecsToken::Leftover(token) => self.leftovers.handle(token, supervisor),
+        }
+    }
+
+    fn receive_from_client(&mut self, id: CommandId, supervisor: &Supervisor) {
         let Some(exec) = self.running.get_mut(&id) else { return };
         if let Some((ClientRequest::Signal(signal, target), _)) =
             exec.client.as_ref().and_then(|client| client.receive())
@@ -186,7 +219,7 @@ impl Execs {
                 self.audit.exec_ended(id, &Report::of_failure(&error, Some(self.revision.clone())));
                 exec.reply(&Reply::Failed(error), &[]);
             }
-            FromInit::Ended(id, status, usage) => {
+            FromInit::Ended(id, CommandEnd { status, usage, session }) => {
                 let Some(exec) = self.remove(id, supervisor) else { return };
                 let counters = Counters {
                     oom_kills: supervisor.oom_kills().saturating_sub(exec.oom_kills_before),
@@ -197,6 +230,11 @@ impl Execs {
                     exec.reply(&Reply::Event(Event::Notice(disk_notice(limit))), &[]);
                 }
                 self.report(id, &exec, (status, is_too_large.then_some(Outcome::Disk)), usage, counters);
+                match (session.filter(|_| !exec.is_detached), exec.client) {
+                    (Some(session), Some(client)) => self.leftovers.add(id, client, session),
+                    (Some(session), None) => supervisor.kill_session(session),
+                    (None, _) => {}
+                }
             }
             FromInit::NotifySocket | FromInit::Counters(_) => {}
         }
@@ -242,6 +280,9 @@ impl Execs {
     /// With the jail gone, and so all that still ran.
     pub fn finish(&self, limit: Option<Outcome>) {
         for (id, exec) in &self.running {
+            if limit.is_none() {
+                exec.reply(&Reply::Event(Event::Notice(format!("the jail `{}` has ended", self.audit.name))), &[]);
+            }
             self.report(*id, exec, (SIGKILL, limit), Usage::default(), Counters::default());
         }
     }

@@ -9,7 +9,7 @@ use rustix::event::PollFlags;
 use rustix::termios::Winsize;
 
 use super::audit::Audit;
-use super::execs::Execs;
+use super::execs::{Execs, ExecsToken};
 use super::registry::{Accepted, ClientRequest, Registry, RegistryToken, Reply};
 use super::report::{Enforced, Outcome, Report, disk_notice};
 use super::service::Notifier;
@@ -17,7 +17,7 @@ use super::unguarded::Missing;
 use crate::error::{Context, Error, Result};
 use crate::gateway::{Gateway, GatewayToken};
 use crate::policy::Size;
-use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget};
+use crate::sandbox::protocol::{FromInit, MAIN, SignalTarget};
 use crate::sandbox::stdio::{Attachment, StdioToken};
 use crate::sandbox::supervisor::{Supervisor, send_signal};
 use crate::sys::process::shed_code;
@@ -58,7 +58,7 @@ enum JailToken {
     Stdio(StdioToken),
     Gateway(GatewayToken),
     Registry(RegistryToken),
-    Exec(CommandId),
+    Exec(ExecsToken),
     StopSignal,
     Notifier,
     Guard,
@@ -225,7 +225,7 @@ impl Jail {
             (JailToken::Stdio(token), JailRole::Runs(attachment)) => {
                 attachment.handle(token, events, &mut self.supervisor)?
             }
-            (JailToken::Exec(id), JailRole::Stays(execs, _)) => execs.receive_from_client(id, &self.supervisor),
+            (JailToken::Exec(token), JailRole::Stays(execs, _)) => execs.handle(token, &self.supervisor),
             (JailToken::StopSignal, JailRole::Stays(_, Some(signals))) => {
                 if matches!(signals.take(), Some(SIGHUP | SIGINT | SIGQUIT | SIGTERM)) {
                     self.stop(STOP_GRACE);
@@ -242,12 +242,12 @@ impl Jail {
             (JailToken::Guard, _) => self.supervisor.guard.receive(&*self.audit),
             (JailToken::Init, JailRole::Runs(attachment)) => match self.supervisor.receive() {
                 Some((FromInit::Stopped(_), _)) => attachment.follow_stop(&mut self.supervisor)?,
-                Some((FromInit::Ended(_, status, _), _)) => return Ok(Some(status)),
+                Some((FromInit::Ended(_, end), _)) => return Ok(Some(end.status)),
                 // The init was killed, and the command with it.
                 _ => return Ok(Some(SIGKILL)),
             },
             (JailToken::Init, JailRole::Stays(execs, _)) => match self.supervisor.receive() {
-                Some((FromInit::Counters(_), _)) => return Ok(Some(0)),
+                Some((FromInit::Counters(_), _)) => return Ok(Some(if execs.is_closed { 0 } else { SIGKILL })),
                 Some((message, fds)) => execs.receive_from_init(message, &fds, &mut self.supervisor),
                 None => return Ok(Some(SIGKILL)),
             },
@@ -275,7 +275,7 @@ impl Jail {
                     Error::new(format_args!("the jail `{}` runs one command, and takes no other", self.audit.name));
                 let _ = client.try_send(&Reply::Failed(error.with_fix("make one that does with `jail start`")), &[]);
             }
-            (ClientRequest::Signal(..), _) => {}
+            (ClientRequest::Signal(..) | ClientRequest::Leave, _) => {}
         }
     }
 

@@ -8,6 +8,7 @@ mod diagnose;
 mod exec;
 mod execs;
 mod jail;
+mod leftovers;
 mod output;
 mod registry;
 mod report;

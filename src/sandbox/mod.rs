@@ -20,6 +20,6 @@ pub(crate) mod spec;
 pub(crate) mod stdio;
 pub(crate) mod supervisor;
 
-pub(crate) use child::InitFds;
 pub(crate) use event::EventSink;
 pub use event::{Event, Refusal, Subject};
+pub(crate) use init::InitFds;

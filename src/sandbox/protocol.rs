@@ -28,6 +28,8 @@ pub(super) enum ToInit {
     Signal(CommandId, i32, SignalTarget),
     /// SIGTERM to all of the command's processes. Those that outlive it are killed.
     Terminate(CommandId),
+    /// That of a command which has ended.
+    KillSession(i32),
     /// With a socket on which the init sends a `Measurement`.
     Measure,
 }
@@ -41,10 +43,18 @@ pub(crate) enum FromInit {
     Started(CommandId),
     Failed(CommandId, StepError),
     Stopped(CommandId),
-    /// With its wait status. A command that ends at once may skip `Started`.
-    Ended(CommandId, i32, Usage),
+    /// A command that ends at once may skip `Started`.
+    Ended(CommandId, CommandEnd),
     /// The last message.
     Counters(IoCounters),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct CommandEnd {
+    /// The wait status.
+    pub status: i32,
+    pub usage: Usage,
+    pub session: Option<i32>,
 }
 
 /// Asks for a command, on a socket of its own. The streams that are not on the terminal come with it.

@@ -87,7 +87,10 @@ fn start_and_exec_work_within_one_nesting_jail() {
             test ! -e /tmp/note
             jail stop inner
             jail exec inner -- true || echo $?";
-        let outer = host.file("p.toml", "nesting = true").jail(&["--profile", "../p.toml"]).env("PATH", SYSTEM_PATH);
-        assert_eq!(outer.run(&["sh", "-ec", script]).stdout(), "text\n125");
+        host.file("p.toml", "nesting = true");
+        let outer =
+            |sockets| host.jail(&["--profile", "../p.toml", "--unix-sockets", sockets]).env("PATH", SYSTEM_PATH);
+        outer("none").run(&["sh", "-ec", script]).ends(125, &["no Unix socket can be made here"]);
+        assert_eq!(outer("visible").run(&["sh", "-ec", script]).stdout(), "text\n125");
     });
 }

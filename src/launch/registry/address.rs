@@ -35,9 +35,13 @@ pub(super) fn open_namespaces(process: impl Display) -> rustix::io::Result<Vec<O
     NAMESPACES.into_iter().map(open).collect()
 }
 
-/// Takes the descriptors that stand for namespaces from the start of `fds`. Returns whether they are `own`.
+/// If `fds` start with the namespaces `own`, takes those out and returns true.
 pub(super) fn take_same_namespaces(fds: &mut Vec<OwnedFd>, own: &[OwnedFd]) -> bool {
     let identity = |fd: &OwnedFd| rustix::fs::fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino));
-    fds.len() >= own.len()
-        && fds.drain(..own.len()).zip(own).all(|(fd, own)| identity(own).is_some_and(|own| identity(&fd) == Some(own)))
+    let is_same = |(fd, own)| identity(own).is_some_and(|own| identity(fd) == Some(own));
+    let are_same = fds.len() >= own.len() && fds.iter().zip(own).all(is_same);
+    if are_same {
+        fds.drain(..own.len());
+    }
+    are_same
 }

@@ -6,6 +6,7 @@
 
 mod address;
 mod client;
+mod closer;
 mod protocol;
 mod server;
 

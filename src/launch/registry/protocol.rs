@@ -38,6 +38,8 @@ pub(crate) enum ClientRequest {
     Exec(ExecRequest),
     /// After `Exec`.
     Signal(i32, SignalTarget),
+    /// After `Ended`: what the command left in the background may stay. With the outputs that it still has open.
+    Leave,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,17 +1,17 @@
 //! The supervisor's side: accepts clients, and lets only those through that may make requests.
 
-use super::address::address;
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
+use nix::sys::socket::{UnixCredentials, getsockopt};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 
-use super::address::{open_namespaces, socket, take_same_namespaces};
+use super::address::{address, open_namespaces, socket, take_same_namespaces};
+use super::closer::Closer;
 use super::protocol::{ClientRequest, Greeting, Listing};
 use crate::error::{Context, Error, Result};
 use crate::sys::descriptors::becomes_readable;
@@ -33,6 +33,7 @@ pub(crate) struct Registry {
     namespaces: Option<Vec<OwnedFd>>,
     pending: BTreeMap<u64, (SeqPacket, Instant)>,
     last_id: u64,
+    closer: Closer,
     /// The clients that wait for the jail to end.
     waiting: Vec<SeqPacket>,
 }
@@ -73,6 +74,7 @@ impl Registry {
             namespaces: None,
             pending: BTreeMap::new(),
             last_id: 0,
+            closer: Closer::default(),
             waiting: Vec::new(),
         })
     }
@@ -94,7 +96,9 @@ impl Registry {
             poller.add(token(RegistryToken::Pending(*id)), client, PollFlags::IN);
             poller.wake_at(Some(*deadline));
         }
-        if let Some(listener) = self.listener.as_ref().filter(|_| self.pending.len() < MAX_PENDING) {
+        if self.closer.is_full() {
+            poller.wake_within(Some(Duration::from_millis(10)));
+        } else if let Some(listener) = self.listener.as_ref().filter(|_| self.pending.len() < MAX_PENDING) {
             poller.add(token(RegistryToken::Listener), listener, PollFlags::IN);
         }
         if let Some(owner) = &self.owner {
@@ -103,22 +107,22 @@ impl Registry {
     }
 
     pub fn tick(&mut self) {
-        self.pending
-            .retain(|_, (client, deadline)| *deadline > Instant::now() || becomes_readable(client, Duration::ZERO));
+        let is_late = |_: &u64, (client, deadline): &mut (SeqPacket, Instant)| {
+            *deadline <= Instant::now() && !becomes_readable(client, Duration::ZERO)
+        };
+        for (_, (client, _)) in self.pending.extract_if(.., is_late) {
+            self.closer.close(client, Vec::new());
+        }
     }
 
     pub fn handle(&mut self, token: RegistryToken) -> Option<Accepted> {
         match token {
             RegistryToken::Listener => {
                 let client = net::accept_with(self.listener.as_ref()?, SocketFlags::CLOEXEC).ok()?;
-                let peer = getsockopt(&client, PeerCredentials).ok()?;
-                // One with no pid here is in a pid namespace above or beside ours.
-                if peer.pid() != 0 && [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()) {
-                    self.greet(client.into());
-                }
+                self.admit(client.into());
             }
             RegistryToken::Owner => match self.owner.as_ref()?.receive() {
-                Some(((), Some(client))) => self.greet(client.into()),
+                Some(((), Some(client))) => _ = self.greet(client.into()),
                 _ => {
                     let request = ClientRequest::Stop { at_once: true };
                     return Some(Accepted { request, fds: Vec::new(), client: self.owner.take()? });
@@ -130,20 +134,40 @@ impl Registry {
                 if take_same_namespaces(&mut fds, self.namespaces.as_ref()?) {
                     return Some(Accepted { request, fds, client });
                 }
-                tracing::debug!("refused a client from another namespace");
+                self.closer.close(client, fds);
             }
         }
         None
     }
 
-    fn greet(&mut self, client: SeqPacket) {
-        if client.try_send(&self.greeting, &[]).is_ok() {
-            self.last_id += 1;
-            self.pending.insert(self.last_id, (client, Instant::now() + REQUEST_TIMEOUT));
+    /// The request is what proves where a client is. This only keeps most strangers from waiting among the clients.
+    fn admit(&mut self, client: SeqPacket) {
+        // One with no pid here is in a pid namespace above or beside ours.
+        let is_ours =
+            |peer: &UnixCredentials| peer.pid() != 0 && [0, rustix::process::geteuid().as_raw()].contains(&peer.uid());
+        let Some(peer) = getsockopt(&client, PeerCredentials).ok().filter(is_ours) else {
+            return self.closer.close(client, Vec::new());
+        };
+        let id = self.greet(client);
+        let is_near = match open_namespaces(peer.pid()) {
+            Ok(mut theirs) => self.namespaces.as_ref().is_some_and(|own| take_same_namespaces(&mut theirs, own)),
+            // Those of root, or of a process that is not dumpable, are closed to us.
+            Err(errno) => peer.uid() == 0 || errno != Errno::NOENT,
+        };
+        if !is_near && let Some((client, _)) = self.pending.remove(&id) {
+            self.closer.close(client, Vec::new());
         }
+    }
+
+    fn greet(&mut self, client: SeqPacket) -> u64 {
+        // If it has gone, the next round shows that.
+        let _ = client.try_send(&self.greeting, &[]);
+        self.last_id += 1;
+        self.pending.insert(self.last_id, (client, Instant::now() + REQUEST_TIMEOUT));
         if self.namespaces.is_none() {
             self.namespaces = open_namespaces("self").ok();
         }
+        self.last_id
     }
 
     pub fn keep_until_closed(&mut self, client: SeqPacket) {

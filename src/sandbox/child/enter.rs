@@ -1,7 +1,7 @@
 //! The child's set-up, from the clone to the init.
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,29 +17,15 @@ use super::{identity, limits, mounts};
 use crate::sandbox::capabilities;
 use crate::sandbox::cgroup::InnerMount;
 use crate::sandbox::counters::OwnCounters;
-use crate::sandbox::init::{InitSetup, MainFds};
+use crate::sandbox::init::{InitFds, InitInputs, InitSetup};
 use crate::sandbox::protocol::{During, FromInit, MAIN, Stage, StepError, StepResult, ToInit};
+use crate::sandbox::seccomp::{SyscallRules, guarded_filter};
 use crate::sandbox::spec::{NOTIFY_PATH, Spec};
 use crate::sandbox::stdio::Streams;
 use crate::sys::mount::locate;
 use crate::sys::process::{ForkedChild, unshare};
 use crate::sys::{descriptors, net, procfs, seccomp};
 use crate::util::seqpacket::SeqPacket;
-
-/// The descriptors that the caller gives to the child.
-#[derive(Default)]
-pub(crate) struct InitFds<'a> {
-    /// The main command's, unless it inherits them.
-    pub streams: Option<&'a Streams>,
-    /// Its descriptors from 3 up.
-    pub passed: &'a [OwnedFd],
-    /// It stays open while the jail lives.
-    pub sync: Option<BorrowedFd<'a>>,
-    /// The command waits for a byte on it.
-    pub block: Option<BorrowedFd<'a>>,
-    /// Those of the caller's that a child which inherits descriptors must not hold open.
-    pub withheld: Vec<RawFd>,
-}
 
 pub(crate) struct ChildSetup<'a> {
     pub spec: &'a Spec,
@@ -59,12 +45,9 @@ impl ChildSetup<'_> {
         let result = self.enter(forked);
         let channel = Arc::new(self.channel);
         let result = result.and_then(|inputs| {
-            let Entered { proc, counters, locks } = inputs;
-            let (streams, passed, sync) = (self.fds.streams, self.fds.passed, self.fds.sync);
             let (guard_channel, requests) = (self.guard_channel, self.requests);
-            let setup =
-                InitSetup { spec: self.spec, channel: channel.clone(), guard_channel, requests, proc, counters };
-            setup.run(forked, MainFds { streams, passed, sync, locks })
+            InitSetup { spec: self.spec, fds: self.fds, channel: channel.clone(), guard_channel, requests }
+                .run(forked, inputs)
         });
         match result {
             Ok(()) => 0,
@@ -76,7 +59,7 @@ impl ChildSetup<'_> {
         }
     }
 
-    fn enter(&self, forked: &ForkedChild) -> StepResult<Entered> {
+    fn enter(&self, forked: &ForkedChild) -> StepResult<InitInputs> {
         let (spec, options) = (self.spec, &self.spec.options);
         self.close_descriptors(forked).during(Stage::Descriptors)?;
         let counters = OwnCounters::open();
@@ -92,24 +75,29 @@ impl ChildSetup<'_> {
             self.open_notify_socket().during(Stage::NotifySocket)?;
         }
         capabilities::limit_gains(spec.capabilities).during(Stage::Capabilities)?;
-        self.join_network_and_cgroup()?;
-        if options.asserts_no_userns && unshare(UnshareFlags::NEWUSER).is_ok() {
-            return Err(StepError::new(Stage::AssertNoUserns, Errno::INVAL));
-        }
-        // This process is a copy of the caller. But one who asked for its pid means to open its namespaces.
-        if !options.reveals_pid || !options.filters.is_empty() || spec.limits.cgroup.is_some() {
-            process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Capabilities)?;
-        }
-        capabilities::keep(spec.capabilities, spec.guard.is_some()).during(Stage::Capabilities)?;
         // Landlock forbids mounting, so it comes after the last mount.
         if let Some(landlock) = &spec.landlock {
             let mut files = self.fds.streams.map(Streams::reopenable).unwrap_or_default();
             files.extend(proc.iter().map(|proc| (proc.as_fd(), AccessFs::ReadFile | AccessFs::ReadDir)));
             landlock.restrict(&files).during(Stage::Landlock)?;
         }
+        // All that can comes before this wait, since the supervisor has more to do than we have.
+        let filter =
+            spec.guard.as_deref().map(guarded_filter).or_else(|| spec.seccomp.as_deref().map(SyscallRules::compile));
+        self.join_network_and_cgroup()?;
+        if options.asserts_no_userns && unshare(UnshareFlags::NEWUSER).is_ok() {
+            return Err(StepError::new(Stage::AssertNoUserns, Errno::INVAL));
+        }
+        // This process is a copy of the caller. But one who asked for its pid means to open its
+        // namespaces, and may as long as nothing rests on the init.
+        let has_limits = spec.limits.cgroup.is_some() || spec.limits.disk.is_some() || spec.limits.timeout.is_some();
+        if !options.reveals_pid || !options.filters.is_empty() || has_limits {
+            process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Capabilities)?;
+        }
+        capabilities::keep(spec.capabilities, spec.guard.is_some()).during(Stage::Capabilities)?;
         // The init answers the guard's filter, and so cannot be under it.
-        if let (Some(rules), None) = (&spec.seccomp, &spec.guard) {
-            seccomp::install(&rules.compile()).during(Stage::Seccomp)?;
+        if let (Some(filter), None) = (&filter, &spec.guard) {
+            seccomp::install(filter).during(Stage::Seccomp)?;
         }
         if let Some(block) = self.fds.block {
             retry_on_intr(|| rustix::io::read(block, &mut [0])).during(Stage::Descriptors)?;
@@ -118,7 +106,7 @@ impl ChildSetup<'_> {
             process::setsid().during(Stage::Session)?;
         }
         let locks = options.locks.iter().enumerate().map(|(index, path)| lock(path).during(Stage::Lock(index)));
-        Ok(Entered { proc, counters, locks: locks.collect::<StepResult<_>>()? })
+        Ok(InitInputs { proc, counters, filter: filter.unwrap_or_default(), locks: locks.collect::<StepResult<_>>()? })
     }
 
     fn close_descriptors(&self, forked: &ForkedChild) -> Result<()> {
@@ -174,13 +162,6 @@ impl ChildSetup<'_> {
         }
         limits::apply(self.spec, mechanism, &fds, &self.cgroup_mounts).during(Stage::Cgroup)
     }
-}
-
-/// What the set-up leaves open for the init.
-struct Entered {
-    proc: Option<OwnedFd>,
-    counters: OwnCounters,
-    locks: Vec<OwnedFd>,
 }
 
 fn lock(path: &CStr) -> Result<OwnedFd> {

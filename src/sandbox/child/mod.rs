@@ -6,4 +6,4 @@ mod limits;
 mod mount_point;
 mod mounts;
 
-pub(crate) use enter::{ChildSetup, InitFds};
+pub(crate) use enter::ChildSetup;

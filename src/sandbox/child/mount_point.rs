@@ -3,17 +3,17 @@
 //! A link on the way is followed as the command will follow it, so it never leads to the host.
 //! `openat2` could do that, but an enclosing jail may hide it.
 
-use crate::sys::mount::locate;
 use std::ffi::{CStr, CString, OsStr, OsString};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
 use crate::rules::{Node, symlinks};
+use crate::sys::mount::{locate, open_directly};
 
 /// Finds the directory that holds `path`, and the name in it, which is not followed. With a `mode`,
 /// it makes the directories that are missing. If it fails, `dir` is where it has come to.
@@ -43,6 +43,17 @@ fn enter(root: &OwnedFd, dir: &mut OwnedFd, path: &Path, mode: Option<u32>) -> R
 
 fn resolve(root: &OwnedFd, path: &Path) -> Result<OwnedFd> {
     let relative = |path: &Path| Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
+    let open = |path: &Path| {
+        relative(path)
+            .into_with_c_str(|path| open_directly(root.as_fd(), path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()))
+    };
+    // With no link and no `..` on the way, the kernel's answer is the command's.
+    if path.iter().all(|name| name != "..") {
+        match open(path) {
+            Err(Errno::LOOP | Errno::NOTDIR) => {}
+            opened => return opened,
+        }
+    }
     let mut failure = None;
     let resolved = symlinks::walk(path, |path, _| {
         let node =
@@ -61,7 +72,7 @@ fn resolve(root: &OwnedFd, path: &Path) -> Result<OwnedFd> {
     match failure {
         Some(errno) => Err(errno),
         None if resolved.node != Node::Dir => Err(Errno::LOOP),
-        None => relative(&resolved.path).into_with_c_str(|path| locate(root, path)),
+        None => open(&resolved.path),
     }
 }
 

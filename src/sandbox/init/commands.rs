@@ -12,7 +12,9 @@ use rustix::process::{self, Pid, Signal};
 use super::program::{ProcessSetup, Program};
 use super::session;
 use crate::sandbox::guard::Guard;
-use crate::sandbox::protocol::{CommandId, During, FromInit, MAIN, SignalTarget, Stage, StepError, StepResult};
+use crate::sandbox::protocol::{
+    CommandEnd, CommandId, During, FromInit, MAIN, SignalTarget, Stage, StepError, StepResult,
+};
 use crate::sys::process::{Exit, ForkedChild, Usage, spawn};
 use crate::sys::signal;
 use crate::util::seqpacket::SeqPacket;
@@ -29,6 +31,7 @@ pub(super) struct RunningCommand {
     pub exit: OnceLock<Exit>,
     /// The slave side.
     pub terminal: Option<OwnedFd>,
+    pub has_executed: AtomicBool,
     pub is_terminating: AtomicBool,
 }
 
@@ -53,6 +56,11 @@ impl RunningCommand {
 
     pub fn leader(&self) -> Option<Pid> {
         Pid::from_raw(self.leader.load(SeqCst))
+    }
+
+    /// For one that has a session of its own.
+    fn session(&self) -> Option<Pid> {
+        self.leader().or(self.pid())
     }
 }
 
@@ -95,6 +103,7 @@ impl Commands {
             let _ = command.failure.set(failure);
             125
         });
+        command.has_executed.store(true, SeqCst);
         command.failure.get().map_or(child.during(Stage::Spawn), |failure| Err(*failure))
     }
 
@@ -108,7 +117,10 @@ impl Commands {
         }
         let message = match command.failure.get() {
             Some(failure) => FromInit::Failed(command.id, *failure),
-            None => FromInit::Ended(command.id, status, usage),
+            None => FromInit::Ended(
+                command.id,
+                CommandEnd { status, usage, session: command.session().map(Pid::as_raw_pid) },
+            ),
         };
         // It fails only if the supervisor has gone.
         let _ = self.channel.send(&message, None);
@@ -151,9 +163,16 @@ impl Commands {
         let _ = signal::send(receiver, signal);
     }
 
+    /// What is left of a command that has ended.
+    pub fn kill_session(&self, session: i32) {
+        if let Some((proc, session)) = self.proc.as_ref().zip(Pid::from_raw(session)) {
+            session::signal(proc, session, false, libc::SIGKILL);
+        }
+    }
+
     /// Returns whether none of its processes was alive.
     pub fn signal_all(&self, command: &RunningCommand, signal: i32) -> bool {
-        match (&self.proc, command.leader().or(command.pid())) {
+        match (&self.proc, command.session()) {
             (Some(proc), Some(session)) if command.id != MAIN => {
                 session::signal(proc, session, command.leader().is_some(), signal)
             }

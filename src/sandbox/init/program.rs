@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::process::{self, Signal};
+use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::CapabilitySet;
 
 use crate::error::Error;
@@ -42,7 +42,9 @@ pub(super) struct ProcessSetup<'a> {
     /// It becomes the foreground job of this, as a shell would make it.
     pub terminal: Option<&'a OwnedFd>,
     /// From 0 up. With none, it keeps those that are not close-on-exec.
-    pub descriptors: Option<Vec<BorrowedFd<'a>>>,
+    pub descriptors: Option<&'a [BorrowedFd<'a>]>,
+    /// The caller's, where the init has raised its own.
+    pub descriptor_limit: Option<Rlimit>,
     pub dies_with_parent: bool,
     pub filters: &'a [Vec<Instruction>],
 }
@@ -124,8 +126,11 @@ impl ProcessSetup<'_> {
             process::setpgid(None, None)?;
             rustix::termios::tcsetpgrp(terminal, process::getpid())?;
         }
-        if let Some(fds) = &self.descriptors {
+        if let Some(fds) = self.descriptors {
             descriptors::keep_only(forked, fds)?;
+        }
+        if let Some(limit) = self.descriptor_limit {
+            process::setrlimit(Resource::Nofile, limit)?;
         }
         if self.dies_with_parent {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 
 use super::commands::{Commands, RunningCommand, signal_whole_jail};
+use super::fds::InitFds;
 use super::guard::GuardStarter;
 use super::program::{ProcessSetup, Program};
 use super::spawner;
@@ -19,12 +20,13 @@ use crate::sandbox::capabilities;
 use crate::sandbox::counters::OwnCounters;
 use crate::sandbox::guard::Guard;
 use crate::sandbox::protocol::{During, END_SIGNAL, FromInit, MAIN, Measurement, Stage, StepResult, ToInit};
-use crate::sandbox::seccomp::{guard_filter, guarded_filter};
+use crate::sandbox::seccomp::guard_filter;
 use crate::sandbox::spec::{CommandSpec, InitMode, Spec};
 use crate::sandbox::stdio::{Streams, standard_streams};
+use crate::sys::descriptors;
 use crate::sys::process::{Exit, ForkedChild, wait};
+use crate::sys::seccomp::{self, Instruction};
 use crate::sys::signal::{self, Signals};
-use crate::sys::{descriptors, seccomp};
 use crate::util::poller::Poller;
 use crate::util::seqpacket::SeqPacket;
 
@@ -36,15 +38,16 @@ pub(crate) struct InitSetup<'a> {
     pub channel: Arc<SeqPacket>,
     pub guard_channel: Option<SeqPacket>,
     pub requests: Option<SeqPacket>,
-    pub proc: Option<OwnedFd>,
-    pub counters: OwnCounters,
+    pub fds: &'a InitFds<'a>,
 }
 
-/// The main command's descriptors, and those that the init holds for it.
-pub(crate) struct MainFds<'a> {
-    pub streams: Option<&'a Streams>,
-    pub passed: &'a [OwnedFd],
-    pub sync: Option<BorrowedFd<'a>>,
+/// What the child has made for the init.
+pub(crate) struct InitInputs {
+    pub proc: Option<OwnedFd>,
+    pub counters: OwnCounters,
+    /// With a guard, the one that it answers.
+    pub filter: Vec<Instruction>,
+    /// The files on which it holds a lock.
     pub locks: Vec<OwnedFd>,
 }
 
@@ -54,6 +57,7 @@ struct Init<'a> {
     commands: Arc<Commands>,
     guard: Option<GuardStarter>,
     counters: OwnCounters,
+    locks: Vec<OwnedFd>,
     has_supervisor: bool,
     /// It ends as soon as no process is left.
     is_stopping: bool,
@@ -66,8 +70,9 @@ enum InitToken {
 }
 
 impl InitSetup<'_> {
-    pub fn run(self, forked: &ForkedChild, fds: MainFds) -> StepResult<()> {
-        let Self { spec, channel, guard_channel, requests, proc, counters } = self;
+    pub fn run(self, forked: &ForkedChild, inputs: InitInputs) -> StepResult<()> {
+        let Self { spec, channel, guard_channel, requests, fds } = self;
+        let InitInputs { proc, counters, filter, locks } = inputs;
         // We need to hear of our children, and the Rust runtime ignores SIGPIPE for itself.
         signal::reset(libc::SIGCHLD);
         signal::reset(libc::SIGPIPE);
@@ -82,11 +87,11 @@ impl InitSetup<'_> {
         }
         let commands = Arc::new(Commands { channel, proc, guard, running: Mutex::default(), is_closed: false.into() });
         let (guard, is_stopping) = (guard.map(GuardStarter::new), spec.init == InitMode::UntilLastProcessEnds);
-        let mut init = Init { forked, spec, commands, guard, counters, has_supervisor: true, is_stopping };
+        let mut init = Init { forked, spec, commands, guard, counters, locks, has_supervisor: true, is_stopping };
         if let Some(command) = &spec.command {
-            init.start_main(command, &fds)?;
+            init.start_main(command, fds, &filter)?;
         } else if let Some(requests) = requests {
-            init.start_spawner(requests)?;
+            init.start_spawner(requests, filter)?;
         }
         init.serve().during(Stage::Spawn)
     }
@@ -106,7 +111,7 @@ fn become_command(
 }
 
 impl Init<'_> {
-    fn start_main(&mut self, command: &CommandSpec, fds: &MainFds) -> StepResult<()> {
+    fn start_main(&mut self, command: &CommandSpec, fds: &InitFds, filter: &[Instruction]) -> StepResult<()> {
         let (spec, forked) = (self.spec, self.forked);
         if let Some(guard) = self.guard.as_mut().filter(|_| spec.guard.as_ref().is_some_and(|guard| guard.starts_first))
         {
@@ -121,20 +126,19 @@ impl Init<'_> {
         }
         let running = self.commands.add(RunningCommand::new(MAIN, slave));
         let terminal = running.terminal.as_ref();
-        let mut descriptors = None;
+        let mut descriptors: Option<Vec<BorrowedFd>> = None;
         if let Some(streams) = fds.streams {
             let streams =
                 standard_streams(streams.inside(), terminal_spec.as_ref().zip(terminal)).during(Stage::Descriptors)?;
             descriptors = Some(streams.into_iter().chain(fds.passed.iter().map(AsFd::as_fd)).collect());
         }
-        let filter = spec.guard.as_deref().map(guarded_filter);
         let setup = ProcessSetup {
-            guard: self.commands.guard.zip(filter.as_deref()),
-            new_session: false,
+            guard: self.commands.guard.map(|guard| (guard, filter)),
             terminal,
-            descriptors,
+            descriptors: descriptors.as_deref(),
             dies_with_parent: spec.options.dies_with_parent && !spec.namespaces.contains(UnshareFlags::NEWPID),
             filters: &spec.options.filters,
+            ..ProcessSetup::default()
         };
         let program = Program::new(command, &spec.environment)?;
         self.commands.spawn(forked, &running, (&program, &setup), &mut program.new_stack())?;
@@ -148,19 +152,18 @@ impl Init<'_> {
     }
 
     /// Only the command decides when they close.
-    fn close_descriptors_of_main(&self, fds: &MainFds) -> Result<()> {
+    fn close_descriptors_of_main(&self, fds: &InitFds) -> Result<()> {
         if let Some(streams) = fds.streams {
             descriptors::close(self.forked, streams.inside().iter().chain(fds.passed).map(AsRawFd::as_raw_fd));
             return Ok(());
         }
-        let own = fds.locks.iter().chain(&self.counters.file).map(AsFd::as_fd).chain([self.commands.channel.as_fd()]);
+        let own = self.locks.iter().chain(&self.counters.file).map(AsFd::as_fd).chain([self.commands.channel.as_fd()]);
         descriptors::close_all_but(self.forked, own.chain(fds.sync))
     }
 
-    fn start_spawner(&mut self, requests: SeqPacket) -> StepResult<()> {
+    fn start_spawner(&mut self, requests: SeqPacket, filter: Vec<Instruction>) -> StepResult<()> {
         // What the caller of the start ignores is of no concern to later commands.
         (1..=libc::SIGRTMAX()).for_each(signal::reset);
-        let filter = self.spec.guard.as_deref().map(guarded_filter).unwrap_or_default();
         spawner::start(self.forked, self.spec, self.commands.clone(), requests, filter)?;
         if let Some(guard) = &mut self.guard {
             seccomp::install(&guard_filter()).during(Stage::Seccomp)?;
@@ -230,6 +233,7 @@ impl Init<'_> {
                 }
                 self.commands.terminate(id);
             }
+            Some((ToInit::KillSession(session), _)) => self.commands.kill_session(session),
             Some((ToInit::Measure, Some(asker))) => self.measure(&asker.into()),
             _ => self.has_supervisor = false,
         }
@@ -250,7 +254,12 @@ impl Init<'_> {
     }
 
     fn report(&self, exit: &Exit) {
-        let Some(command) = self.commands.with_pid(exit.pid) else { return };
+        let command = self.commands.with_pid(exit.pid);
+        if libc::WIFSTOPPED(exit.status) && self.is_ours(exit.pid, command.as_deref()) {
+            let _ = rustix::process::kill_process(exit.pid, Signal::CONT);
+            return;
+        }
+        let Some(command) = command else { return };
         let is_leader = command.leader() == Some(exit.pid);
         if !libc::WIFSTOPPED(exit.status) {
             let Some(exit) = (if is_leader { command.exit.get() } else { Some(exit) }) else { return };
@@ -258,11 +267,18 @@ impl Init<'_> {
                 guard.settle_closed_drafts();
             }
             self.commands.finish(&command, exit.status, exit.usage);
-        } else if is_leader {
-            let _ = rustix::process::kill_process(exit.pid, Signal::CONT);
         } else if command.terminal.is_some() {
             // Only a terminal has job control. A stopped supervisor can do without this.
             let _ = self.commands.channel.try_send(&FromInit::Stopped(command.id), &[]);
+        }
+    }
+
+    /// Whether a process is a session leader of ours, or has yet to execute its command. Others wait for both.
+    fn is_ours(&self, pid: Pid, command: Option<&RunningCommand>) -> bool {
+        match command {
+            _ if self.spec.init != InitMode::UntilStopped => false,
+            Some(command) => command.leader() == Some(pid) || !command.has_executed.load(SeqCst),
+            None => rustix::process::getsid(Some(pid)).is_ok_and(Pid::is_init),
         }
     }
 

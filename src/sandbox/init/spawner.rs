@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::SendFlags;
-use rustix::process;
+use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::CapabilitySet;
 
 use super::commands::{Commands, RunningCommand};
@@ -20,7 +20,7 @@ use crate::sandbox::capabilities;
 use crate::sandbox::protocol::{CommandId, During, FromInit, SpawnRequest, Stage, StepResult};
 use crate::sandbox::spec::Spec;
 use crate::sandbox::stdio::standard_streams;
-use crate::sys::process::{ForkedChild, Usage, spawn, spawn_thread, wait};
+use crate::sys::process::{ForkedChild, Usage, raise_descriptor_limit, spawn, spawn_thread, wait};
 use crate::sys::seccomp::Instruction;
 use crate::util::seqpacket::{SeqPacket, encode};
 
@@ -30,6 +30,7 @@ struct Spawner {
     forked: ForkedChild,
     commands: Arc<Commands>,
     environment: Vec<(OsString, OsString)>,
+    descriptor_limit: Option<Rlimit>,
 }
 
 /// Returns once the thread is as confined as a command. `filter` is the guard's.
@@ -40,7 +41,11 @@ pub(super) fn start(
     requests: SeqPacket,
     filter: Vec<Instruction>,
 ) -> StepResult<()> {
-    let spawner = Arc::new(Spawner { forked: *forked, commands, environment: spec.environment.clone() });
+    // Each command on a terminal takes some of the init's descriptors.
+    let descriptor_limit = Some(process::getrlimit(Resource::Nofile));
+    raise_descriptor_limit().during(Stage::Descriptors)?;
+    let spawner =
+        Arc::new(Spawner { forked: *forked, commands, environment: spec.environment.clone(), descriptor_limit });
     let (sender, confined) = mpsc::channel();
     let serve = move || {
         let result = spawner.confine(&filter);
@@ -68,7 +73,7 @@ impl Spawner {
         }
         let (id, spawner) = (request.id, self.clone());
         let result = if request.terminal.is_some() {
-            let run = move || spawner.report(id, spawner.run_on_terminal(&request, &streams));
+            let run = move || spawner.report(id, spawner.run_on_terminal(&request, streams));
             spawn_thread(STACK, run).during(Stage::Spawn)
         } else {
             self.start(&request, &streams)
@@ -85,8 +90,14 @@ impl Spawner {
 
     fn start(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> StepResult<()> {
         let program = Program::new(&request.command, &self.environment)?;
-        let descriptors = Some(standard_streams(streams, None).during(Stage::Descriptors)?);
-        let setup = ProcessSetup { new_session: true, descriptors, ..ProcessSetup::default() };
+        let standard = standard_streams(streams, None).during(Stage::Descriptors)?;
+        let descriptors = Some(&standard[..]);
+        let setup = ProcessSetup {
+            new_session: true,
+            descriptors,
+            descriptor_limit: self.descriptor_limit,
+            ..ProcessSetup::default()
+        };
         let command = self.commands.add(RunningCommand::new(request.id, None));
         match self.commands.spawn(&self.forked, &command, (&program, &setup), &mut program.new_stack()) {
             Ok(_) if command.pid().is_some() => drop(self.commands.channel.send(&FromInit::Started(request.id), None)),
@@ -104,13 +115,11 @@ impl Spawner {
     }
 
     /// Ctrl-Z stops only a job whose parent is in its session. So this thread lends its memory to a session
-    /// leader, which starts the command and waits for it.
-    fn run_on_terminal(&self, request: &SpawnRequest, streams: &[OwnedFd]) -> StepResult<()> {
+    /// leader, which starts the command and waits for it. The leader allocates nothing.
+    fn run_on_terminal(&self, request: &SpawnRequest, mut streams: Vec<OwnedFd>) -> StepResult<()> {
         let program = Program::new(&request.command, &self.environment)?;
         let spec = request.terminal.as_ref().ok_or(Errno::NOTTY).during(Stage::Terminal)?;
         let (master, slave) = spec.open().during(Stage::Terminal)?;
-        let descriptors = Some(standard_streams(streams, Some((spec, &slave))).during(Stage::Descriptors)?);
-        let setup = ProcessSetup { terminal: Some(&slave), descriptors, ..ProcessSetup::default() };
         let terminal = rustix::io::fcntl_dupfd_cloexec(&slave, 3).during(Stage::Terminal)?;
         let command = self.commands.add(RunningCommand::new(request.id, Some(terminal)));
         let [started, stopped] =
@@ -121,7 +130,13 @@ impl Spawner {
             command.leader.store(process::getpid().as_raw_pid(), SeqCst);
             process::setsid().during(Stage::Session)?;
             process::ioctl_tiocsctty(&slave).during(Stage::Terminal)?;
+            let standard = standard_streams(&streams, Some((spec, &slave))).during(Stage::Descriptors)?;
+            let (descriptors, descriptor_limit) = (Some(&standard[..]), self.descriptor_limit);
+            let setup =
+                ProcessSetup { terminal: Some(&slave), descriptors, descriptor_limit, ..ProcessSetup::default() };
             let pid = self.commands.spawn(&self.forked, &command, (&program, &setup), &mut stack)?;
+            // Only the command decides when they close.
+            streams.clear();
             // Only the client may hold the master side, or the terminal would not hang up with it.
             if let Some(master) = master.take() {
                 let _ = channel.send_bytes(&started, &[master.as_fd(), slave.as_fd()], SendFlags::empty());

@@ -1,7 +1,7 @@
 //! Keeps a command's streams flowing. For a caller in front of the command it also does job control: it
 //! passes signals on, and stops when the command does.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Weak;
 use std::time::Duration;
 
@@ -179,6 +179,11 @@ impl Attachment {
             }
         }
         Ok(())
+    }
+
+    /// After `flush`: where a process in the background may still write.
+    pub fn open_outputs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.relays.iter().filter_map(Relay::open_source)
     }
 
     /// An error means that bytes were lost, which the command could not know.

@@ -69,11 +69,11 @@ impl TerminalSpec {
 pub(crate) fn standard_streams<'a>(
     others: &'a [OwnedFd],
     terminal: Option<(&TerminalSpec, &'a OwnedFd)>,
-) -> Result<Vec<BorrowedFd<'a>>> {
+) -> Result<[BorrowedFd<'a>; 3]> {
     let mut others = others.iter();
-    let stream = |number: usize| match terminal {
+    let mut stream = |number: usize| match terminal {
         Some((spec, slave)) if spec.streams[number] => Ok(slave.as_fd()),
         _ => others.next().map(AsFd::as_fd).ok_or(Errno::BADF),
     };
-    (0..3).map(stream).collect()
+    Ok([stream(0)?, stream(1)?, stream(2)?])
 }

@@ -1,6 +1,6 @@
 //! Moves one stream's bytes between the caller and the jail, without ever holding the supervisor up.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::PollFlags;
 use rustix::fs::{FileType, Gid, Mode, OFlags, SeekFrom, Uid};
@@ -202,6 +202,11 @@ impl Relay {
         matches!(self.kind, RelayKind::Output(_))
             && self.ends.is_some()
             && (self.is_holding() || self.unread > 0 && self.step(Self::fill))
+    }
+
+    /// The pipe or terminal to which the jail may still write.
+    pub fn open_source(&self) -> Option<BorrowedFd<'_>> {
+        self.ends.as_ref().filter(|_| matches!(self.kind, RelayKind::Output(_))).map(|(from, _)| from.as_fd())
     }
 
     /// Leaves the caller's input where the jail stopped reading. An error means that bytes were

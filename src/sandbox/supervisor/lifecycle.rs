@@ -17,8 +17,9 @@ use super::monitor::{Monitor, Processes, memory_in_use};
 use super::{diagnose, ids, network};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::cgroup::{Cgroup, Counters, Mechanism};
-use crate::sandbox::child::{ChildSetup, InitFds};
+use crate::sandbox::child::ChildSetup;
 use crate::sandbox::counters::IoCounters;
+use crate::sandbox::init::InitFds;
 use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget, SpawnRequest, Stage, StepError, ToInit};
 use crate::sandbox::spec::{CommandSpec, IdMap, InitMode, Spec};
 use crate::sandbox::stdio::{CommandControl, TerminalSpec};
@@ -219,6 +220,10 @@ impl Supervisor {
         let _ = self.channel.try_send(&ToInit::Terminate(id), &[]);
     }
 
+    pub fn kill_session(&self, session: i32) {
+        let _ = self.channel.try_send(&ToInit::KillSession(session), &[]);
+    }
+
     /// Sends SIGTERM to every process, and kills them after `grace`.
     pub fn stop(&mut self, grace: Duration) {
         if !grace.is_zero() {
@@ -264,7 +269,7 @@ impl Supervisor {
                 return Ok(self.init.wait().cannot("wait for the command")?.status);
             } else {
                 match self.receive() {
-                    Some((FromInit::Ended(_, status, _), _)) => return Ok(status),
+                    Some((FromInit::Ended(_, end), _)) => return Ok(end.status),
                     Some((FromInit::Failed(_, failure), _)) => return Err(StartError::Step(failure)),
                     Some(_) => {}
                     // The child has become the command, or has been killed.
