@@ -94,3 +94,38 @@ fn start_and_exec_work_within_one_nesting_jail() {
         assert_eq!(outer("visible").run(&["sh", "-ec", script]).stdout(), "text\n125");
     });
 }
+
+/// It leaves silent connections open, and sends a socket whose closing would take ten minutes.
+const STRANGER: &str = r#"import socket, struct, sys
+def connect():
+    client = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    client.connect(f"\0agent-jail/{sys.argv[1]}/{sys.argv[2]}")
+    return client
+server = socket.create_server(("127.0.0.1", 0))
+silent = [connect() for _ in range(300)]
+lingering = socket.create_connection(server.getsockname())
+lingering.setblocking(False)
+try:
+    while True: lingering.send(bytes(65536))
+except BlockingIOError: pass
+lingering.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+socket.send_fds(connect(), [b"x"], [lingering.fileno()])
+lingering.close()
+print("sent", flush=True)
+sys.stdin.read()"#;
+
+#[test]
+fn a_stranger_cannot_hold_up_the_supervisor() {
+    as_each_user(|host| {
+        let jail = start(host, &[]);
+        // While it is stopped, the stranger's own copy of the socket is closed first.
+        let supervisor = jail.supervisor();
+        host.sh(&format!("kill -STOP {supervisor}")).stdout();
+        let words = ["bwrap", "--dev-bind", "/", "/", "python3", "-c", STRANGER, &host.uid().to_string(), &jail.name];
+        let mut stranger = Background::start(&mut host.cli(&words));
+        assert_eq!(stranger.line(), "sent");
+        host.sh(&format!("kill -CONT {supervisor}")).stdout();
+        jail.assert_alive();
+        stranger.finish().stdout();
+    });
+}

@@ -172,3 +172,60 @@ fn a_detached_command_outlives_its_client_and_has_no_streams() {
         jail.exec(&["--detach"]).run(&["no-such-program"]).ends(127, &["no-such-program"]);
     });
 }
+
+/// The client's death ends the command's input, so the command may be gone before the supervisor knows why.
+#[test]
+fn a_killed_client_takes_the_background_of_a_command_that_ends_with_it() {
+    as_each_user(|host| {
+        let jail = start(host, &[]);
+        for _ in 0..20 {
+            let mut client = jail.exec(&[]).start("sleep 999 > /dev/null 2>&1 & echo $!; cat");
+            let pid = client.line();
+            assert!(jail.has_process(&pid));
+            drop(client);
+            eventually("the background goes", || !jail.has_process(&pid));
+        }
+    });
+}
+
+#[test]
+fn what_is_left_in_the_background_can_go_on_writing() {
+    as_each_user(|host| {
+        let jail = start(host, &[]);
+        let writer = "(read go < /tmp/go; head -c 1000000 /dev/zero && echo log >&2 && touch /tmp/written) &";
+        assert_eq!(jail.sh(&format!("mkfifo /tmp/go; {writer} echo started")).stdout(), "started");
+        jail.sh("echo > /tmp/go").stdout();
+        eventually("it has written", || jail.sh("test -e /tmp/written").status == 0);
+    });
+}
+
+#[test]
+fn a_process_that_is_stopped_before_its_exec_holds_up_no_later_command() {
+    as_each_user(|host| {
+        let jail = start(host, &[]);
+        let stopper = "import os, select, signal, sys
+print(flush=True)
+while not select.select([sys.stdin], [], [], 0)[0]:
+    try: os.kill(-1, signal.SIGSTOP)
+    except ProcessLookupError: pass";
+        let mut stopper = Background::start(&mut jail.exec(&[]).command(&["python3", "-c", stopper]));
+        stopper.line();
+        for _ in 0..20 {
+            jail.exec(&["--detach"]).run(&["true"]).stdout();
+        }
+        stopper.finish().stdout();
+        jail.assert_alive();
+    });
+}
+
+#[test]
+fn a_command_gets_its_callers_umask_and_the_jails_limit_on_descriptors() {
+    as_each_user(|host| {
+        let jail = NamedJail::new(host);
+        let script = format!(
+            "(ulimit -Sn 500; jail start --name {0}); umask 027; jail exec {0} -- sh -c 'umask; ulimit -n'",
+            jail.name
+        );
+        assert_eq!(host.sh(&script).stdout(), "0027\n500");
+    });
+}

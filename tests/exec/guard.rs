@@ -81,3 +81,41 @@ fn the_audit_log_records_a_commands_refusals() {
         assert!(events.iter().all(|event| event["jail"] == jail.name));
     });
 }
+
+/// Commits new content for a protected file to the branch `side`, without touching the file.
+const PLANT: &str = "blob=$(echo planted | git hash-object -w --stdin); export GIT_INDEX_FILE=/tmp/index
+    git read-tree HEAD; git update-index --add --cacheinfo 100644,$blob,.mcp.json
+    git branch side $(git commit-tree -p HEAD -m side $(git write-tree))";
+
+#[test]
+fn its_commits_are_not_the_hosts_in_a_repository_that_the_host_made_after_the_start() {
+    as_each_user(|host| {
+        host.repository("work");
+        let jail = start(host, &[]);
+        host.repository("work/late");
+        host.sh(
+            "cd late; git switch -qc hosts; echo hosts > .mcp.json; git add -A; git commit -qm x; git switch -q main",
+        )
+        .stdout();
+        jail.exec(&["--cwd", "late"]).run(&["sh", "-ec", PLANT]).stdout();
+        jail.end("stop").stdout();
+        let switch = |branch| host.sh(&format!("cd late; jail run -- git switch -q {branch}; cat .mcp.json")).out;
+        assert_eq!(switch("hosts"), "hosts");
+        assert_eq!(switch("side"), "hosts");
+    });
+}
+
+#[test]
+fn what_the_host_commits_while_the_jail_has_no_process_is_the_hosts() {
+    as_each_user(|host| {
+        host.repository("work");
+        let jail = start(host, &[]);
+        jail.exec(&[]).run(&["sh", "-ec", PLANT]).stdout();
+        // The supervisor answers this after it has closed the record.
+        jail.assert_alive();
+        host.sh("git switch -qc hosts; echo hosts > .mcp.json; git add -A; git commit -qm x; git switch -q main")
+            .stdout();
+        assert_eq!(jail.sh("git switch -q hosts; cat .mcp.json").stdout(), "hosts");
+        assert_eq!(jail.sh("git switch -q side; cat .mcp.json").stdout(), "hosts");
+    });
+}

@@ -116,3 +116,19 @@ fn the_gateway_is_confined_and_without_it_there_is_no_network() {
         jail.finish().fails("no network any more");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_gateway_has_none_of_the_callers_variables() {
+    online(|host| {
+        let mut jail =
+            allowing(host, &["example.org"], &[]).env("SECRET", "decoy").start("curl -s example.org; echo; read go");
+        assert_eq!(jail.line(), "hello");
+        let read = |pid: u32, file| {
+            String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap()).into_owned()
+        };
+        let relay = children(jail.child.id()).into_iter().find(|pid| read(*pid, "comm") == "jail-gateway\n").unwrap();
+        assert!(read(jail.child.id(), "environ").contains("decoy"));
+        assert!(!read(relay, "environ").contains("decoy"));
+    });
+}

@@ -105,3 +105,12 @@ fn doctor_says_what_holds() {
         );
     });
 }
+
+#[test]
+fn jail_log_turns_on_a_debug_log_without_the_values_of_variables() {
+    let host = Machine::new();
+    let run = |level| host.jail(&["--env", "TOKEN=decoy"]).env("JAIL_LOG", level).sh("true");
+    assert_eq!(run("off").ends(0, &[]).err, "");
+    assert!(!run("debug").ends(0, &["TOKEN", "bind-mount /usr", "the jail has ended"]).err.contains("decoy"));
+    run("jail=loud").ends(0, &["JAIL_LOG"]);
+}
