@@ -41,11 +41,11 @@ pub(super) fn open(hook: Arc<Hook>) -> Result<OwnedFd> {
         // A caller that gets no answer fails by itself, so no error is reported here.
         let mut service = [0];
         let Ok((_, [Some(listener), ..])) = descriptors::receive(&ours, &mut service) else { return };
-        let _mcp_server = HttpServer::spawn(listener.into(), mcp::router(hook.policy()));
+        let _mcp_server = HttpServer::spawn(listener.into(), mcp::router(hook.policy.clone()));
         while let Ok((1, [Some(input), Some(output), ..])) = descriptors::receive(&ours, &mut service) {
             let hook = hook.clone();
             let _ = Builder::new().spawn(move || match service[0] == Service::Mcp as u8 {
-                true => drop(office::serve_mcp(hook.policy(), input, output)),
+                true => drop(office::serve_mcp(hook.policy.clone(), input, output)),
                 false => drop(File::from(output).write_all(hook.answer_or_deny(File::from(input)).as_bytes())),
             });
         }

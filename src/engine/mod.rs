@@ -72,13 +72,6 @@ impl Engine {
         }
     }
 
-    fn home(self, policy: &Policy) -> Result<Home> {
-        match self {
-            Self::Claude => Home::find(policy, self.name(), "CLAUDE_CONFIG_DIR", ".claude"),
-            Self::Codex => Home::find(policy, self.name(), "CODEX_HOME", ".codex"),
-        }
-    }
-
     fn wiring(self, policy: &Policy, home: &Home) -> Result<Wiring> {
         match self {
             Self::Claude => claude::wiring(policy, home),

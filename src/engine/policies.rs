@@ -6,6 +6,7 @@ use super::wiring::JAIL;
 use crate::policy::{
     Access, Hosts, Layer, Links, Operation, Origin, Policy, PolicyBuilder, RuleKind, Rules, UnixSockets,
 };
+use crate::util::dir::entries;
 
 pub(super) const ENGINE: Origin = Origin::named(Layer::Profile, "jail engine");
 const API: Origin = Origin::named(Layer::Mandatory, "the engine's API");
@@ -74,7 +75,7 @@ pub(super) fn for_engine(engine: Policy, commands: &Policy, hosts: &Hosts, login
 /// Shows `dir` writable, with nothing of what it holds now but the entries that `keeps` names.
 pub(super) fn open_emptied(builder: &mut PolicyBuilder, dir: &Path, keeps: impl Fn(&str) -> bool) {
     builder.add(dir, Access::Write, RuleKind::Implicit);
-    for entry in dir.read_dir().into_iter().flatten().flatten() {
+    for entry in entries(dir) {
         let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
         if keeps(&entry.file_name().to_string_lossy()) || holds_grant(builder.policy(), &path) {
             continue;

@@ -6,6 +6,8 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use crate::error::quoted;
+use crate::policy::format::ENGINES;
 use crate::util::digest::digest;
 use crate::{Context, Error, Policy, Result};
 
@@ -35,9 +37,12 @@ pub(super) struct Home {
 }
 
 impl Home {
-    /// The directory that the caller's `variable` names, or else `usual` in the caller's home.
-    pub fn find(policy: &Policy, engine: &str, variable: &str, usual: &str) -> Result<Self> {
-        let dir = policy.callers_variable(variable).map_or_else(|| policy.account().home.join(usual), PathBuf::from);
+    /// Where the caller has the login and the program of `engine`.
+    pub fn find(policy: &Policy, engine: &str) -> Result<Self> {
+        let files = ENGINES.all.iter().find(|files| files.name == engine).expect("it is built in");
+        let dir = policy
+            .callers_variable(&files.variable)
+            .map_or_else(|| policy.account().home.join(&files.dir), PathBuf::from);
         let dir = policy.absolute(&dir)?;
         let Some(program) = policy.installed(engine) else {
             return Err(Error::new(format_args!("cannot find `{engine}` on PATH"))
@@ -129,5 +134,5 @@ pub(super) fn read_settings(file: &Path) -> Result<String> {
 /// `path` as one word of a shell script.
 pub(super) fn shell_quote(path: &Path) -> Result<String> {
     let text = path.to_str().ok_or_else(|| Error::new(format_args!("{} is not UTF-8", path.display())))?;
-    Ok(format!("'{}'", text.replace('\'', r"'\''")))
+    Ok(quoted(text))
 }

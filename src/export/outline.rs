@@ -171,7 +171,8 @@ pub(super) fn globs(rules: &Rules) -> Vec<String> {
         .map(|(path, _)| path)
         .filter(|path| !rules.above(path).skip(1).any(|(_, rule)| rule.globs_apply))
         .collect();
-    let each = rules.anchored_globs().flat_map(|(base, glob)| {
+    let each = rules.globs.anchored().flat_map(|(base, glob)| {
+        let glob = glob.pattern();
         let dirs = if base.parent().is_none() && glob.starts_with("**/") { tops.clone() } else { vec![base] };
         dirs.into_iter().map(move |dir| format!("{}/{glob}", loosely(dir).trim_end_matches('/')))
     });

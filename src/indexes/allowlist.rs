@@ -115,7 +115,7 @@ struct IndexTool {
 
 impl IndexTool {
     fn new(index: Index, origin: &Origin, policy: &Policy) -> Self {
-        let has_proxy = ["HTTPS_PROXY", "https_proxy"].iter().any(|name| policy.callers_variable(name).is_some());
+        let has_proxy = policy.caller().has_proxy();
         Self { index, origin: origin.clone(), settings: tool_settings(policy, index), has_proxy }
     }
 

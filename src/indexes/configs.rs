@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::policy::{BASELINE, Layer, Policy, ToolConfig};
+use crate::policy::{BASELINE, Policy, ToolConfig};
 use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Node, Rule, Rules};
 
@@ -25,13 +25,13 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
             ToolConfig::Npm(content) => (npmrc(policy), content, "npmrc"),
         };
         let is_npm = matches!(config, ToolConfig::Npm(_));
-        if rules.is_private(&usual) || !is_npm && rules.shows_unnamed_file(&usual) {
-            rules.add_synthetic(usual, content);
+        if is_private(rules, &usual) || !is_npm && shows_unnamed_file(rules, &usual) {
+            rules.add_synthetic(usual, content, BASELINE);
             continue;
         }
         let real = Resolver::default().resolve(&usual);
         let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
-        let Some(dir) = SPARE_DIRS.into_iter().find(|dir| rules.is_private(dir.as_ref())) else { continue };
+        let Some(dir) = SPARE_DIRS.into_iter().find(|dir| is_private(rules, dir.as_ref())) else { continue };
         let spare = format!("{dir}/{spare_name}");
         match (is_npm, is_shown) {
             (true, true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
@@ -40,7 +40,7 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
             (false, true) => continue,
             (false, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
         };
-        rules.add_synthetic(spare.into(), content);
+        rules.add_synthetic(spare.into(), content, BASELINE);
     }
     variables
 }
@@ -54,36 +54,17 @@ fn npmrc(policy: &Policy) -> PathBuf {
     get("npm_config_userconfig").or_else(|| get("NPM_CONFIG_USERCONFIG")).unwrap_or_else(in_home)
 }
 
-impl Rules {
-    /// Whether nothing of the host's, and no rule, is in the way of a file at `path`.
-    fn is_private(&self, path: &Path) -> bool {
-        let is_empty = |(at, rule): (&Path, &Rule)| {
-            at != path && (rule.access == Access::Private || rule.access == Access::Deny && at.parent().is_none())
-        };
-        self.above(path).next().is_none_or(is_empty) && !path.ancestors().any(|name| self.links.contains_key(name))
-    }
+/// Whether nothing of the host's, and no rule, is in the way of a file at `path`.
+fn is_private(rules: &Rules, path: &Path) -> bool {
+    let is_empty = |(at, rule): (&Path, &Rule)| {
+        at != path && (rule.access == Access::Private || rule.access == Access::Deny && at.parent().is_none())
+    };
+    rules.above(path).next().is_none_or(is_empty) && !path.ancestors().any(|name| rules.links.contains_key(name))
+}
 
-    /// Whether the host's file shows read-only, and only because a directory above it does.
-    fn shows_unnamed_file(&self, path: &Path) -> bool {
-        let is_unnamed = |(at, rule): (&Path, &Rule)| at != path && rule.access == Access::Read;
-        let real = Resolver::default().resolve(path);
-        self.above(path).next().is_some_and(is_unnamed) && real.node == Node::File && real.links.is_empty()
-    }
-
-    fn add_synthetic(&mut self, path: PathBuf, content: &str) {
-        self.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Synthetic(content.into())));
-    }
-
-    /// Whether a deny keeps every jail with these rules from choosing what a file in a writable
-    /// place holds. In the workspace, where jails with other rules have been, only a built-in one does.
-    pub(crate) fn keep_out_of_reach(&self, file: &Path, workspace: &Path) -> bool {
-        let resolved = Resolver::default().resolve(file);
-        let is_safe = |name: &PathBuf| match self.above(name).next() {
-            Some((_, rule)) if rule.access == Access::Deny => {
-                rule.origin.layer == Layer::Baseline || !name.starts_with(workspace)
-            }
-            _ => self.above(name).all(|(_, rule)| rule.access != Access::Write),
-        };
-        resolved.links.iter().map(|link| &link.path).chain([&resolved.path]).all(is_safe)
-    }
+/// Whether the host's file shows read-only, and only because a directory above it does.
+fn shows_unnamed_file(rules: &Rules, path: &Path) -> bool {
+    let is_unnamed = |(at, rule): (&Path, &Rule)| at != path && rule.access == Access::Read;
+    let real = Resolver::default().resolve(path);
+    rules.above(path).next().is_some_and(is_unnamed) && real.node == Node::File && real.links.is_empty()
 }

@@ -1,10 +1,11 @@
 //! Ends conversions from another thread.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use super::error::{Code, Result};
+use crate::util::sync::lock;
 use crate::{Jail, Remote, Report};
 
 /// Ends the conversions that were given it or a clone of it, now and later.
@@ -33,7 +34,7 @@ impl Cancel {
 
     /// A conversion that has begun to write its output finishes. Any other leaves nothing.
     pub fn cancel(&self) {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         state.cancelled = true;
         state.jails.values().for_each(Remote::kill);
     }
@@ -45,7 +46,7 @@ impl Cancel {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.state().cancelled
+        lock(&self.0).cancelled
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -55,14 +56,10 @@ impl Cancel {
     /// Waits for `jail`, which cancelling kills.
     pub(super) fn wait(&self, jail: Jail) -> Result<Report> {
         let waiter = thread::current().id();
-        self.state().jails.insert(waiter, jail.remote());
+        lock(&self.0).jails.insert(waiter, jail.remote());
         let report = self.check().map(|()| jail.wait());
-        self.state().jails.remove(&waiter);
+        lock(&self.0).jails.remove(&waiter);
         self.check()?;
         report?.map_err(|error| Code::Failed.of(error))
-    }
-
-    fn state(&self) -> MutexGuard<'_, CancelState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -78,6 +78,10 @@ impl Caller {
         dirs
     }
 
+    pub(crate) fn cache_dir(&self) -> PathBuf {
+        self.dir("XDG_CACHE_HOME", ".cache").join("jail")
+    }
+
     /// What `jail` keeps from one jail to the next.
     pub(crate) fn state_dir(&self) -> PathBuf {
         self.dir("XDG_STATE_HOME", ".local/state").join("jail")
@@ -88,11 +92,7 @@ impl Caller {
         std::env::split_paths(self.var("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute())
     }
 
-    /// `path` with the home written as `~`.
-    pub(crate) fn abbreviate(&self, path: &Path) -> PathBuf {
-        match path.strip_prefix(&self.home) {
-            Ok(rest) => Path::new("~").iter().chain(rest).collect(),
-            Err(_) => path.to_owned(),
-        }
+    pub(crate) fn has_proxy(&self) -> bool {
+        self.var("HTTPS_PROXY").or(self.var("https_proxy")).is_some()
     }
 }

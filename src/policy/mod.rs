@@ -44,6 +44,7 @@ pub(crate) use network::ToolConfig;
 pub use request::Request;
 pub(crate) use snapshot::PolicySnapshot;
 use sources::Sources;
+pub(crate) use sources::is_profile_file;
 pub use switches::{EngineSwitches, Switches};
 
 /// Everything that a jail may do, merged from the three layers.
@@ -166,7 +167,10 @@ impl Policy {
 
     /// `path` with the caller's home written as `~`.
     pub fn abbreviate(&self, path: &Path) -> PathBuf {
-        self.caller.abbreviate(path)
+        match path.strip_prefix(&self.caller.home) {
+            Ok(rest) => Path::new("~").iter().chain(rest).collect(),
+            Err(_) => path.to_owned(),
+        }
     }
 
     /// The rules on paths as they were asked for, before they are resolved.

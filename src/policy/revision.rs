@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Policy;
 use crate::rules::Layer;
+use crate::util::digest::digest;
 
 impl Policy {
     /// Changes when the merged content does: a rule, a switch, a variable or a limit.
@@ -24,11 +25,6 @@ impl Policy {
         lines.extend(network.hosts.allow.iter().chain(indexed).map(|rule| format!("allow {rule}")));
         lines.extend(network.hosts.deny.iter().map(|rule| format!("deny {rule}")));
         lines.insert(format!("{:?} {:?}", network.indexes.keys(), network.publish));
-        digest(lines)
+        digest(lines.into_iter().map(|line| line + "\n").collect::<String>(), 16)
     }
-}
-
-/// The first half of the SHA-256 of `lines`, in hexadecimal.
-pub(super) fn digest(lines: impl IntoIterator<Item = String>) -> String {
-    crate::util::digest::digest(lines.into_iter().map(|line| line + "\n").collect::<String>(), 16)
 }

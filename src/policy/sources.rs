@@ -8,6 +8,8 @@ use super::files::expand;
 use super::format::{Document, Key, Limits, Profile, Site};
 use super::request::Request;
 use crate::error::{Context, Error, Result, unknown};
+use crate::util::dir::children;
+use crate::util::small_file::is_missing;
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -114,11 +116,10 @@ impl Sources {
         Ok(())
     }
 
-    /// A file relative to `dir` if `profile` has a slash or a format's extension, else a name.
+    /// A file relative to `dir` if `profile` names one, else a built-in or a stored profile.
     fn find(&mut self, profile: &Path, dir: &Path, caller: &Caller) -> Result<Document> {
         let name = profile.to_string_lossy();
-        let lower = name.to_lowercase();
-        if name.contains('/') || lower.ends_with(".toml") || lower.ends_with(".json") {
+        if is_profile_file(&name) {
             return Document::read(&expand::absolute(profile, dir, caller)?, &mut self.bytes);
         }
         if let Some((name, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
@@ -130,10 +131,16 @@ impl Sources {
                 return Document::read(&file, &mut self.bytes);
             }
         }
-        let stored = dirs.iter().flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
-        let stored: Vec<String> = stored.filter_map(|file| Some(file.path().file_stem()?.to_str()?.into())).collect();
+        let stored = dirs.iter().flat_map(|dir| children(dir));
+        let stored: Vec<String> = stored.filter_map(|file| Some(file.file_stem()?.to_str()?.into())).collect();
         Err(unknown("profile", &name, BUILT_IN.iter().map(|(name, _)| *name).chain(stored.iter().map(String::as_str))))
     }
+}
+
+/// A profile with a slash or a format's extension is a file. Any other is a name.
+pub(crate) fn is_profile_file(profile: &str) -> bool {
+    let lower = profile.to_lowercase();
+    lower.contains('/') || lower.ends_with(".toml") || lower.ends_with(".json")
 }
 
 /// What tells two profiles apart, however each was named.
@@ -147,10 +154,9 @@ fn identify(document: &Document) -> PathBuf {
 /// A file that may be there but cannot be seen is an error, or its rules would go in silence.
 /// The exception is a `HOME` that is closed to the caller, as `su` without a login leaves it.
 fn is_present(path: &Path, caller: &Caller) -> Result<bool> {
-    use std::io::ErrorKind::{NotADirectory, NotFound};
     match path.symlink_metadata() {
         Ok(_) => Ok(true),
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
+        Err(error) if is_missing(&error) => Ok(false),
         Err(_) if path.starts_with(&caller.home) && caller.home.join(".").metadata().is_err() => Ok(false),
         Err(error) => Err(error).cannot(format_args!("read {}", path.display())),
     }

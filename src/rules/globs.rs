@@ -74,7 +74,7 @@ impl Glob {
     }
 
     /// The part from the first wildcard on.
-    pub(super) fn pattern(&self) -> &str {
+    pub(crate) fn pattern(&self) -> &str {
         &self.0.pattern
     }
 
@@ -160,7 +160,12 @@ impl Globs {
         })
     }
 
-    pub fn bases(&self) -> impl Iterator<Item = &Path> {
+    /// The directories that globs start from, but for `/`.
+    pub fn named_bases(&self) -> impl Iterator<Item = &Path> {
+        self.bases().filter(|base| base.parent().is_some())
+    }
+
+    fn bases(&self) -> impl Iterator<Item = &Path> {
         self.sets.iter().map(|(base, ..)| base.as_path())
     }
 

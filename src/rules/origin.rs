@@ -20,11 +20,7 @@ pub enum Layer {
 
 impl Display for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Baseline => "baseline",
-            Self::Profile => "profile",
-            Self::Mandatory => "mandatory",
-        })
+        self.serialize(f)
     }
 }
 

@@ -34,13 +34,7 @@ impl Access {
 
 impl Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Private => "private",
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Protect => "protect",
-            Self::Deny => "deny",
-        })
+        self.serialize(f)
     }
 }
 
@@ -137,12 +131,6 @@ impl Rules {
         self.globs.all()
     }
 
-    /// Each deny glob as a directory and a pattern from there. If a link is on the way to that
-    /// directory, the glob comes twice: as written, and as resolved.
-    pub fn anchored_globs(&self) -> impl Iterator<Item = (&Path, &str)> {
-        self.globs.anchored().map(|(base, glob)| (base, glob.pattern()))
-    }
-
     /// The links on the way to a grant, each with its target.
     pub fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.links.iter().map(|(path, target)| (path.as_path(), target.as_path()))
@@ -161,6 +149,11 @@ impl Rules {
     /// The access that the narrowest rule gives to `path`.
     pub fn access(&self, path: &Path) -> Option<Access> {
         self.above(path).next().map(|(_, rule)| rule.access)
+    }
+
+    /// Adds a read-only file that exists only in the jail, in place of any rule on `path`.
+    pub(crate) fn add_synthetic(&mut self, path: PathBuf, content: &str, origin: Origin) {
+        self.table.insert(path, Rule::new(Access::Read, origin, Node::Synthetic(content.into())));
     }
 
     /// Adds `rule`, unless its path has a stronger one.

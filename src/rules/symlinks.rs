@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::node::Node;
+use crate::util::small_file::is_missing;
 
 /// As many links as the kernel follows in one path.
 pub(crate) const MAX_LINKS: usize = 40;
@@ -125,7 +125,7 @@ pub(crate) fn lstat(path: &Path) -> Node {
         Ok(kind) if kind.is_symlink() => path.read_link().map_or(Node::Inaccessible, Node::Link),
         Ok(kind) if kind.is_char_device() || kind.is_block_device() => Node::Device,
         Ok(_) => Node::File,
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Node::Missing,
+        Err(error) if is_missing(&error) => Node::Missing,
         Err(_) if path.file_name().is_some_and(|name| name.len() > MAX_NAME_LEN) => Node::Missing,
         Err(_) => Node::Inaccessible,
     }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,6 +18,7 @@ use super::gate;
 use super::launch::Threads;
 use super::server::Server;
 use super::tenant::{PathRole, Tenant};
+use crate::util::sync::lock;
 use crate::{Event, Policy};
 
 /// The most characters of a caller's text in the log.
@@ -55,7 +56,7 @@ impl AuditRecord {
     }
 
     pub fn note(&self, key: &str, value: impl Serialize) {
-        self.fields()[key] = match json!(value) {
+        lock(&self.fields)[key] = match json!(value) {
             Value::String(text) => text.chars().take(MAX_NOTE_LEN).collect::<String>().into(),
             value => value,
         };
@@ -68,17 +69,13 @@ impl AuditRecord {
             self.note("message", &failure.message);
         }
     }
-
-    fn fields(&self) -> MutexGuard<'_, Value> {
-        self.fields.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for AuditRecord {
     fn drop(&mut self) {
         self.note("seconds", self.started.elapsed().as_secs_f64());
         // After a failure the server refuses calls until a line gets through.
-        let _ = self.state.audit.record("call", self.fields().take());
+        let _ = self.state.audit.record("call", lock(&self.fields).take());
     }
 }
 
@@ -116,14 +113,14 @@ impl ApiCall {
         if *self.state.stopping.borrow() {
             return Err(Failure::stopping());
         }
-        self.state.audit.record("start", self.record.fields().clone())?;
+        self.state.audit.record("start", lock(&self.record.fields).clone())?;
         let jail = self.tenant.offer(self.endpoint).jail.as_ref();
         jail.map(|(policy, _)| policy.clone()).ok_or_else(|| Code::Internal.because("this endpoint has no jail"))
     }
 
     /// Puts what this call's jail is refused in the audit log.
     pub fn event_logger(&self) -> impl Fn(&Event) + Send + Sync + use<> {
-        let (state, number) = (self.state.clone(), self.record.fields()["call"].clone());
+        let (state, number) = (self.state.clone(), lock(&self.record.fields)["call"].clone());
         move |event| {
             let message: String = event.to_string().chars().take(MAX_NOTE_LEN).collect();
             // After a failure the server refuses calls until a line gets through.

@@ -1,7 +1,7 @@
 //! The state of a started command: its output, its input and its end; and a token's table of them.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::failure::{Answer, Code};
 use super::ring::{Ring, Stream};
+use crate::util::sync::lock;
 use crate::{Outcome, Remote};
 
 /// How many of a token's ended processes can still be read.
@@ -70,25 +71,21 @@ struct CommandLists {
 
 impl Processes {
     pub fn add(&self, id: &str, process: Arc<StartedCommand>) {
-        self.table().running.push((id.to_owned(), process));
+        lock(&self.0).running.push((id.to_owned(), process));
     }
 
     /// Notes that a process has ended, and forgets the one that ended longest ago.
     pub fn retire(&self, id: &str) {
-        let CommandLists { running, ended } = &mut *self.table();
+        let CommandLists { running, ended } = &mut *lock(&self.0);
         ended.extend(running.extract_if(.., |(other, _)| other == id));
         ended.drain(..ended.len().saturating_sub(MAX_ENDED));
     }
 
     pub fn find(&self, id: &str) -> Answer<Arc<StartedCommand>> {
-        let table = self.table();
+        let table = lock(&self.0);
         let found = table.running.iter().chain(&table.ended).find(|(other, _)| other == id);
         found.map(|(_, process)| process.clone()).ok_or_else(|| {
             Code::NotFound.because(format_args!("this token has no such process; the last {MAX_ENDED} to end are kept"))
         })
-    }
-
-    fn table(&self) -> MutexGuard<'_, CommandLists> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,12 +1,13 @@
 //! Limits how many calls run at once, and how often they come.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::config::{Rate, Settings};
 use super::failure::{Answer, Code, Failure};
+use crate::util::sync::lock;
 
 pub(super) struct Throttle {
     max: u32,
@@ -28,7 +29,7 @@ impl Throttle {
         let full = |_| Code::TooManyCalls.because(format_args!("at most {} of these calls can run at once", self.max));
         let permit = self.slots.clone().try_acquire_owned().map_err(full)?;
         if let Some(bucket) = &self.bucket {
-            bucket.lock().unwrap_or_else(PoisonError::into_inner).take(Instant::now())?;
+            lock(bucket).take(Instant::now())?;
         }
         Ok(permit)
     }

@@ -4,12 +4,13 @@ use std::path::{Component, Path, PathBuf};
 
 /// An absolute `path` with each `..` taken as dropping the name before it, whatever that is.
 pub(crate) fn normalize(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut normalize, part| {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
         if part == Component::ParentDir {
-            normalize.pop();
+            normal.pop();
         } else {
-            normalize.push(part);
+            normal.push(part);
         }
-        normalize
-    })
+    }
+    normal
 }

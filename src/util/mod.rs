@@ -2,8 +2,10 @@
 
 pub mod atomic_file;
 pub mod digest;
+pub mod dir;
 pub mod lexical;
 pub mod poller;
 pub mod seqpacket;
 pub mod small_file;
+pub mod sync;
 pub mod text;

@@ -7,12 +7,17 @@ use std::path::Path;
 
 pub(crate) const MAX_LEN: u64 = 1 << 20;
 
+/// Whether `error` says that nothing is at a path.
+pub(crate) fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
 /// Opens `path` if it is a regular file.
 pub(crate) fn open_if_present(path: &Path) -> io::Result<Option<File>> {
     match path.metadata() {
         Ok(found) if found.is_file() => {}
         Ok(_) => return Ok(None),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+        Err(error) if is_missing(&error) => return Ok(None),
         Err(error) => return Err(error),
     }
     File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).map(Some)

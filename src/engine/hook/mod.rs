@@ -58,10 +58,6 @@ impl Hook {
         Self { policy, jailed: Some(hosts), notes }
     }
 
-    pub(super) fn policy(&self) -> Arc<Policy> {
-        self.policy.clone()
-    }
-
     /// Reads one call, and returns what the hook prints. After an error the tool must not run.
     pub fn answer(&self, input: impl Read) -> Result<Value> {
         let mut bytes = Vec::new();

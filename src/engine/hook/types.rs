@@ -11,7 +11,7 @@ use crate::{Error, Policy, Result};
 
 /// Answers tool calls by one policy.
 pub struct Hook {
-    pub(super) policy: Arc<Policy>,
+    pub(in crate::engine) policy: Arc<Policy>,
     /// What the engine's commands reach, if the engine runs in a jail of ours.
     pub(super) jailed: Option<Hosts>,
     /// Where that engine keeps its notes on the project.

@@ -26,8 +26,7 @@ impl Hook {
             // Behind a proxy, only the proxy resolves names.
             Host::Name(name) => (name.as_str(), port).to_socket_addrs().map(Iterator::collect).unwrap_or_default(),
         };
-        let has_proxy = ["HTTPS_PROXY", "https_proxy"].iter().any(|name| self.policy.callers_variable(name).is_some());
-        if addresses.is_empty() && !has_proxy {
+        if addresses.is_empty() && !self.policy.caller().has_proxy() {
             return Ok(Permission::Deny(format!("{host} does not resolve")));
         }
         let own = own_addresses().cannot("list this machine's addresses")?;

@@ -31,7 +31,7 @@ impl Session {
     /// seconds, once for each version.
     pub fn new(engine: Engine, request: &Request) -> Result<Self> {
         let commands = engine.policy(request)?;
-        let home = engine.home(&commands)?;
+        let home = Home::find(&commands, engine.name())?;
         let session = Self::at(engine, request, commands, &home)?;
         let policy = session.policy();
         // The program may be a wrapper or a shim, which stays as it is when the engine changes.
@@ -54,9 +54,8 @@ fn record(engine: Engine, policy: &Policy, program: &Path, version: &[u8]) -> Re
         Ok((found.dev(), found.ino(), found.size(), found.mtime(), found.mtime_nsec()))
     };
     let identities = (identify(program)?, version, identify("/proc/self/exe".as_ref())?);
-    let cache = policy.callers_variable("XDG_CACHE_HOME").map(Path::new).filter(|dir| dir.is_absolute());
     let name = format!("{engine}-{}", digest(format!("{identities:?}"), 12));
-    Ok(policy.absolute(cache.unwrap_or("~/.cache".as_ref()))?.join("jail/engines").join(name))
+    Ok(policy.caller().cache_dir().join("engines").join(name))
 }
 
 fn run(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Result<()> {

@@ -7,21 +7,13 @@ mod pip;
 mod reader;
 mod uv;
 
-use std::cell::OnceCell;
-
 use crate::policy::{Index, Policy};
 use crate::util::digest::digest;
 use reader::Reader;
 pub(crate) use reader::ToolSettings;
 
 pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
-    let mut reader = Reader {
-        policy,
-        caller: policy.caller(),
-        rules: OnceCell::new(),
-        settings: ToolSettings::default(),
-        inputs: Vec::new(),
-    };
+    let mut reader = Reader::new(policy);
     let (add_on, configs) = match index {
         Index::Pip => {
             let pip = pip::read(&mut reader);
@@ -41,7 +33,7 @@ pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
     ToolSettings {
         add_on,
         configs: configs.into_iter().flatten().collect(),
-        cache: policy.caller().dir("XDG_CACHE_HOME", ".cache").join("jail/indexes").join(name),
+        cache: policy.caller().cache_dir().join("indexes").join(name),
         ..reader.settings
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::error::reason;
-use crate::policy::{Caller, Policy, ToolConfig};
+use crate::policy::{Access, Caller, Layer, Policy, Rules, ToolConfig};
+use crate::rules::symlinks::Resolver;
 
 /// The settings of the tools behind one alias, as the caller has them.
 #[derive(Clone, Default)]
@@ -26,15 +27,20 @@ pub(crate) struct ToolSettings {
 
 /// Keeps a record of all that is read through it.
 pub(super) struct Reader<'a> {
-    pub policy: &'a Policy,
+    policy: &'a Policy,
     pub caller: &'a Caller,
-    pub rules: OnceCell<crate::policy::Rules>,
+    rules: OnceCell<Rules>,
     pub settings: ToolSettings,
     /// Each file and variable, with its content.
     pub inputs: Vec<String>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let (rules, settings, inputs) = Default::default();
+        Self { policy, caller: policy.caller(), rules, settings, inputs }
+    }
+
     pub fn file(&mut self, path: &Path) -> Option<String> {
         // What a jail could have written must not choose the hosts of the next.
         if !path.is_file() || self.policy.could_plant(path) && !self.is_denied(path) {
@@ -47,9 +53,19 @@ impl Reader<'_> {
         Some(text)
     }
 
-    /// As in a writable home. Few starts get here, so the others do not pay for the rules twice.
-    pub fn is_denied(&self, path: &Path) -> bool {
-        self.rules.get_or_init(|| self.policy.resolve().0).keep_out_of_reach(path, self.policy.workspace())
+    /// Whether a deny keeps every jail with this policy from choosing what a file in a writable place
+    /// holds, as in a writable home. In the workspace, where jails with other rules have been, only a
+    /// built-in one does.
+    fn is_denied(&self, file: &Path) -> bool {
+        // Few starts get here, so the others do not pay for the rules twice.
+        let rules = self.rules.get_or_init(|| self.policy.resolve().0);
+        let is_safe = |name: &PathBuf| match rules.above(name).next() {
+            Some((_, rule)) if rule.access == Access::Deny => {
+                rule.origin.layer == Layer::Baseline || !name.starts_with(self.policy.workspace())
+            }
+            _ => rules.above(name).all(|(_, rule)| rule.access != Access::Write),
+        };
+        Resolver::default().resolve(file).names().all(is_safe)
     }
 
     pub fn toml(&mut self, path: &Path) -> Option<toml::Table> {
@@ -57,7 +73,7 @@ impl Reader<'_> {
         self.file(path)?.parse().inspect_err(|_| self.ignore(path, "it is not valid TOML")).ok()
     }
 
-    pub fn ignore(&mut self, path: &Path, cause: &str) {
+    fn ignore(&mut self, path: &Path, cause: &str) {
         self.settings.problems.push(format!("the index settings in {} are ignored: {cause}", path.display()));
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::office::format::Family;
+use crate::util::dir::children;
 use crate::{Error, Finding, Health, Result};
 
 /// Where distributions put it. `PATH` is not asked, since it may lead into the workspace.
@@ -19,7 +20,7 @@ pub(super) struct Installation {
 impl Installation {
     pub fn find() -> Result<Self> {
         // LibreOffice's own packages install to /opt/libreofficeN.M.
-        let mut own: Vec<PathBuf> = entries(Path::new("/opt")).filter(|dir| is_named(dir, "libreoffice")).collect();
+        let mut own: Vec<PathBuf> = children(Path::new("/opt")).filter(|dir| is_named(dir, "libreoffice")).collect();
         own.sort();
         let mut roots = ROOTS.into_iter().map(PathBuf::from).chain(own);
         roots.find_map(|root| Self::at(&root)).ok_or_else(|| missing("LibreOffice", PACKAGES))
@@ -53,7 +54,7 @@ pub(super) fn require_poppler() -> Result<()> {
 
 fn require_cjk_font() -> Result<()> {
     fn holds_it(dir: &Path, depth: u8) -> bool {
-        entries(dir).any(|path| is_named(&path, "NotoSansCJK") || depth > 0 && holds_it(&path, depth - 1))
+        children(dir).any(|path| is_named(&path, "NotoSansCJK") || depth > 0 && holds_it(&path, depth - 1))
     }
     let installed = ["/usr/share/fonts", "/usr/local/share/fonts"].iter().any(|dir| holds_it(dir.as_ref(), 3));
     if installed { Ok(()) } else { Err(missing("the font for Chinese, Japanese and Korean", "fonts-noto-cjk")) }
@@ -81,10 +82,6 @@ pub fn examine() -> Vec<Finding> {
 
 fn missing(what: &str, packages: &str) -> Error {
     Error::new(format_args!("{what} is not installed")).with_fix(format_args!("on Debian: apt install {packages}"))
-}
-
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn is_named(path: &Path, start: &str) -> bool {

@@ -8,6 +8,7 @@ use super::system::{MINIMAL, can_be_home};
 use crate::policy::{Account, Caller, FilesMode};
 use crate::rules::{Access, Layer, Node, Origin, OriginKind};
 use crate::sys::users;
+use crate::util::dir::{children, subdirs};
 
 pub(crate) const BASELINE: Origin = Origin::new(Layer::Baseline, OriginKind::System, "built in");
 pub(super) const WORKSPACE: Origin = Origin::named(Layer::Baseline, "the workspace");
@@ -86,16 +87,13 @@ fn installed_in_opt(caller: &Caller) -> impl Iterator<Item = PathBuf> {
         caller.search_path().filter(|dir| dir.starts_with("/opt") && dir.iter().count() > 2).collect();
     let prefixes: Vec<PathBuf> =
         on_path.iter().filter(|dir| dir.ends_with("bin")).filter_map(|dir| dir.parent().map(Path::to_owned)).collect();
-    let packages = Path::new("/opt").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let packages = children(Path::new("/opt"));
     let packages = packages.filter(|dir| dir.join("bin").metadata().is_ok_and(|bin| bin.uid() == 0)).chain(prefixes);
     packages.flat_map(|dir| PARTS.map(|part| dir.join(part))).chain(on_path)
 }
 
 /// Debian's Java links to its settings in `/etc/java-N-openjdk`, and does not start without them.
 fn java_settings() -> impl Iterator<Item = PathBuf> {
-    let installed = Path::new("/usr/lib/jvm").read_dir().into_iter().flatten().flatten();
-    installed.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).filter_map(|entry| {
-        let name = entry.file_name();
-        Some(Path::new("/etc").join(name.to_str()?.rsplit_once('-')?.0))
-    })
+    subdirs(Path::new("/usr/lib/jvm"))
+        .filter_map(|dir| Some(Path::new("/etc").join(dir.file_name()?.to_str()?.rsplit_once('-')?.0)))
 }

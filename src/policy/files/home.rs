@@ -56,7 +56,7 @@ pub(super) fn sensitive_files(
 /// What later jails obey. No grant makes it writable.
 pub(super) fn own_dirs(caller: &Caller) -> Vec<RuleSpec> {
     let protect = |dir| RuleSpec::protect(dir, &OWN.in_layer(Layer::Mandatory));
-    let mut private = vec![caller.dir("XDG_CACHE_HOME", ".cache").join("jail"), caller.state_dir()];
+    let mut private = vec![caller.cache_dir(), caller.state_dir()];
     private.extend([".cache/jail", ".local/state/jail"].map(|dir| caller.home.join(dir)));
     let deny = |dir| RuleSpec::new(dir, Access::Deny, &OWN, RuleKind::Required);
     caller.config_dirs().into_iter().map(protect).chain(private.into_iter().map(deny)).collect()

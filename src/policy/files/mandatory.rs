@@ -87,12 +87,11 @@ impl Mandatory {
     /// As in any jail, globs leave the system's files alone. Within a bind of `/` they cover the
     /// current directory, and the directories that they name.
     fn apply_globs(&self, rules: &mut Rules, shown: &[&Path], resolver: &mut Resolver) {
-        let named = rules.globs.bases().filter(|base| base.parent().is_some());
         let plain = shown.iter().copied().chain([&*self.specs.workspace.path]);
-        let mut covered: Vec<&Path> = plain.filter(|path| !system::overlaps_minimal(path)).chain(named).collect();
+        let mut covered: Vec<&Path> =
+            plain.filter(|path| !system::overlaps_minimal(path)).chain(rules.globs.named_bases()).collect();
         covered.retain(|path| shown.iter().any(|dir| path.starts_with(dir)));
-        let within_named =
-            |path: &&Path| rules.globs.bases().any(|base| base.parent().is_some() && path.starts_with(base));
+        let within_named = |path: &&Path| rules.globs.named_bases().any(|base| path.starts_with(base));
         covered.extend(shown.iter().copied().filter(within_named));
         covered.retain(|path| rules.access(path) != Some(Access::Deny));
         let (mut matches, mut roots) = (Vec::new(), Vec::<PathBuf>::new());

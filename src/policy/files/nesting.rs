@@ -7,7 +7,7 @@ use super::specs::{FileSpecs, Inheritance, RuleKind, RuleSpec};
 use crate::policy::format::ENGINES;
 use crate::policy::sources::SITE_FILES;
 use crate::policy::{Caller, Limits, Sources};
-use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
+use crate::rules::{Access, Layer, Node, Origin, Rules, symlinks};
 
 const NESTING: Origin = Origin::named(Layer::Baseline, "nesting");
 
@@ -86,8 +86,7 @@ impl Inheritance {
     pub(super) fn add_to(&self, rules: &mut Rules) {
         let [usual, fallback] = SITE_FILES.map(Path::new);
         let fits = !rules.access(usual).is_some_and(Access::is_visible) || symlinks::lstat(usual) == Node::File;
-        let rule = Rule::new(Access::Read, NESTING, Node::Synthetic(self.site_file.clone().into()));
-        rules.table.insert(if fits { usual } else { fallback }.into(), rule);
+        rules.add_synthetic(if fits { usual } else { fallback }.into(), &self.site_file, NESTING);
         if let Some(program) = &self.program {
             rules.links.insert(Path::new(PROGRAM_DIR).join("jail"), program.clone());
         }

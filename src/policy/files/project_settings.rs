@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::specs::{RuleKind, RuleSpec};
 use crate::policy::format::ENGINES;
 use crate::rules::{Access, Enforcement, Layer, Origin};
+use crate::util::dir::entries;
 
 const RUN_BY_ENGINES: Origin = Origin::named(Layer::Baseline, "the host's engines run what it says");
 
@@ -24,7 +25,7 @@ pub(super) fn specs(top: &Path) -> impl Iterator<Item = RuleSpec> + use<> {
 }
 
 fn add_links(dir: &Path, depth: usize, links: &mut Vec<PathBuf>) {
-    for entry in dir.read_dir().into_iter().flatten().flatten() {
+    for entry in entries(dir) {
         match entry.file_type() {
             Ok(kind) if kind.is_symlink() => links.push(entry.path()),
             Ok(kind)

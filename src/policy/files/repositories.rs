@@ -10,6 +10,7 @@ use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use crate::error::{Error, Result};
 use crate::rules::git::{GitContext, MAX_TOTAL_LEN, RUN_BY_GIT, Repository, Settings, named_path, programs};
 use crate::rules::{Access, Enforcement, Layer, Node, Origin, symlinks};
+use crate::util::dir::subdirs;
 use crate::util::small_file;
 
 const WORKTREE: Origin = Origin::named(Layer::Baseline, "the workspace is a linked worktree");
@@ -174,9 +175,4 @@ impl Walk<'_> {
 fn pointer(file: &Path) -> Option<PathBuf> {
     let text = small_file::read_if_present(file).ok()??;
     file.parent()?.join(named_path(&text, "")?).canonicalize().ok()
-}
-
-fn subdirs(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }

@@ -281,7 +281,7 @@ impl Resolution<'_> {
             return;
         }
         // A glob that names its directory holds there in broad mode too.
-        for base in globs.bases().filter(|base| base.parent().is_some()) {
+        for base in globs.named_bases() {
             let broad =
                 self.rules.above(base).next().filter(|(dir, rule)| dir.parent().is_none() && rule.access.is_visible());
             if let Some((_, rule)) = broad.filter(|_| base.is_dir()) {

@@ -12,6 +12,7 @@ use rustix::path::Arg;
 
 use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
 use crate::sys::mount::open_directly;
+use crate::util::sync::lock;
 
 /// A small tree is done before a second thread would have started.
 const SINGLE_THREADED_DIRS: usize = 32;
@@ -57,7 +58,7 @@ impl Queue {
                     found.push((dir, Rule::new(Access::Deny, origin, Node::Dir)));
                 }
             }
-            let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut state = lock(&self.state);
             let was_empty = state.0.is_empty();
             state.0.append(&mut deeper);
             state.1 -= 1;
@@ -69,7 +70,7 @@ impl Queue {
     }
 
     fn take(&self) -> Option<PathBuf> {
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = lock(&self.state);
         let waited = self.changed.wait_while(state, |(dirs, busy)| dirs.is_empty() && *busy > 0);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         let dir = state.0.pop()?;

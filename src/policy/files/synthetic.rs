@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
 use crate::policy::{Account, Caller};
-use crate::rules::git;
-use crate::rules::git::Settings;
+use crate::rules::git::{self, Settings};
 use crate::rules::symlinks::{Resolver, lstat};
-use crate::rules::{Access, Node, Rule, Rules};
+use crate::rules::{Access, Node, Rules};
 use crate::sys::users;
 use crate::util::small_file;
 
@@ -96,6 +95,6 @@ fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) {
         Some((at, rule)) => at != path && (rule.access == Access::Private || at == Path::new("/")),
     };
     if free {
-        rules.table.insert(path, Rule::new(Access::Read, BASELINE, Node::Synthetic(content.into())));
+        rules.add_synthetic(path, &content, BASELINE);
     }
 }

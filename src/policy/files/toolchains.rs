@@ -7,6 +7,7 @@ use crate::policy::Caller;
 use crate::policy::format::ENGINES;
 use crate::rules::symlinks::Writable;
 use crate::rules::{Access, Layer, Origin};
+use crate::util::dir::children;
 use crate::util::small_file::read_text;
 
 /// Each is an alias, after a colon.
@@ -180,10 +181,6 @@ impl<'a> Toolchains<'a> {
 fn is_python(prefix: &Path) -> bool {
     let has_library = children(&prefix.join("lib")).any(|dir| dir.join("os.py").is_file());
     prefix.is_absolute() && (has_library || prefix.join("pyvenv.cfg").is_file())
-}
-
-fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Drops tokens, and addresses that hold a user or a password.

@@ -11,6 +11,7 @@ use super::programs;
 use super::repository::{Repository, named_path};
 use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Rules};
+use crate::util::lexical::normalize;
 use crate::util::small_file;
 
 /// Why a change is refused, to follow the file's name.
@@ -53,7 +54,7 @@ pub(super) fn check_git_file(top: &Path, text: &[u8], rules: &Rules) -> Verdict 
 pub(crate) fn check_moved_checkout(from: &Path, to: &Path, moved: &Path, rules: &Rules) -> Verdict {
     let text = small_file::read_if_present(&from.join(".git")).map_err(|_| "its `.git` file cannot be read")?;
     let Some(named) = text.as_deref().and_then(|text| named_path(text, "gitdir: ")) else { return Ok(()) };
-    let [before, after] = [from, to].map(|top| crate::util::lexical::normalize(&top.join(named)));
+    let [before, after] = [from, to].map(|top| normalize(&top.join(named)));
     if before == after || before.starts_with(moved) {
         return Ok(());
     }
@@ -91,7 +92,7 @@ fn has_one_checkout_at_most(git_dir: &Path, top: &Path, rules: &Rules) -> bool {
 fn configured_top(repository: &Repository, rules: &Rules) -> Option<PathBuf> {
     let settings = repository.settings(&rules.git.home);
     let value = settings.last("core", "worktree").filter(|_| repository.git_dir == repository.common_dir)?;
-    Some(crate::util::lexical::normalize(&repository.git_dir.join(OsStr::from_bytes(value))))
+    Some(normalize(&repository.git_dir.join(OsStr::from_bytes(value))))
 }
 
 /// From the top.

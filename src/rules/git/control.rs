@@ -3,8 +3,9 @@
 //! Names are compared without regard to case, as some filesystems do.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+
+use crate::util::small_file::is_missing;
 
 /// A path that controls git.
 #[derive(Debug, Clone)]
@@ -150,7 +151,7 @@ fn is_sample(name: &OsStr) -> bool {
 /// What cannot be looked at may be there.
 fn may_have(dir: &Path, name: &str) -> bool {
     let error = dir.join(name).symlink_metadata().err();
-    !error.is_some_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
+    !error.is_some_and(|error| is_missing(&error))
 }
 
 /// Whether git would take a directory with these entries for a repository, or for a linked worktree's.

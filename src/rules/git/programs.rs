@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::context::GitContext;
@@ -13,6 +13,8 @@ use super::repository::Repository;
 use super::settings::{self, Settings, is_out_of_reach};
 use crate::rules::symlinks::Resolver;
 use crate::rules::table::is_within;
+use crate::util::small_file::is_missing;
+use crate::util::sync::lock;
 
 /// The names in githooks(5).
 #[rustfmt::skip]
@@ -107,7 +109,7 @@ fn scripts(command: &[u8], top: &Path, home: &Path) -> Vec<PathBuf> {
 /// Adds the links in `dir`. Returns whether it holds any hook.
 fn add_linked_hooks(dir: &Path, paths: &mut Vec<PathBuf>) -> std::io::Result<bool> {
     let entries = match dir.read_dir() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(false),
+        Err(error) if is_missing(&error) => return Ok(false),
         Err(error) if is_out_of_reach(dir, &error) => return Ok(false),
         entries => entries?,
     };
@@ -156,7 +158,7 @@ struct Cache {
 impl Programs {
     /// Those of every repository that the directory `dir` lies in.
     pub fn around(&self, dir: &Path, context: &GitContext) -> std::io::Result<Arc<[PathBuf]>> {
-        let mut cache = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cache = lock(&self.0);
         cache.take_if(|cache| cache.since.elapsed() > MAX_AGE);
         let by_dir = &mut cache.get_or_insert_with(|| Cache { since: Instant::now(), by_dir: HashMap::new() }).by_dir;
         let (mut programs, mut unknown): (Arc<[PathBuf]>, _) = (Arc::default(), Vec::new());
@@ -188,6 +190,6 @@ impl Programs {
     }
 
     pub fn forget(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *lock(&self.0) = None;
     }
 }

@@ -1,13 +1,12 @@
 //! Finds a checkout's git directories.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::settings::Settings;
 use crate::rules::symlinks::Resolver;
-use crate::util::small_file;
+use crate::util::small_file::{self, is_missing};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Repository {
@@ -25,7 +24,7 @@ impl Repository {
     pub fn at(top: &Path) -> std::io::Result<Option<Self>> {
         let dot_git = top.join(".git");
         let kind = match dot_git.symlink_metadata() {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+            Err(error) if is_missing(&error) => return Ok(None),
             found => found?.file_type(),
         };
         if kind.is_dir() {

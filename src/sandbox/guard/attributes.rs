@@ -10,7 +10,8 @@ use super::git::control;
 use super::lookup::Lookup;
 use super::permission::CheckedPath;
 use super::syscall::{AttrChange, CallReply, FileArg};
-use super::util::{errno, own_fd_path};
+use super::util::own_fd_path;
+use crate::sys::result::from_io;
 
 pub(super) fn change(caller: &CallingThread, subject: &FileArg, how: &AttrChange) -> Result<CallReply> {
     let file = match subject {
@@ -46,7 +47,7 @@ fn descriptor(caller: &CallingThread, number: i32, how: &AttrChange) -> Result<O
     }
     // It was checked when it was opened for writing.
     if !matches!(flags & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR) {
-        may_change(caller, &caller.by_descriptor(file.try_clone().map_err(errno)?)?, how)?;
+        may_change(caller, &caller.by_descriptor(file.try_clone().map_err(from_io)?)?, how)?;
     }
     Ok(file)
 }

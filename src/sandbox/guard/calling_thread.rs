@@ -14,8 +14,8 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::state::GuardState;
-use super::util::lock;
 use crate::sys::seccomp::Call;
+use crate::util::sync::lock;
 
 const MAX_PATH: usize = 4096;
 /// Most paths fit in this, and no read of it crosses from one page into the next.

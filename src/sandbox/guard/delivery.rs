@@ -15,10 +15,10 @@ use super::git::drafts;
 use super::restarts::{Interruptions, Restarts};
 use super::state::GuardState;
 use super::syscall::{CallReply, OpenEffect, OpenedFile, Syscall};
-use super::util::lock;
 use super::{dispatch, opening};
 use crate::sandbox::seccomp::trapped::DRAFT_DESCRIPTORS;
 use crate::sys::seccomp::Call;
+use crate::util::sync::lock;
 
 /// Beyond this many threads, the results of those that have ended are dropped.
 const MAX_THREADS: usize = 100;

@@ -9,9 +9,9 @@ use std::sync::Mutex;
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
-use super::util::lock;
 use crate::rules::Operation;
 use crate::util::seqpacket::SeqPacket;
+use crate::util::sync::lock;
 
 /// How many failures are remembered, so as not to look at them again.
 const MAX_REMEMBERED: usize = 20_000;

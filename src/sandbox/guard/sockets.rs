@@ -10,8 +10,9 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, sockopt};
 use super::calling_thread::CallingThread;
 use super::entries;
 use super::syscall::{CallReply, PathArg};
-use super::util::{file_id, lock, own_fd_path};
+use super::util::{file_id, own_fd_path};
 use crate::sys::net::{bind_raw, connect_raw};
+use crate::util::sync::lock;
 
 /// The path in `address`, if `socket` is a Unix one and the address is not abstract.
 fn path_in(socket: &OwnedFd, address: &[u8]) -> Result<Option<PathArg>> {

@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::Stat;
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
+
+use crate::sys::result::from_io;
 
 /// A file's device and inode.
 pub(super) type FileId = (u64, u64);
@@ -28,22 +29,13 @@ pub(super) fn for_each_beneath(
     while let Some(next) = ahead.pop() {
         // `visit` may change the directory.
         let entries = next.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-        for entry in entries.map_err(errno)? {
+        for entry in entries.map_err(from_io)? {
             let path = entry.path();
             visit(&path, &entry)?;
-            if entry.file_type().map_err(errno)?.is_dir() {
+            if entry.file_type().map_err(from_io)?.is_dir() {
                 ahead.push(path);
             }
         }
     }
     Ok(())
-}
-
-/// A panic ends the init, so no lock is ever found poisoned.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(super) fn errno(error: std::io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }

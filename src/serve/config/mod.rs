@@ -16,7 +16,7 @@ pub(super) use settings::Settings;
 use super::endpoint::Endpoint;
 use crate::error::{Context, Error, Result};
 use crate::policy::format::{Document, Key};
-use crate::policy::{Access, Request};
+use crate::policy::{Access, Request, is_profile_file};
 
 /// A config file whose words are all known. Reading it touches no token and no workspace.
 #[derive(Debug)]
@@ -78,9 +78,7 @@ impl Config {
 
     /// What a token's jails start from.
     pub(super) fn request(&self, token: &Token) -> Request {
-        let is_file =
-            |name: &str| name.contains('/') || [".toml", ".json"].iter().any(|end| name.to_lowercase().ends_with(end));
-        let profile = |name: &String| if is_file(name) { self.host_path(name) } else { name.into() };
+        let profile = |name: &String| if is_profile_file(name) { self.host_path(name) } else { name.into() };
         Request {
             profiles: token.profile.0.iter().map(profile).collect(),
             sites: self.written.sites.iter().map(|site| self.host_path(site)).collect(),

@@ -82,7 +82,7 @@ impl FileTask {
         if !self.gates.open(&path) {
             return Err(Failure::denied());
         }
-        let node = FileLocation::find(path)?.node()?;
+        let node = FileNode::at(path)?;
         match node.kind() {
             FileType::Symlink => Err(link_refused()),
             _ if self.is_visible(&node) => Ok(node),

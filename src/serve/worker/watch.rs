@@ -85,7 +85,9 @@ impl Watcher<'_> {
             if new && node.path != root.path {
                 self.report(ChangeKind::Created, &node.path);
             }
-            if let Some(dir) = if node.is_dir() { unless_gone(node.open(OFlags::DIRECTORY))? } else { None } {
+            if node.is_dir()
+                && let Some(dir) = unless_gone(node.open(OFlags::DIRECTORY))?
+            {
                 let watch = inotify::add_watch(self.inotify, proc_path(&dir), flags);
                 self.dirs.insert(watch.or_else(watch_failure)?, node.path.clone());
             }
@@ -115,7 +117,7 @@ impl Watcher<'_> {
         }
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
             self.report(ChangeKind::Created, &path);
-            if let Some(node) = if is_dir { unless_gone(FileNode::at(path))? } else { None } {
+            if is_dir && let Some(node) = unless_gone(FileNode::at(path))? {
                 self.add(&node, true)?;
             }
         } else if what.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {

@@ -23,8 +23,9 @@ use crate::sandbox::guard::calling_thread::CallingThread;
 use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::NewFile;
-use crate::sandbox::guard::util::{errno, lock};
+use crate::sys::result::from_io;
 use crate::util::small_file;
+use crate::util::sync::lock;
 
 /// husky writes these anew at each `npm install`.
 fn is_generated(path: &Path) -> bool {
@@ -84,7 +85,7 @@ impl<'a> TrackedPath<'a> {
     fn remember(&self, guard: &GuardState) -> Result<()> {
         let (version, mode) = on_disk(self.path)?;
         if let Some(record) = self.record(guard)? {
-            history::remember(&record, self.relative, &version).map_err(errno)?;
+            history::remember(&record, self.relative, &version).map_err(from_io)?;
         }
         lock(&guard.checkouts).removed.insert(self.path.to_owned(), (version, mode));
         Ok(())
@@ -201,11 +202,11 @@ pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &Lookup, 
 }
 
 fn on_disk(path: &Path) -> Result<(FileVersion, Mode)> {
-    let found = path.symlink_metadata().map_err(errno)?;
+    let found = path.symlink_metadata().map_err(from_io)?;
     let version = if found.is_symlink() {
         FileVersion { kind: EntryKind::Link, content: fs::readlink(path, Vec::new())?.into_bytes() }
     } else {
-        let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::INVAL)?;
+        let file = small_file::open_if_present(path).map_err(from_io)?.ok_or(Errno::INVAL)?;
         FileVersion { kind: kind_of_file(found.mode()), content: draft::read(&file)? }
     };
     Ok((version, Mode::from_raw_mode(found.mode() & 0o777)))

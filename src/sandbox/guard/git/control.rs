@@ -13,7 +13,7 @@ use crate::sandbox::guard::calling_thread::CallingThread;
 use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::AttrChange;
-use crate::sandbox::guard::util::errno;
+use crate::sys::result::from_io;
 use crate::util::small_file;
 
 fn takes_content(control: &Control) -> bool {
@@ -80,15 +80,15 @@ pub(super) fn adopt(guard: &GuardState, path: &Path, control: &Control) -> Resul
     if control.is_lock || !takes_content(control) {
         return Err(guard.refuse_control(path, control));
     }
-    let file = small_file::open_if_present(path).map_err(errno)?.ok_or(Errno::NOENT)?;
+    let file = small_file::open_if_present(path).map_err(from_io)?.ok_or(Errno::NOENT)?;
     let (content, mode) = (draft::read(&file)?, Mode::from_raw_mode(fs::fstat(&file)?.st_mode & 0o777));
     let content = checked(guard, path, control, &[], content)?;
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    draft::install(File::open(dir).map_err(errno)?.as_fd(), name, &content, mode, RenameFlags::empty())
+    draft::install(File::open(dir).map_err(from_io)?.as_fd(), name, &content, mode, RenameFlags::empty())
 }
 
 fn current(path: &Path) -> Result<Vec<u8>> {
-    Ok(small_file::read_if_present(path).map_err(errno)?.unwrap_or_default())
+    Ok(small_file::read_if_present(path).map_err(from_io)?.unwrap_or_default())
 }
 
 /// What to install in place of `old`, if `new` is allowed.

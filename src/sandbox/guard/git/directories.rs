@@ -14,7 +14,8 @@ use crate::rules::{Access, Restriction};
 use crate::sandbox::guard::calling_thread::CallingThread;
 use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
-use crate::sandbox::guard::util::{errno, for_each_beneath, own_fd_path};
+use crate::sandbox::guard::util::{for_each_beneath, own_fd_path};
+use crate::sys::result::from_io;
 
 const MAKES_REPOSITORY: &str = "the host's git would treat its directory as a repository";
 const ONLY_FILES: &str = "a git directory may hold only files and directories";
@@ -79,7 +80,7 @@ pub(crate) fn confirm(caller: &CallingThread, path: &Path, is_new: bool) -> Resu
 fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
     let is_adopted = |other: &Path| other == dir || other.parent() == Some(&dir.join("worktrees"));
     for_each_beneath(dir, |path, entry| {
-        let kind = entry.file_type().map_err(errno)?;
+        let kind = entry.file_type().map_err(from_io)?;
         if !kind.is_file() && !kind.is_dir() {
             return Err(guard.refuse(path, ONLY_FILES, path));
         }
@@ -132,7 +133,7 @@ pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) 
         return Ok(());
     }
     for_each_beneath(from, |path, entry| {
-        let (found, later) = (entry.metadata().map_err(errno)?, to.join(path.strip_prefix(from).unwrap_or(path)));
+        let (found, later) = (entry.metadata().map_err(from_io)?, to.join(path.strip_prefix(from).unwrap_or(path)));
         if !found.is_file() && !found.is_dir() && git_dir_around(guard, &later).is_some() {
             return Err(guard.refuse(&later, ONLY_FILES, to));
         }
@@ -151,7 +152,8 @@ pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) 
 /// A `.git` file with a relative path names another repository from another place.
 fn may_move_checkouts(guard: &GuardState, from: &Path, to: &Path) -> Result<()> {
     for_each_beneath(from, |path, entry| {
-        let is_git_file = entry.file_name().eq_ignore_ascii_case(".git") && !entry.file_type().map_err(errno)?.is_dir();
+        let is_git_file =
+            entry.file_name().eq_ignore_ascii_case(".git") && !entry.file_type().map_err(from_io)?.is_dir();
         let Some(top) = path.parent().filter(|_| is_git_file) else { return Ok(()) };
         let later: PathBuf = to.iter().chain(top.strip_prefix(from).unwrap_or(top)).collect();
         let root = later.join(".git");

@@ -11,8 +11,10 @@ use std::sync::{Mutex, atomic::AtomicBool};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use crate::sandbox::guard::util::{FileId, errno, file_id, lock};
+use crate::sandbox::guard::util::{FileId, file_id};
+use crate::sys::result::from_io;
 use crate::util::atomic_file;
+use crate::util::sync::lock;
 
 /// The prefix of the name that checked content has until it is renamed into place. No jail can write such a file.
 const TEMPORARY_PREFIX: &str = ".jail-checked-";
@@ -102,7 +104,7 @@ pub(super) fn read(mut file: &File) -> Result<Vec<u8>> {
     }
     fs::seek(file, fs::SeekFrom::Start(0))?;
     let mut content = Vec::new();
-    (&mut file).take(MAX_LEN + 1).read_to_end(&mut content).map_err(errno)?;
+    (&mut file).take(MAX_LEN + 1).read_to_end(&mut content).map_err(from_io)?;
     if content.len() as u64 > MAX_LEN { Err(Errno::FBIG) } else { Ok(content) }
 }
 
@@ -111,7 +113,7 @@ pub(super) fn install(dir: BorrowedFd, name: &OsStr, content: &[u8], mode: Mode,
     let temporary = atomic_file::random_name(TEMPORARY_PREFIX)?;
     let how = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(fs::openat(dir, &temporary, how, Mode::RUSR | Mode::WUSR)?);
-    let written = file.write_all(content).map_err(errno).and_then(|()| fs::fchmod(&file, mode));
+    let written = file.write_all(content).map_err(from_io).and_then(|()| fs::fchmod(&file, mode));
     // A program that is open for writing cannot be run.
     drop(file);
     let installed = written.and_then(|()| fs::renameat_with(dir, &temporary, dir, name, flags));

@@ -17,8 +17,10 @@ use crate::sandbox::guard::calling_thread::CallingThread;
 use crate::sandbox::guard::lookup::Lookup;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::{CallReply, OpenArgs, OpenEffect};
-use crate::sandbox::guard::util::{errno, file_id, lock};
+use crate::sandbox::guard::util::file_id;
+use crate::sys::result::from_io;
 use crate::util::atomic_file;
+use crate::util::sync::lock;
 
 const MAX_DRAFTS: usize = 128;
 /// How long the end of a command or a jail waits for its last drafts.
@@ -36,7 +38,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         return Err(Errno::NFILE);
     }
     let (dir, name) = found.entry()?;
-    let dir = dir.try_clone_to_owned().map_err(errno)?;
+    let dir = dir.try_clone_to_owned().map_err(from_io)?;
     let mut content = unnamed_file(&dir, args.mode)?;
     let mut mode = fs::fstat(&content)?.st_mode;
     let mut former = found.stat;
@@ -44,7 +46,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         // It must be writable as any file must.
         let mut existing = File::from(found.open(caller, OFlags::RDWR | OFlags::NONBLOCK, Mode::empty())?);
         if !args.flags.contains(OFlags::TRUNC) {
-            std::io::copy(&mut (&mut existing).take(MAX_LEN), &mut content).map_err(errno)?;
+            std::io::copy(&mut (&mut existing).take(MAX_LEN), &mut content).map_err(from_io)?;
         }
         mode = stat.st_mode;
     }
@@ -59,7 +61,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         former = Some(fs::fstat(found.open(caller, OFlags::CREATE | OFlags::EXCL, args.mode)?)?);
     }
     if kind != DraftKind::Lock {
-        let waiting = file.try_clone().map_err(errno)?;
+        let waiting = file.try_clone().map_err(from_io)?;
         // With no thread to spare, it is checked at the jail's next call.
         let _ = guard.spawn(move || {
             let _ = fs::flock(waiting, FlockOperation::LockShared);

@@ -13,7 +13,9 @@ use rustix::io::Result;
 
 use crate::rules::{Rules, git, is_within};
 use crate::sandbox::guard::reporter::Reporter;
-use crate::sandbox::guard::util::{FileId, errno, lock};
+use crate::sandbox::guard::util::FileId;
+use crate::sys::result::from_io;
+use crate::util::sync::lock;
 
 pub(crate) struct Records {
     /// When the jail started.
@@ -29,7 +31,7 @@ impl Records {
 
     /// None if no commit of this repository can count as the host's.
     pub fn of(&self, reporter: &Reporter, rules: &Rules, git_dir: &Path) -> Result<Option<Arc<File>>> {
-        let found = git_dir.metadata().map_err(errno)?;
+        let found = git_dir.metadata().map_err(from_io)?;
         // Nested repositories that the jail created have no protected files to check out.
         let is_new = found.created().is_ok_and(|born| born > self.since);
         if is_new && git_dir.parent() != Some(&rules.git.workspace) {
