@@ -49,7 +49,7 @@ pub fn examine() -> Vec<Finding> {
         Ok(policy) => policy,
         Err(error) => return [findings, vec![Finding::lacking("policy", Health::Broken, &error)]].concat(),
     };
-    match Command::new(&policy, "/bin/sh").args(["-c", ":"]).output().and_then(|output| succeeded(output.report)) {
+    match run_shell(&policy, ":") {
         Ok(report) => {
             findings.push(Finding::ok("namespaces", report.enforced.namespaces.join(", ")));
             findings.push(Finding::ok("seccomp", "the filter is in force"));
@@ -71,7 +71,9 @@ pub fn examine() -> Vec<Finding> {
     findings
 }
 
-fn succeeded(report: Report) -> Result<Report> {
+/// Fails unless `script` succeeds in a jail.
+fn run_shell(policy: &Policy, script: &str) -> Result<Report> {
+    let report = Command::new(policy, "/bin/sh").args(["-c", script]).output()?.report;
     match report.exit_status() {
         0 => Ok(report),
         status => Err(Error::new(format_args!("/bin/sh ended with status {status} in a jail"))),
@@ -95,9 +97,7 @@ fn landlock(abi: Option<u32>) -> Finding {
 fn guard(policy: &Policy) -> Finding {
     let request =
         Request { workspace: Some(policy.workspace().to_owned()), deny: vec!["*.denied".into()], ..Request::default() };
-    let tried = Policy::load(&request)
-        .and_then(|policy| Command::new(&policy, "/bin/sh").args(["-c", "true > a && ! true > a.denied"]).output());
-    match tried.and_then(|output| succeeded(output.report)) {
+    match Policy::load(&request).and_then(|policy| run_shell(&policy, "true > a && ! true > a.denied")) {
         Ok(_) => Finding::ok("guard", "protections and deny rules hold while a jail runs"),
         Err(error) => {
             let fix = error

@@ -25,7 +25,9 @@ pub fn main(words: impl Iterator<Item = OsString>) -> u8 {
     let done = bwrap::run(words).and_then(|ending| match ending {
         Ending::Text(text) => super::console::print(text).map(|()| 0),
         Ending::Ran(status, notice) => {
-            notice.iter().for_each(say);
+            if let Some(notice) = notice {
+                say(notice);
+            }
             Ok(status)
         }
     });

@@ -139,7 +139,8 @@ impl<'a> Outline<'a> {
     pub fn lists(&mut self) -> Result<Lists> {
         let (mut lists, mut dropped) = (Lists::default(), Vec::new());
         // Other sandboxes read braces and classes in their own ways, so those globs' matches are listed too.
-        let is_simple = |rule: &Rule| rule.glob.iter().any(|glob| !glob.absolute().contains(['[', '{', '\\']));
+        let is_simple =
+            |rule: &Rule| rule.glob.as_ref().is_some_and(|glob| !glob.absolute().contains(['[', '{', '\\']));
         for (path, rule) in self.paths().filter(|(path, rule)| !is_simple(rule) || path.is_symlink()) {
             let (around, name) = (self.around(path), text(path)?);
             let list = match rule.access {

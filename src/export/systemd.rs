@@ -100,8 +100,9 @@ fn network(outline: &mut Outline) -> Vec<String> {
         outline.stricter("no Unix sockets");
     }
     let unix = if sockets == UnixSockets::Visible { " AF_UNIX" } else { "" };
-    let private = (!outline.shares_network()).then(|| "PrivateNetwork=yes".into());
-    private.into_iter().chain([format!("RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK{unix}")]).collect()
+    let mut lines = if outline.shares_network() { Vec::new() } else { vec!["PrivateNetwork=yes".into()] };
+    lines.push(format!("RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK{unix}"));
+    lines
 }
 
 fn limits(outline: &mut Outline) -> Vec<String> {

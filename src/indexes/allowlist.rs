@@ -16,8 +16,9 @@ use crate::gateway::{GatewayHosts, IndexProbe, allowing, local_entries};
 use crate::policy::{HostRule, Hosts, Index, Limits, Origin, Policy, Request, Span, ToolConfig};
 use crate::sys::net::{own_addresses, resolve_without_modules};
 
-/// How long an answer is kept, and how long a failure.
-const KEPT: [Duration; 2] = [Duration::from_secs(7 * 24 * 3600), Duration::from_secs(300)];
+/// How long the cache keeps an answer.
+const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_AGE_OF_FAILURE: Duration = Duration::from_secs(300);
 /// Less than the jail's resolver waits.
 const TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -40,12 +41,6 @@ pub struct ResolvedAllowlist {
 /// Runs a script in a jail with this policy and these hosts. Returns the exit status.
 pub(crate) type RunProbe = fn(&Policy, &str, ResolvedAllowlist) -> Option<u8>;
 
-/// What fetching a package has shown.
-struct ProbeResult {
-    rules: Vec<HostRule>,
-    problem: Option<String>,
-}
-
 impl ResolvedAllowlist {
     /// As far as is known without the network.
     pub(crate) fn at_start(policy: &Policy) -> Self {
@@ -62,7 +57,7 @@ impl ResolvedAllowlist {
             }
             allowlist.hosts.allow.extend(tool.configured());
             match tool.cached() {
-                Some(known) => allowlist.add(tool.result(&known)),
+                Some(known) => allowlist.add(&tool, &known),
                 None => allowlist.pending.push(tool),
             }
         }
@@ -72,7 +67,7 @@ impl ResolvedAllowlist {
     /// Asks the package indexes whose answers are not cached.
     pub(crate) fn complete(&mut self, run: RunProbe) {
         for tool in std::mem::take(&mut self.pending) {
-            self.add(tool.fetch(run));
+            self.add(&tool, &tool.fetch(run));
         }
     }
 
@@ -89,9 +84,9 @@ impl ResolvedAllowlist {
         allowed
     }
 
-    fn add(&mut self, ProbeResult { rules, problem }: ProbeResult) {
-        self.hosts.allow.extend(rules);
-        self.problems.extend(problem);
+    fn add(&mut self, tool: &IndexTool, known: &CachedProbe) {
+        self.hosts.allow.extend(allowing(&known.entries, &tool.origin));
+        self.problems.extend(tool.problem(known.status));
     }
 }
 
@@ -125,32 +120,29 @@ impl IndexTool {
         allowing(&entries, &self.origin)
     }
 
-    fn result(&self, known: &CachedProbe) -> ProbeResult {
-        let (alias, programs) = (self.index.alias(), self.programs());
-        // What the tool printed may hold a token.
-        let cause = match known.status {
-            0 => None,
-            NOT_FOUND => Some(format!("{programs} is not installed")),
-            _ => Some(format!("{programs} could not fetch a package from the index")),
-        };
-        let fix = "name them with `--allow-host`, or under `[indexes]` in a site file";
-        let problem = cause.map(|cause| format!("`{alias}` may lack some hosts, since {cause}; {fix}"));
-        ProbeResult { rules: allowing(&known.entries, &self.origin), problem }
-    }
-
-    fn programs(&self) -> &'static str {
-        match self.index {
+    /// What to tell the user, if fetching a package ended with this `status`.
+    fn problem(&self, status: u8) -> Option<String> {
+        let programs = match self.index {
             Index::Pip => "pip or uv",
             Index::Npm => "npm",
             Index::Cargo => "cargo",
-        }
+        };
+        // What the tool printed may hold a token.
+        let cause = match status {
+            0 => return None,
+            NOT_FOUND => format!("{programs} is not installed"),
+            _ => format!("{programs} could not fetch a package from the index"),
+        };
+        let fix = "name them with `--allow-host`, or under `[indexes]` in a site file";
+        Some(format!("`{}` may lack some hosts, since {cause}; {fix}", self.index.alias()))
     }
 
     fn cached(&self) -> Option<CachedProbe> {
         let cache = &self.settings.cache;
         let age = cache.metadata().ok()?.modified().ok()?.elapsed().ok()?;
         let known: CachedProbe = serde_json::from_slice(&std::fs::read(cache).ok()?).ok()?;
-        (age < KEPT[usize::from(known.status != 0 || known.is_partial)]).then_some(known)
+        let max_age = if known.status != 0 || known.is_partial { MAX_AGE_OF_FAILURE } else { MAX_AGE };
+        (age < max_age).then_some(known)
     }
 
     /// Without a cache it only takes longer.
@@ -176,7 +168,7 @@ impl IndexTool {
     }
 
     /// No code of the package runs.
-    fn fetch(&self, run: RunProbe) -> ProbeResult {
+    fn fetch(&self, run: RunProbe) -> CachedProbe {
         let script = match self.index {
             Index::Pip => include_str!("fetch-wheel.sh"),
             Index::Npm => "npm pack --ignore-scripts --no-update-notifier --fetch-retries 0 ms",
@@ -200,7 +192,7 @@ impl IndexTool {
         known.entries.sort();
         known.entries.dedup();
         self.save(&known);
-        self.result(&known)
+        known
     }
 
     /// One package comes from one index. The others, such as a scope's, may be on the LAN too.

@@ -98,7 +98,10 @@ impl ConvertError {
 impl Display for ConvertError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let coded = Error::new(format_args!("{} [{}]", self.cause(), self.code.name()));
-        self.fix().into_iter().fold(coded, Error::with_fix).fmt(f)
+        match self.fix() {
+            Some(fix) => coded.with_fix(fix).fmt(f),
+            None => coded.fmt(f),
+        }
     }
 }
 

@@ -30,9 +30,9 @@ pub struct MergedLimits {
 }
 
 pub(super) fn merge(sources: &Sources, flags: &Limits) -> Result<MergedLimits> {
-    let merger = Merger { sources, flags };
     let unset = || Error::new("the profile `command` lacks a limit");
-    let mut memory = merger.one("limits.memory", "--memory", |limits| limits.memory)?.ok_or_else(unset)?;
+    let mut memory =
+        merge_one(sources, flags, "limits.memory", "--memory", |limits| limits.memory)?.ok_or_else(unset)?;
     if memory.value < MIN_MEMORY {
         return Err(too_little_memory(memory.value));
     }
@@ -41,10 +41,11 @@ pub(super) fn merge(sources: &Sources, flags: &Limits) -> Result<MergedLimits> {
     }
     Ok(MergedLimits {
         memory,
-        cpu: merger.one("limits.cpu", "--cpu", |limits| limits.cpu)?.ok_or_else(unset)?,
-        tasks: merger.one("limits.tasks", "--tasks", |limits| limits.tasks)?.ok_or_else(unset)?,
-        disk: merger.one("limits.disk", "--disk", |limits| limits.disk)?.map(|limit| limit.value),
-        timeout: merger.one("limits.timeout", "--timeout", |limits| limits.timeout)?.map(|limit| limit.value),
+        cpu: merge_one(sources, flags, "limits.cpu", "--cpu", |limits| limits.cpu)?.ok_or_else(unset)?,
+        tasks: merge_one(sources, flags, "limits.tasks", "--tasks", |limits| limits.tasks)?.ok_or_else(unset)?,
+        disk: merge_one(sources, flags, "limits.disk", "--disk", |limits| limits.disk)?.map(|limit| limit.value),
+        timeout: merge_one(sources, flags, "limits.timeout", "--timeout", |limits| limits.timeout)?
+            .map(|limit| limit.value),
     })
 }
 
@@ -53,37 +54,31 @@ pub(crate) fn too_little_memory(limit: Size) -> Error {
         .with_fix("raise --memory; a bare number is bytes, so write 512MiB for 512")
 }
 
-struct Merger<'a> {
-    sources: &'a Sources,
-    flags: &'a Limits,
-}
-
-impl Merger<'_> {
-    fn one<T: Ord + Copy + Display>(
-        &self,
-        key: &'static str,
-        flag: &'static str,
-        field: fn(&Limits) -> Option<T>,
-    ) -> Result<Option<Limit<T>>> {
-        let written = self.sources.profiles.iter().filter_map(|(document, profile)| {
-            Some((field(&profile.limits)?, Key::new(document, key).origin(Layer::Profile)))
-        });
-        // A built-in profile's limit is a default: it never replaces one that the user wrote.
-        let last = written
-            .chain(field(self.flags).map(|value| (value, Origin::flag(flag))))
-            .max_by_key(|(_, origin)| origin.is_user_supplied());
-        let ceilings = self.sources.sites.iter().filter_map(|(document, site)| Some((field(&site.limits)?, document)));
-        Ok(match (last, ceilings.min_by_key(|(value, _)| *value)) {
-            (Some((value, origin)), Some((ceiling, site))) if origin.is_user_supplied() && value > ceiling => {
-                let cause = format!("{value} is above the ceiling of {ceiling} in {}", site.name);
-                return Err(origin.annotate(Error::new(cause).with_fix(format_args!("ask for at most {ceiling}"))));
-            }
-            (Some((value, origin)), ceiling) if ceiling.is_none_or(|(ceiling, _)| value <= ceiling) => {
-                Some(Limit { value, required: origin.is_user_supplied() })
-            }
-            (_, ceiling) => ceiling.map(|(value, _)| Limit { value, required: true }),
-        })
-    }
+fn merge_one<T: Ord + Copy + Display>(
+    sources: &Sources,
+    flags: &Limits,
+    key: &'static str,
+    flag: &'static str,
+    field: fn(&Limits) -> Option<T>,
+) -> Result<Option<Limit<T>>> {
+    let written = sources.profiles.iter().filter_map(|(document, profile)| {
+        Some((field(&profile.limits)?, Key::new(document, key).origin(Layer::Profile)))
+    });
+    // A built-in profile's limit is a default: it never replaces one that the user wrote.
+    let last = written
+        .chain(field(flags).map(|value| (value, Origin::flag(flag))))
+        .max_by_key(|(_, origin)| origin.is_user_supplied());
+    let ceilings = sources.sites.iter().filter_map(|(document, site)| Some((field(&site.limits)?, document)));
+    Ok(match (last, ceilings.min_by_key(|(value, _)| *value)) {
+        (Some((value, origin)), Some((ceiling, site))) if origin.is_user_supplied() && value > ceiling => {
+            let cause = format!("{value} is above the ceiling of {ceiling} in {}", site.name);
+            return Err(origin.annotate(Error::new(cause).with_fix(format_args!("ask for at most {ceiling}"))));
+        }
+        (Some((value, origin)), ceiling) if ceiling.is_none_or(|(ceiling, _)| value <= ceiling) => {
+            Some(Limit { value, required: origin.is_user_supplied() })
+        }
+        (_, ceiling) => ceiling.map(|(value, _)| Limit { value, required: true }),
+    })
 }
 
 /// In whole MiB.

@@ -101,8 +101,8 @@ impl Tenant {
                 let gate = Gate::new(policy.rules()?, policy.workspace(), settings.allow.as_deref())?;
                 Ok((Arc::new(policy), gate))
             };
-            let jail = endpoint.starts_jail().then(jail).transpose();
-            let jail = jail.map_err(|error: Error| blame(error.at(format_args!("for `{endpoint}`"))))?;
+            let in_endpoint = |error: Error| blame(error.at(format_args!("for `{endpoint}`")));
+            let jail = if endpoint.starts_jail() { Some(jail().map_err(in_endpoint)?) } else { None };
             endpoints.insert(endpoint, Offer { throttle: Throttle::new(settings), settings: settings.clone(), jail });
         }
         Ok(Self { name: name.to_owned(), secret, scopes, policy, endpoints, processes: Processes::default() })

@@ -52,8 +52,9 @@ impl Hook {
         let is_unlisted =
             |decision: &Decision| decision.rule.as_ref().is_none_or(|(_, rule)| rule.access == Access::Private);
         // A jail has its own of these, which is not what the tool would open.
-        let refused =
-            |decision: &&Decision| !decision.allowed || decision.rule.iter().any(|(_, rule)| rule.is_jails_own());
+        let refused = |decision: &&Decision| {
+            !decision.allowed || decision.rule.as_ref().is_some_and(|(_, rule)| rule.is_jails_own())
+        };
         let Some(refusal) =
             [&on_host, &literal, &normalized].into_iter().filter(refused).min_by_key(|d| is_unlisted(d))
         else {

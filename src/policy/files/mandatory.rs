@@ -109,12 +109,10 @@ impl Mandatory {
         }
         matches.extend(scan::scan(rules, roots));
         for (path, rule) in matches {
-            if let Node::Link(_) = rule.node {
-                let target = resolver.resolve(&path);
-                // Not the workspace itself: a sandbox could lock its successors out with one link.
-                if !system::overlaps_minimal(&target.path) && !self.specs.workspace.path.starts_with(&target.path) {
-                    rules.add(target.path, Rule { node: target.node, ..rule.clone() });
-                }
+            if let Some((target, deny)) = scan::link_target(&path, &rule, &self.specs.workspace.path, resolver)
+                && !system::overlaps_minimal(&target)
+            {
+                rules.add(target, deny);
             }
             rules.add(path, rule);
         }

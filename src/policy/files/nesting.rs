@@ -22,7 +22,9 @@ impl FileSpecs {
         let mut shown: Vec<PathBuf> =
             caller.config_dirs().iter().map(|dir| dir.join("profiles")).chain(program.clone()).collect();
         // A service passes these on to its jails, which it can only do if it has them.
-        shown.extend(self.knowledge_roots.values().filter(|_| owns_data).cloned());
+        if owns_data {
+            shown.extend(self.knowledge_roots.values().cloned());
+        }
         self.paths
             .extend(shown.into_iter().map(|path| RuleSpec::new(path, Access::Read, &NESTING, RuleKind::Implicit)));
         self.paths.push(RuleSpec::new("/sys/fs/cgroup", Access::Private, &NESTING, RuleKind::Implicit));

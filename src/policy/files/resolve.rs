@@ -299,14 +299,10 @@ impl Resolution<'_> {
         self.rules.globs = globs;
         matches.extend(scan::scan(&self.rules, roots));
         for (path, rule) in matches {
-            if let Node::Link(_) = rule.node {
-                let target = self.resolver.resolve(&path);
-                // Not the workspace itself: a jail could lock its successors out with one link.
-                if self.rules.above(&target.path).next().is_some_and(|(_, rule)| rule.globs_apply)
-                    && !self.workspace.starts_with(&target.path)
-                {
-                    self.deny_all_of(target.path, Rule { node: target.node, ..rule.clone() });
-                }
+            if let Some((target, deny)) = scan::link_target(&path, &rule, &self.workspace, &mut self.resolver)
+                && self.rules.above(&target).next().is_some_and(|(_, rule)| rule.globs_apply)
+            {
+                self.deny_all_of(target, deny);
             }
             self.deny_all_of(path, rule);
         }

@@ -10,6 +10,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
+use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
 use crate::sys::mount::open_directly;
 use crate::util::sync::lock;
@@ -38,6 +39,19 @@ pub(super) fn scan(rules: &Rules, roots: Vec<PathBuf>) -> Vec<(PathBuf, Rule)> {
         }
     });
     found
+}
+
+/// If a glob's match is a link: its target, with the same rule.
+pub(super) fn link_target(
+    path: &Path,
+    rule: &Rule,
+    workspace: &Path,
+    resolver: &mut Resolver,
+) -> Option<(PathBuf, Rule)> {
+    let Node::Link(_) = rule.node else { return None };
+    let target = resolver.resolve(path);
+    // Not the workspace itself: a jail could lock its successors out with one link.
+    (!workspace.starts_with(&target.path)).then(|| (target.path, rule.for_node(target.node)))
 }
 
 struct Queue {

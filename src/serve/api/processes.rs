@@ -149,7 +149,7 @@ pub(super) async fn output(mut call: ApiCall, Query(query): Query<Read>) -> Answ
     let from = cursor.max(ring.start());
     let to = ring.end().min(from.saturating_add(call.settings().max_output.unwrap_or(u64::MAX)));
     let chunks = ring.read(from, to).map(|(stream, bytes)| Chunk { stream, data: BASE64_STANDARD.encode(bytes) });
-    let exit = exit.clone().filter(|_| to == ring.end()).transpose()?;
+    let exit = if to == ring.end() { exit.clone().transpose()? } else { None };
     Ok(Json(OutputPage { chunks: chunks.collect(), cursor: to, dropped: from - cursor, exit }))
 }
 
