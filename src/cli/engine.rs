@@ -7,7 +7,7 @@ use jail::engine::{self, Engine, Role, Session};
 use jail::{Command, Event, Policy, Report, Request, Result};
 
 use super::console::say;
-use super::run::{announcer, name_the_limit};
+use super::run::{event_printer, print_limit_notice};
 
 const MAX_KEPT: usize = 20;
 
@@ -48,9 +48,9 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     };
     let report = command.in_front().on_event(keep).run()?;
     if let Some(events) = events.lock().ok().filter(|_| report.exit_status() != 0) {
-        events.iter().for_each(announcer());
+        events.iter().for_each(event_printer());
     }
-    name_the_limit(&report, session.policy());
+    print_limit_notice(&report, session.policy());
     Ok(report.exit_status())
 }
 
@@ -59,5 +59,5 @@ pub fn inside(arguments: &InsideArguments) -> Result<u8> {
 }
 
 fn run(command: Command, policy: &Policy) -> Result<Report> {
-    command.in_front().on_event(announcer()).run().inspect(|report| name_the_limit(report, policy))
+    command.in_front().on_event(event_printer()).run().inspect(|report| print_limit_notice(report, policy))
 }

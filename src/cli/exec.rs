@@ -8,7 +8,7 @@ use jail::policy::Span;
 use jail::{Exec, Result};
 
 use super::console::say;
-use super::run::announcer;
+use super::run::event_printer;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,7 +33,8 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> Result<u8> {
     let mut words = arguments.command.into_iter();
-    let mut exec = Exec::by_name(&arguments.name, words.next().unwrap_or_default()).args(words).on_event(announcer());
+    let mut exec =
+        Exec::by_name(&arguments.name, words.next().unwrap_or_default()).args(words).on_event(event_printer());
     for flag in &arguments.env {
         let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
         let name = parts.next().unwrap_or_default();

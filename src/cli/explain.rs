@@ -13,7 +13,7 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    question: Question,
+    question: Topic,
     /// A path, or for `connect` a host and port
     #[arg(value_name = "PATH|HOST:PORT")]
     subject: OsString,
@@ -22,14 +22,14 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Question {
+enum Topic {
     Read,
     Write,
     Connect,
 }
 
 /// A decision on `subject`, with the rule as JSON.
-struct Answer {
+struct Explanation {
     allowed: bool,
     subject: String,
     reason: String,
@@ -39,11 +39,11 @@ struct Answer {
 pub fn main(arguments: &Arguments) -> Result<u8> {
     let policy = Policy::load(&arguments.policy)?;
     let (operation, key, answer) = match arguments.question {
-        Question::Read => ("read", "path", on_path(&policy, Operation::Read, &arguments.subject)?),
-        Question::Write => ("write", "path", on_path(&policy, Operation::Write, &arguments.subject)?),
-        Question::Connect => ("connect", "target", on_host(&policy, &arguments.subject.to_string_lossy())?),
+        Topic::Read => ("read", "path", on_path(&policy, Operation::Read, &arguments.subject)?),
+        Topic::Write => ("write", "path", on_path(&policy, Operation::Write, &arguments.subject)?),
+        Topic::Connect => ("connect", "target", on_host(&policy, &arguments.subject.to_string_lossy())?),
     };
-    let Answer { allowed, subject, reason, rule } = answer;
+    let Explanation { allowed, subject, reason, rule } = answer;
     if arguments.json {
         print(json!({ "allowed": allowed, "operation": operation, key: subject, "reason": reason, "rule": rule }))?;
     } else {
@@ -52,13 +52,13 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     Ok(u8::from(!allowed))
 }
 
-fn on_path(policy: &Policy, operation: Operation, path: &OsString) -> Result<Answer> {
+fn on_path(policy: &Policy, operation: Operation, path: &OsString) -> Result<Explanation> {
     let decision = policy.rules()?.decide(operation, &policy.absolute(path.as_ref())?);
     let rule = decision.rule.as_ref().map(|(path, rule)| {
         let path = rule.glob.as_ref().map_or_else(|| path.display().to_string(), |glob| glob.written().to_owned());
         json!({ "access": rule.access, "path": path, "layer": rule.origin.layer, "source": rule.origin.source() })
     });
-    Ok(Answer {
+    Ok(Explanation {
         allowed: decision.allowed,
         subject: decision.path.display().to_string(),
         reason: decision.to_string(),
@@ -66,7 +66,7 @@ fn on_path(policy: &Policy, operation: Operation, path: &OsString) -> Result<Ans
     })
 }
 
-fn on_host(policy: &Policy, target: &str) -> Result<Answer> {
+fn on_host(policy: &Policy, target: &str) -> Result<Explanation> {
     let Some((host, Some(port))) = Host::with_port(target) else {
         return Err(
             Error::new(format_args!("`{target}` is not a host and a port")).with_fix("write it like example.org:443")
@@ -74,12 +74,17 @@ fn on_host(policy: &Policy, target: &str) -> Result<Answer> {
     };
     let subject = format!("{host}:{port}");
     if policy.switches().network_mode == NetworkMode::Host {
-        return Ok(Answer { allowed: true, subject, reason: "the jail shares the host's network".into(), rule: None });
+        return Ok(Explanation {
+            allowed: true,
+            subject,
+            reason: "the jail shares the host's network".into(),
+            rule: None,
+        });
     }
-    let reach = jail::resolve_allowlist(policy);
-    let decision = reach.hosts.decide(&host, port);
+    let allowlist = jail::resolve_allowlist(policy);
+    let decision = allowlist.hosts.decide(&host, port);
     let rule = decision
         .rule
         .map(|rule| json!({ "entry": rule.to_string(), "layer": rule.origin.layer, "source": rule.origin.source() }));
-    Ok(Answer { allowed: decision.allowed, subject, reason: decision.to_string(), rule })
+    Ok(Explanation { allowed: decision.allowed, subject, reason: decision.to_string(), rule })
 }

@@ -1,13 +1,13 @@
 //! `jail export`
 
-use jail::export::{Format, export};
+use jail::export::{ExportFormat, export};
 use jail::{Policy, Request, Result, printable};
 
 use super::console::{print, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    format: Format,
+    format: ExportFormat,
     #[command(flatten)]
     policy: Request,
 }

@@ -19,10 +19,10 @@ pub struct Arguments {
 
 pub fn main(Arguments { command, policy: request }: Arguments) -> Result<u8> {
     let policy = Policy::load(&request)?;
-    let lesson = Arc::new(Mutex::new(ProfileSuggestion::default()));
-    let noting = lesson.clone();
+    let suggestion = Arc::new(Mutex::new(ProfileSuggestion::default()));
+    let shared = suggestion.clone();
     let note = move |event: &Event| match event {
-        Event::Refused(refusal) => noting.lock().unwrap_or_else(PoisonError::into_inner).note(refusal),
+        Event::Refused(refusal) => shared.lock().unwrap_or_else(PoisonError::into_inner).note(refusal),
         Event::Notice(_) => say(event),
     };
     let mut words = command.into_iter();
@@ -41,5 +41,5 @@ pub fn main(Arguments { command, policy: request }: Arguments) -> Result<u8> {
         )),
         Ok(_) => {}
     }
-    print(lesson.lock().unwrap_or_else(PoisonError::into_inner).profile(&policy, &request)).map(|()| 0)
+    print(suggestion.lock().unwrap_or_else(PoisonError::into_inner).profile(&policy, &request)).map(|()| 0)
 }

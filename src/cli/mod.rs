@@ -30,13 +30,13 @@ use console::say;
 #[command(name = "jail", version)]
 struct Arguments {
     #[command(subcommand)]
-    action: Action,
+    action: CliCommand,
 }
 
 // Only the chosen subcommand's flags are built.
 #[derive(Subcommand)]
 #[command(defer = true)]
-enum Action {
+enum CliCommand {
     /// Run a command in a jail
     Run(run::Arguments),
     /// Start a jail that stays, for `exec`
@@ -90,27 +90,27 @@ pub fn main() -> u8 {
     }
     let failure = failure_status(std::env::args_os().nth(1).unwrap_or_default().to_str());
     let done = match Arguments::try_parse().map(|arguments| arguments.action) {
-        Ok(Action::Run(arguments)) => return run::main(arguments),
-        Ok(Action::Check(arguments)) => check::main(&arguments),
-        Ok(Action::Explain(arguments)) => explain::main(&arguments),
-        Ok(Action::Doctor(arguments)) => doctor::main(&arguments),
-        Ok(Action::Ps(arguments)) => ps::main(&arguments),
-        Ok(Action::Kill(arguments)) => stop::kill(&arguments),
-        Ok(Action::Start(arguments)) => start::main(arguments),
-        Ok(Action::Exec(arguments)) => exec::main(arguments),
-        Ok(Action::Stop(arguments)) => stop::stop(&arguments),
-        Ok(Action::Convert(arguments)) => convert::main(&arguments),
-        Ok(Action::Mcp(arguments)) => mcp::main(&arguments),
-        Ok(Action::Serve(arguments)) => serve::main(&arguments),
-        Ok(Action::Learn(arguments)) => learn::main(arguments),
-        Ok(Action::Completions(arguments)) => manual::completions(&arguments),
-        Ok(Action::Manual) => manual::manual(),
-        Ok(Action::Bwrap) => return bwrap::main(std::iter::empty()),
-        Ok(Action::Engine(arguments)) => engine::main(&arguments),
-        Ok(Action::EngineSide(side)) => engine::inside(&side),
-        Ok(Action::Hook(arguments)) => hook::main(arguments),
-        Ok(Action::Export(arguments)) => export::main(&arguments),
-        Ok(Action::Schema(arguments)) => schema::main(&arguments),
+        Ok(CliCommand::Run(arguments)) => return run::main(arguments),
+        Ok(CliCommand::Check(arguments)) => check::main(&arguments),
+        Ok(CliCommand::Explain(arguments)) => explain::main(&arguments),
+        Ok(CliCommand::Doctor(arguments)) => doctor::main(&arguments),
+        Ok(CliCommand::Ps(arguments)) => ps::main(&arguments),
+        Ok(CliCommand::Kill(arguments)) => stop::kill(&arguments),
+        Ok(CliCommand::Start(arguments)) => start::main(arguments),
+        Ok(CliCommand::Exec(arguments)) => exec::main(arguments),
+        Ok(CliCommand::Stop(arguments)) => stop::stop(&arguments),
+        Ok(CliCommand::Convert(arguments)) => convert::main(&arguments),
+        Ok(CliCommand::Mcp(arguments)) => mcp::main(&arguments),
+        Ok(CliCommand::Serve(arguments)) => serve::main(&arguments),
+        Ok(CliCommand::Learn(arguments)) => learn::main(arguments),
+        Ok(CliCommand::Completions(arguments)) => manual::completions(&arguments),
+        Ok(CliCommand::Manual) => manual::manual(),
+        Ok(CliCommand::Bwrap) => return bwrap::main(std::iter::empty()),
+        Ok(CliCommand::Engine(arguments)) => engine::main(&arguments),
+        Ok(CliCommand::EngineSide(side)) => engine::inside(&side),
+        Ok(CliCommand::Hook(arguments)) => hook::main(arguments),
+        Ok(CliCommand::Export(arguments)) => export::main(&arguments),
+        Ok(CliCommand::Schema(arguments)) => schema::main(&arguments),
         Err(usage) => {
             let _ = usage.print();
             Ok(if usage.use_stderr() { failure } else { 0 })

@@ -58,19 +58,19 @@ fn run(policy: &mut Policy, arguments: Arguments) -> Result<Report> {
     let audit = arguments.audit.map(|path| policy.open_audit_file(&path)).transpose()?;
     let mut words = arguments.command.into_iter();
     let mut command =
-        Command::new(policy, words.next().unwrap_or_default()).args(words).in_front().on_event(announcer());
+        Command::new(policy, words.next().unwrap_or_default()).args(words).in_front().on_event(event_printer());
     if let Some(name) = arguments.name {
         command = command.name(name);
     }
     if let Some(audit) = audit {
         command = command.audit(audit);
     }
-    command.run().inspect(|report| name_the_limit(report, policy))
+    command.run().inspect(|report| print_limit_notice(report, policy))
 }
 
 /// Names refused hosts, since a program says only that it cannot resolve or connect. Of a path or
 /// a call it gives the name itself.
-pub fn announcer() -> impl Fn(&Event) + Send + Sync {
+pub fn event_printer() -> impl Fn(&Event) + Send + Sync {
     let hosts = AtomicUsize::new(0);
     move |event| match event {
         Event::Notice(_) => say(event),
@@ -83,7 +83,7 @@ pub fn announcer() -> impl Fn(&Event) + Send + Sync {
     }
 }
 
-pub fn name_the_limit(report: &Report, policy: &Policy) {
+pub fn print_limit_notice(report: &Report, policy: &Policy) {
     if let Some(notice) = report.limit_notice(policy.limits()) {
         say(notice);
     }

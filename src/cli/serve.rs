@@ -78,7 +78,7 @@ fn act(arguments: &Arguments, config: &Config) -> Result<u8> {
         rows.extend(server.tokens().map(|(name, endpoints)| [format!("token {name}"), ids(endpoints)]));
         return print(table(&rows)).map(|()| 0);
     }
-    raise_the_descriptor_limit()?;
+    raise_nofile_limit()?;
     server.run(address, |address| say(format_args!("listening on http://{address}"))).map(|()| 0)
 }
 
@@ -92,7 +92,7 @@ fn explain(server: &Server, endpoint: &str, arguments: &Arguments) -> Result<u8>
 }
 
 /// Each running jail takes about twenty, and the usual limit is 1,024.
-fn raise_the_descriptor_limit() -> Result<()> {
+fn raise_nofile_limit() -> Result<()> {
     let limit = rustix::process::getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(1 << 16);
     let raised = Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit };

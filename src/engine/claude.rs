@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::wiring::{Home, JAIL, Wiring, inside, read_settings, shell_quote};
+use super::wiring::{EngineHome, JAIL, Wiring, inside, read_settings, shell_quote};
 use crate::{Error, Policy, Result, export};
 
 /// The flags that load other settings or plugins, turn hooks off, or move the session out of the jail.
@@ -34,7 +34,7 @@ const STATE: &str = inside!("/home/.claude/.claude.json");
 const PASSTHROUGH_SETTINGS: [&str; 7] =
     ["model", "effortLevel", "alwaysThinkingEnabled", "language", "theme", "attribution", "includeCoAuthoredBy"];
 
-pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
+pub(super) fn wiring(policy: &Policy, home: &EngineHome) -> Result<Wiring> {
     let moved = policy.callers_variable("CLAUDE_CONFIG_DIR").is_some() || home.model.is_some();
     let state = if moved { &home.dir } else { &policy.account().home }.join(".claude.json");
     // Not Claude's own directory for the project, whose name `a_b` shares with `a.b`.
@@ -77,7 +77,7 @@ pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
     Ok(wiring)
 }
 
-fn choose_api(wiring: &mut Wiring, policy: &Policy, home: &Home) {
+fn choose_api(wiring: &mut Wiring, policy: &Policy, home: &EngineHome) {
     let base = "ANTHROPIC_BASE_URL";
     let given = policy.environment().remove(std::ffi::OsStr::new(base));
     let given = given.as_deref().or(policy.callers_variable(base)).map(|url| url.to_string_lossy().into_owned());
@@ -111,7 +111,7 @@ fn scripts(program: &Path) -> Result<Vec<(&'static str, String)>> {
     Ok(vec![("prefix", prefix), ("rg", search), ("hook", hook), ("mcp", format!("exec {JAIL} engine-side mcp"))])
 }
 
-fn settings(policy: &Policy, home: &Home, notes: &Path) -> Result<Value> {
+fn settings(policy: &Policy, home: &EngineHome, notes: &Path) -> Result<Value> {
     let mut settings = read_object(&home.dir.join("settings.json"))?;
     settings.retain(|key, _| PASSTHROUGH_SETTINGS.contains(&key.as_str()));
     // A second layer, which also covers the paths in a prompt. They reach no hook.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::wiring::{Home, JAIL, Wiring, inside, read_settings};
+use super::wiring::{EngineHome, JAIL, Wiring, inside, read_settings};
 use super::{mcp, trust};
 use crate::policy::{Access, PolicyBuilder, RuleKind};
 use crate::{Command, Error, Policy, Result};
@@ -42,7 +42,7 @@ const PASSTHROUGH_SETTINGS: [&str; 14] = [
 const FEATURES_OFF: [&str; 7] =
     ["apps", "plugins", "hooks", "browser_use", "computer_use", "daemon_auto_start", "shell_snapshot"];
 
-pub(super) fn wiring(policy: &Policy, home: &Home) -> Result<Wiring> {
+pub(super) fn wiring(policy: &Policy, home: &EngineHome) -> Result<Wiring> {
     let state = home.state(policy);
     let sessions = ["sessions", "archived_sessions"];
     let linked = sessions.iter().chain(&["history.jsonl", "session_index.jsonl"]).map(|name| (*name, state.join(name)));
@@ -85,7 +85,7 @@ pub(super) fn prepare_server(builder: &mut PolicyBuilder) {
 }
 
 /// The user's and the workspace's. Codex reads none from a project that it does not trust.
-fn instructions(policy: &Policy, home: &Home) -> Result<String> {
+fn instructions(policy: &Policy, home: &EngineHome) -> Result<String> {
     let mut text = read_settings(&home.dir.join("AGENTS.md"))?;
     let dirs = policy.directory().ancestors().take_while(|dir| dir.starts_with(policy.workspace()));
     let files: Vec<_> = dirs.map(|dir| dir.join("AGENTS.md")).filter(|file| file.is_file()).collect();
@@ -97,7 +97,7 @@ fn instructions(policy: &Policy, home: &Home) -> Result<String> {
     Ok(text)
 }
 
-fn users_settings(home: &Home) -> Result<Table> {
+fn users_settings(home: &EngineHome) -> Result<Table> {
     let file = home.dir.join("config.toml");
     let parsed = read_settings(&file)?.parse::<Table>();
     let mut settings = parsed.map_err(|error| Error::new(format_args!("{}: {}", file.display(), error.message())))?;
@@ -110,7 +110,7 @@ fn users_settings(home: &Home) -> Result<Table> {
     Ok(settings)
 }
 
-fn choose_api(wiring: &mut Wiring, settings: &mut Table, policy: &Policy, home: &Home) {
+fn choose_api(wiring: &mut Wiring, settings: &mut Table, policy: &Policy, home: &EngineHome) {
     if let Some(model) = home.model.clone() {
         settings.extend(toml::toml! {
             model = "self_test"

@@ -31,7 +31,7 @@ pub use session::Session;
 
 use crate::policy::{NetworkMode, UnixSockets};
 use crate::{Error, Policy, Request, Result};
-use wiring::{Home, Wiring};
+use wiring::{EngineHome, Wiring};
 
 /// A coding agent that `jail` can host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -72,7 +72,7 @@ impl Engine {
         }
     }
 
-    fn wiring(self, policy: &Policy, home: &Home) -> Result<Wiring> {
+    fn wiring(self, policy: &Policy, home: &EngineHome) -> Result<Wiring> {
         match self {
             Self::Claude => claude::wiring(policy, home),
             Self::Codex => codex::wiring(policy, home),

@@ -28,7 +28,7 @@ pub(super) fn for_commands(commands: &Policy, engine: &Policy, rules: &Rules, pr
             spec.access = Access::Write;
         }
     }
-    // The engine runs this file with its login in reach.
+    // The engine runs this file with access to its login.
     builder.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect, RuleKind::PROTECT_ONLY);
     // Codex serves its commands with a program of its own, and Claude searches with one. An engine may
     // be installed in its login directory, which is denied, so an implicit grant would not do.

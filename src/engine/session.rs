@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::hook::Hook;
 use super::policies::{self, ENGINE};
-use super::wiring::{self, BIN, HOME, Home, JAIL, POLICY, Wiring, inside, shell_quote};
+use super::wiring::{self, BIN, EngineHome, HOME, JAIL, POLICY, Wiring, inside, shell_quote};
 use super::{Engine, ipc, trust};
 use crate::launch::resolve_allowlist;
 use crate::policy::{Access, PolicyBuilder, PolicySnapshot, RuleKind};
@@ -17,7 +17,7 @@ use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
 const START: &str = inside!("/start");
 
 /// A variable that only commands have. Its value is the engine's name.
-pub(super) const MARK: &str = "JAIL_ENGINE";
+pub(super) const ENGINE_VARIABLE: &str = "JAIL_ENGINE";
 
 /// An engine that is ready to start.
 ///
@@ -40,14 +40,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn at(engine: Engine, request: &Request, commands: Policy, home: &Home) -> Result<Self> {
+    pub(super) fn at(engine: Engine, request: &Request, commands: Policy, home: &EngineHome) -> Result<Self> {
         let wiring = engine.wiring(&commands, home)?;
         let mut commands = PolicyBuilder::new(commands, ENGINE);
         if !commands.policy().workspace().starts_with(&home.dir) {
             commands.add(&home.dir, Access::Deny, RuleKind::Implicit);
         }
         let commands = commands.build();
-        let reach = resolve_allowlist(&commands);
+        let allowlist = resolve_allowlist(&commands);
         let policy = Policy::load(&Request {
             profiles: vec![engine.name().into()],
             sites: request.sites.clone(),
@@ -65,22 +65,22 @@ impl Session {
         }
 
         let mut inner = policies::for_commands(&commands, &policy, &rules, &home.program);
-        inner.network().hosts.allow.clone_from(&reach.hosts.allow);
-        inner.network().tool_configs = reach.configs;
+        inner.network().hosts.allow.clone_from(&allowlist.hosts.allow);
+        inner.network().tool_configs = allowlist.configs;
         inner.remove_variables(|name| is_own(&wiring, name));
-        inner.set_variable(MARK, engine.name());
+        inner.set_variable(ENGINE_VARIABLE, engine.name());
         let snapshot = serde_json::to_vec(&PolicySnapshot::new(inner.build()))
             .map_err(|error| Error::new(format_args!("cannot pass the policy to the commands: {error}")))?;
 
-        let mut outer = policies::for_engine(policy, &commands, &reach.hosts, &home.dir);
+        let mut outer = policies::for_engine(policy, &commands, &allowlist.hosts, &home.dir);
         outer.add_file(POLICY, snapshot);
         add_wiring(&mut outer, &commands, &wiring, home)?;
         let words = [home.program.clone().into()].into_iter().chain(wiring.arguments).collect();
         Ok(Self {
             engine,
             policy: outer.build(),
-            hook: Arc::new(Hook::of_engine(Arc::new(commands), reach.hosts, wiring.notes)),
-            problems: reach.problems,
+            hook: Arc::new(Hook::of_engine(Arc::new(commands), allowlist.hosts, wiring.notes)),
+            problems: allowlist.problems,
             words,
         })
     }
@@ -99,9 +99,9 @@ impl Session {
 
     /// A command that wires the jail up, and then becomes the program that its arguments name.
     pub(super) fn start(&self) -> Result<Command<'_>> {
-        let mut reach = ResolvedAllowlist::at_start(&self.policy);
-        reach.problems.clone_from(&self.problems);
-        Ok(Command::new(&self.policy, "/bin/sh").arg(START).allowing(reach).passing(ipc::open(self.hook.clone())?))
+        let mut allowlist = ResolvedAllowlist::at_start(&self.policy);
+        allowlist.problems.clone_from(&self.problems);
+        Ok(Command::new(&self.policy, "/bin/sh").arg(START).allowing(allowlist).passing(ipc::open(self.hook.clone())?))
     }
 }
 
@@ -117,7 +117,7 @@ fn host_entry(address: &str) -> Result<String> {
     entry.ok_or_else(|| Error::new("the address of the engine's API is not a URL").with_fix("start it with https://"))
 }
 
-fn add_wiring(builder: &mut PolicyBuilder, commands: &Policy, wiring: &Wiring, home: &Home) -> Result<()> {
+fn add_wiring(builder: &mut PolicyBuilder, commands: &Policy, wiring: &Wiring, home: &EngineHome) -> Result<()> {
     wiring.kept.iter().try_for_each(|dir| wiring::make_dir(dir))?;
     policies::open_emptied(builder, &home.dir, |name| wiring.login.iter().any(|part| name.contains(part)));
     for dir in &wiring.kept {

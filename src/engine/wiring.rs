@@ -28,7 +28,7 @@ pub(super) const BIN: &str = inside!("/bin");
 pub(super) const POLICY: &str = inside!("/policy.json");
 
 /// Where an engine has its login, and whom it talks to.
-pub(super) struct Home {
+pub(super) struct EngineHome {
     pub dir: PathBuf,
     /// The engine's program.
     pub program: PathBuf,
@@ -36,7 +36,7 @@ pub(super) struct Home {
     pub model: Option<String>,
 }
 
-impl Home {
+impl EngineHome {
     /// Where the caller has the login and the program of `engine`.
     pub fn find(policy: &Policy, engine: &str) -> Result<Self> {
         let files = ENGINES.all.iter().find(|files| files.name == engine).expect("it is built in");

@@ -5,16 +5,16 @@
 
 pub(crate) mod claude;
 mod codex;
-mod outline;
+mod exporter;
 mod srt;
 mod systemd;
 
 use crate::{Policy, Result};
-use outline::Outline;
+use exporter::Exporter;
 
 /// A format that a policy can be written in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     /// Settings of Claude Code, as JSON
     Claude,
     /// A permission profile of Codex, as TOML
@@ -34,13 +34,13 @@ pub struct Export {
 }
 
 /// Writes `policy` as it stands on the filesystem now.
-pub fn export(policy: &Policy, format: Format) -> Result<Export> {
-    let mut outline = Outline::of(policy)?;
+pub fn export(policy: &Policy, format: ExportFormat) -> Result<Export> {
+    let mut exporter = Exporter::of(policy)?;
     let text = match format {
-        Format::Claude => format!("{:#}", claude::settings(&mut outline)?),
-        Format::Codex => codex::profile(&mut outline)?.to_string(),
-        Format::Srt => format!("{:#}", srt::settings(&mut outline)?),
-        Format::Systemd => systemd::directives(&mut outline)?,
+        ExportFormat::Claude => format!("{:#}", claude::settings(&mut exporter)?),
+        ExportFormat::Codex => codex::profile(&mut exporter)?.to_string(),
+        ExportFormat::Srt => format!("{:#}", srt::settings(&mut exporter)?),
+        ExportFormat::Systemd => systemd::directives(&mut exporter)?,
     };
-    Ok(Export { text: text.trim_end().to_owned(), notes: outline.notes })
+    Ok(Export { text: text.trim_end().to_owned(), notes: exporter.notes })
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::outline::{Outline, text};
+use super::exporter::{Exporter, text};
 use crate::policy::{Access, UnixSockets};
 use crate::{Error, Result};
 
@@ -24,13 +24,13 @@ const ALWAYS: [&str; 14] = [
     "MemorySwapMax=0",
 ];
 
-pub(super) fn directives(outline: &mut Outline) -> Result<String> {
-    outline.note_system_rules();
+pub(super) fn directives(exporter: &mut Exporter) -> Result<String> {
+    exporter.note_system_rules();
     let mut lines: Vec<String> = ["[Service]"].iter().chain(&ALWAYS).map(|line| line.to_string()).collect();
-    lines.extend(files(outline)?);
-    lines.extend(network(outline));
-    lines.extend(limits(outline));
-    let (switches, account) = (outline.policy.switches(), outline.policy.account());
+    lines.extend(files(exporter)?);
+    lines.extend(network(exporter));
+    lines.extend(limits(exporter));
+    let (switches, account) = (exporter.policy.switches(), exporter.policy.account());
     let own_kernel = ["RestrictNamespaces=yes", "ProtectKernelTunables=yes", "ProtectControlGroups=yes"];
     lines
         .extend(if switches.nesting { &["Delegate=yes"][..] } else { &own_kernel }.iter().map(|line| line.to_string()));
@@ -38,29 +38,29 @@ pub(super) fn directives(outline: &mut Outline) -> Result<String> {
         lines.push("LockPersonality=yes".into());
     }
     if account.stands_in_for_root {
-        outline.not_enforced("the unprivileged user; add `User=`, or export with --user");
+        exporter.not_enforced("the unprivileged user; add `User=`, or export with --user");
     } else {
         lines.extend([format!("User={}", account.uid), format!("Group={}", account.gid)]);
     }
-    outline.not_enforced("a process namespace; the service can signal its user's other processes");
-    outline.stricter("no variable is passed or set; add `Environment=`");
+    exporter.not_enforced("a process namespace; the service can signal its user's other processes");
+    exporter.stricter("no variable is passed or set; add `Environment=`");
     Ok(lines.join("\n"))
 }
 
-fn files(outline: &mut Outline) -> Result<Vec<String>> {
-    let broad = outline.is_broad();
+fn files(exporter: &mut Exporter) -> Result<Vec<String>> {
+    let broad = exporter.is_broad();
     let mut lines = vec![if broad { "ProtectSystem=strict" } else { "TemporaryFileSystem=/:ro" }.to_owned()];
     lines.push("MountAPIVFS=yes".into());
-    for link in outline.top_links().filter(|_| !broad) {
+    for link in exporter.top_links().filter(|_| !broad) {
         lines.push(format!("BindReadOnlyPaths={}", quoted("", link)?));
     }
     let mut missing = Vec::new();
-    for (path, rule) in outline.paths().filter(|(path, _)| path.parent().is_some()) {
-        let around = outline.around(path);
+    for (path, rule) in exporter.paths().filter(|(path, _)| path.parent().is_some()) {
+        let around = exporter.around(path);
         let is_shown = around.is_some_and(Access::is_visible);
         // `PrivateTmp` covers these.
         let tmp = ["/tmp", "/var/tmp"].map(Path::new).into_iter().find(|tmp| path.starts_with(tmp));
-        let holds_grant = outline.rules.beneath(path).any(|(_, rule)| rule.access.is_visible());
+        let holds_grant = exporter.rules.beneath(path).any(|(_, rule)| rule.access.is_visible());
         if !rule.exists() && around == Some(Access::Write) {
             missing.push(path.display().to_string());
         }
@@ -76,39 +76,39 @@ fn files(outline: &mut Outline) -> Result<Vec<String>> {
         });
     }
     // `MountAPIVFS` brings it along.
-    for path in outline.hidden_denies_in_sys() {
+    for path in exporter.hidden_denies_in_sys() {
         lines.push(format!("InaccessiblePaths={}", quoted("-", path)?));
     }
-    if outline.rules.access("/sys".as_ref()).is_none() {
-        outline.not_enforced("/sys is readable");
+    if exporter.rules.access("/sys".as_ref()).is_none() {
+        exporter.not_enforced("/sys is readable");
     }
     if !missing.is_empty() {
-        outline.not_enforced(format_args!("the rules on paths that are missing at the start: {}", missing.join(", ")));
+        exporter.not_enforced(format_args!("the rules on paths that are missing at the start: {}", missing.join(", ")));
     }
-    if !outline.rules.globs().is_empty() {
-        outline.not_enforced("deny globs on files that appear after this export");
+    if !exporter.rules.globs().is_empty() {
+        exporter.not_enforced("deny globs on files that appear after this export");
     }
     Ok(lines)
 }
 
-fn network(outline: &mut Outline) -> Vec<String> {
-    if !outline.hosts.allow.is_empty() {
-        outline.stricter("no network, since systemd cannot allow a host by name");
+fn network(exporter: &mut Exporter) -> Vec<String> {
+    if !exporter.hosts.allow.is_empty() {
+        exporter.stricter("no network, since systemd cannot allow a host by name");
     }
-    let sockets = outline.policy.switches().unix_sockets;
+    let sockets = exporter.policy.switches().unix_sockets;
     if matches!(sockets, UnixSockets::Listen | UnixSockets::Private) {
-        outline.stricter("no Unix sockets");
+        exporter.stricter("no Unix sockets");
     }
     let unix = if sockets == UnixSockets::Visible { " AF_UNIX" } else { "" };
-    let mut lines = if outline.shares_network() { Vec::new() } else { vec!["PrivateNetwork=yes".into()] };
+    let mut lines = if exporter.shares_network() { Vec::new() } else { vec!["PrivateNetwork=yes".into()] };
     lines.push(format!("RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK{unix}"));
     lines
 }
 
-fn limits(outline: &mut Outline) -> Vec<String> {
-    let limits = outline.policy.limits();
+fn limits(exporter: &mut Exporter) -> Vec<String> {
+    let limits = exporter.policy.limits();
     if limits.disk.is_some() {
-        outline.not_enforced("the disk limit");
+        exporter.not_enforced("the disk limit");
     }
     let always = [
         format!("MemoryMax={}", limits.memory.value.0),

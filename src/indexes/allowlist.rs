@@ -1,4 +1,4 @@
-//! What `:pip`, `:npm` and `:cargo` stand for, learnt from the user's own tools.
+//! What `:pip`, `:npm` and `:cargo` stand for, learned from the user's own tools.
 //!
 //! Their settings name the indexes. At the jail's first use of the network each tool fetches one
 //! small package, and the hosts that it visits are the download hosts. That happens in a jail with

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::files::{Links, RuleKind, RuleSpec};
-use super::{MergedLimits, Network, Policy, Switches};
+use super::{MergedLimits, MergedNetwork, Policy, Switches};
 use crate::error::Result;
 use crate::rules::{Access, Origin};
 
@@ -77,7 +77,7 @@ impl PolicyBuilder {
         self.policy.environment = Environment { set, ..Environment::default() };
     }
 
-    pub fn network(&mut self) -> &mut Network {
+    pub fn network(&mut self) -> &mut MergedNetwork {
         &mut self.policy.network
     }
 

@@ -8,7 +8,7 @@ use crate::rules::{Access, Node, Operation, Rules};
 use crate::sys::users;
 
 /// Their members can start a privileged container, which is as good as being root.
-const ROOT_IN_EFFECT: [&str; 3] = ["docker", "lxd", "incus-admin"];
+const ROOT_EQUIVALENT: [&str; 3] = ["docker", "lxd", "incus-admin"];
 
 impl Policy {
     /// Warnings about this policy and the account that it runs under.
@@ -40,18 +40,18 @@ impl Policy {
             .iter()
             .filter(|(_, rule)| rule.access == Access::Write && matches!(rule.node, Node::Dir | Node::File));
         lints.extend(writable.filter_map(|(path, _)| files::read_only_here(path)));
-        lints.extend(self.powerful_groups());
+        lints.extend(self.root_equivalent_groups());
         lints
     }
 
-    fn powerful_groups(&self) -> impl Iterator<Item = Error> {
+    fn root_equivalent_groups(&self) -> impl Iterator<Item = Error> {
         let account = &self.account;
         let mut groups = users::groups_of(&account.name, account.gid);
         if account.uid == self.caller.uid {
             groups.extend(rustix::process::getgroups().unwrap_or_default().iter().map(|group| group.as_raw()));
         }
         let names: Vec<String> = groups.into_iter().filter_map(users::group_name).collect();
-        ROOT_IN_EFFECT.into_iter().filter(move |group| names.iter().any(|name| name == group)).map(|group| {
+        ROOT_EQUIVALENT.into_iter().filter(move |group| names.iter().any(|name| name == group)).map(|group| {
             Error::new(format_args!(
                 "`{}` is in the `{group}` group, so whatever leaves the jail is root",
                 account.name

@@ -39,7 +39,7 @@ pub use format::{
 };
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
-pub use network::Network;
+pub use network::MergedNetwork;
 pub(crate) use network::ToolConfig;
 pub use request::Request;
 pub(crate) use snapshot::PolicySnapshot;
@@ -53,7 +53,7 @@ pub struct Policy {
     caller: Caller,
     account: Account,
     files: FileSpecs,
-    network: Network,
+    network: MergedNetwork,
     environment: Environment,
     limits: MergedLimits,
     switches: Switches,
@@ -75,7 +75,7 @@ impl Policy {
         let switches = Switches::merge(&sources, request)?;
         let workspace = files::workspace::choose(request.workspace.as_deref(), &caller)?;
         let account = Account::choose(&caller, request.user.as_deref(), &workspace.path)?;
-        let network = Network::merge(&sources, request, &switches)?;
+        let network = MergedNetwork::merge(&sources, request, &switches)?;
         let mut environment = Environment::merge(&sources, &request.env)?;
         let mut files = FileSpecs::merge(&sources, request, &switches, workspace, &caller, &account)?;
         files.prepare_for_network(&caller, switches.network_mode, network.allows_any());
@@ -142,7 +142,7 @@ impl Policy {
     }
 
     /// The lists as written. [`ResolvedAllowlist`](crate::ResolvedAllowlist) has them with their aliases expanded.
-    pub fn network(&self) -> &Network {
+    pub fn network(&self) -> &MergedNetwork {
         &self.network
     }
 
@@ -183,19 +183,19 @@ impl Policy {
     }
 
     /// Whether a jail with this policy could have chosen what `path` leads to.
-    pub fn could_plant(&self, path: &Path) -> bool {
+    pub fn could_control(&self, path: &Path) -> bool {
         self.files.writable().leads_through(path)
     }
 
     /// The directories of the caller's `PATH` that a jail with this policy cannot write.
     pub fn safe_search_path(&self) -> impl Iterator<Item = PathBuf> {
         let dirs = std::env::split_paths(self.callers_variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
-        dirs.filter(|dir| dir.is_absolute() && !self.could_plant(dir))
+        dirs.filter(|dir| dir.is_absolute() && !self.could_control(dir))
     }
 
     /// Where the caller has `program`, there or in `~/.local/bin`, so that no such jail could have put it there.
     pub fn installed(&self, program: &str) -> Option<PathBuf> {
         let dirs = self.safe_search_path().chain(self.absolute("~/.local/bin".as_ref()).ok());
-        dirs.map(|dir| dir.join(program)).find(|path| path.is_file() && !self.could_plant(path))
+        dirs.map(|dir| dir.join(program)).find(|path| path.is_file() && !self.could_control(path))
     }
 }

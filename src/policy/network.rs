@@ -12,7 +12,7 @@ const MAX_FIXED: usize = 128;
 
 /// What the profiles and flags say about the network.
 #[derive(Debug, Default, Clone)]
-pub struct Network {
+pub struct MergedNetwork {
     pub hosts: Hosts,
     /// The package indexes that aliases ask for.
     pub indexes: BTreeMap<Index, Origin>,
@@ -25,7 +25,7 @@ pub struct Network {
     pub has_list: bool,
 }
 
-impl Network {
+impl MergedNetwork {
     pub(super) fn merge(sources: &Sources, request: &Request, switches: &Switches) -> Result<Self> {
         let mut network = Self { publish: request.publish.iter().copied().collect(), ..Self::default() };
         for (document, site) in &sources.sites {

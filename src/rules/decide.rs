@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
-use super::evaluate::Match;
+use super::evaluate::RuleMatch;
 use super::git::{self, Programs};
 use super::live::Restriction;
 use super::node::Node;
@@ -91,8 +91,8 @@ impl Rules {
     /// As [`evaluate`](Self::evaluate), with a glob's match as a rule of its own.
     fn rule_for(&self, path: &Path) -> Option<(PathBuf, Rule)> {
         Some(match self.evaluate(path)? {
-            Match::Rule(at, rule) => (at.to_owned(), rule.clone()),
-            Match::Glob(at, glob) => (at.to_owned(), Rule::for_glob(glob, Node::Missing)),
+            RuleMatch::Rule(at, rule) => (at.to_owned(), rule.clone()),
+            RuleMatch::Glob(at, glob) => (at.to_owned(), Rule::for_glob(glob, Node::Missing)),
         })
     }
 

@@ -7,31 +7,31 @@ use super::set::{Access, Rule, Rules};
 use crate::error::Result;
 
 /// What decides on a path, and where it applies: at that path or above it.
-pub(crate) enum Match<'a> {
+pub(crate) enum RuleMatch<'a> {
     Rule(&'a Path, &'a Rule),
     Glob(&'a Path, &'a Glob),
 }
 
 impl Rules {
     /// The narrowest rule for `path`, or the deny glob that beats it. Touches no file.
-    pub(crate) fn evaluate<'a>(&'a self, path: &'a Path) -> Option<Match<'a>> {
+    pub(crate) fn evaluate<'a>(&'a self, path: &'a Path) -> Option<RuleMatch<'a>> {
         let (at, rule) = self.above(path).next()?;
         if rule.globs_apply
             && let Some((matched, glob)) = self.globs.matching_above(path)
         {
-            return Some(Match::Glob(matched, glob));
+            return Some(RuleMatch::Glob(matched, glob));
         }
-        Some(Match::Rule(at, rule))
+        Some(RuleMatch::Rule(at, rule))
     }
 
     /// Whether a resolved `path` is denied, in a place where the jail has the host's files.
     pub(crate) fn denies(&self, path: &Path) -> bool {
-        matches!(self.evaluate(path), Some(Match::Glob(..) | Match::Rule(_, Rule { access: Access::Deny, .. })))
-            && self.shown_around(path).is_some()
+        matches!(self.evaluate(path), Some(RuleMatch::Glob(..) | RuleMatch::Rule(_, Rule { access: Access::Deny, .. })))
+            && self.enclosing_grant(path).is_some()
     }
 
     /// The grant that shows the host's files at `path`, or would but for a deny.
-    pub(crate) fn shown_around(&self, path: &Path) -> Option<(&Path, &Rule)> {
+    pub(crate) fn enclosing_grant(&self, path: &Path) -> Option<(&Path, &Rule)> {
         self.above(path)
             .find(|(_, rule)| rule.access != Access::Deny)
             .filter(|(_, rule)| rule.access.is_visible() && !rule.is_jails_own())

@@ -17,10 +17,10 @@ const MAX_WILDCARDS: usize = 64;
 
 /// A deny glob.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Glob(Arc<Parsed>);
+pub struct Glob(Arc<GlobParts>);
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Parsed {
+struct GlobParts {
     written: String,
     origin: Origin,
     /// The directories before the first wildcard; `/` if it matches anywhere.
@@ -62,7 +62,7 @@ impl Glob {
             false => (absolute(&fixed)?, rest.to_owned()),
         };
         parse(&pattern).map_err(|error| invalid(error.kind()))?;
-        Ok(Self(Arc::new(Parsed { written: written.display().to_string(), origin, base, pattern })))
+        Ok(Self(Arc::new(GlobParts { written: written.display().to_string(), origin, base, pattern })))
     }
 
     pub fn written(&self) -> &str {
@@ -170,7 +170,7 @@ impl Globs {
     }
 
     /// Whether any glob could match beneath `dir`.
-    pub fn reach(&self, dir: &Path) -> bool {
+    pub fn can_match_in(&self, dir: &Path) -> bool {
         self.bases().any(|base| dir.starts_with(base) || base.starts_with(dir))
     }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::evaluate::Match;
+use super::evaluate::RuleMatch;
 use super::git::{self, Control, ControlKind, Programs};
 use super::node::Node;
 use super::origin::{Layer, Origin};
@@ -50,9 +50,9 @@ impl Rules {
                 let counts = |(at, around): (&Path, &Rule)| {
                     around.globs_apply || at.parent().is_none() && rule.origin.is_user_supplied()
                 };
-                if self.shown_around(path).is_some_and(counts) { GuardMode::Opens } else { GuardMode::Off }
+                if self.enclosing_grant(path).is_some_and(counts) { GuardMode::Opens } else { GuardMode::Off }
             }
-            _ if rule.globs_apply && rule.node == Node::Dir && self.globs.reach(path) => GuardMode::Opens,
+            _ if rule.globs_apply && rule.node == Node::Dir && self.globs.can_match_in(path) => GuardMode::Opens,
             Access::Protect
                 if !rule.exists() && rule.origin.layer == Layer::Profile && rule.origin.is_user_supplied() =>
             {
@@ -65,21 +65,21 @@ impl Rules {
     }
 
     /// The widest writable place that holds `path`.
-    pub(crate) fn writable_around(&self, path: &Path) -> Option<&Path> {
+    pub(crate) fn writable_ancestor(&self, path: &Path) -> Option<&Path> {
         self.above(path).filter(|(_, rule)| rule.access == Access::Write).last().map(|(place, _)| place)
     }
 
     /// What stands between the jail and changing a resolved `path`, beyond its mounts.
     pub(crate) fn restriction(&self, path: &Path, programs: &Programs) -> Option<Restriction> {
         let (at, around) = match self.evaluate(path)? {
-            Match::Rule(at, rule) if rule.access != Access::Deny => (at, rule),
-            _ => return self.shown_around(path).map(|_| Restriction::Denied),
+            RuleMatch::Rule(at, rule) if rule.access != Access::Deny => (at, rule),
+            _ => return self.enclosing_grant(path).map(|_| Restriction::Denied),
         };
         if around.is_jails_own() || around.node == Node::Device {
             return None;
         }
         if around.access != Access::Write {
-            self.writable_around(path)?;
+            self.writable_ancestor(path)?;
             let protection = Protection { root: at.to_owned(), origin: around.origin.clone() };
             match around.enforcement {
                 Enforcement::Mount | Enforcement::Guard => return Some(Restriction::Protected(protection)),
@@ -120,21 +120,24 @@ impl Rules {
     }
 
     /// The denied and protected paths beneath `dir`, which moving `dir` or linking it would get round.
-    pub(crate) fn held_beneath(&self, dir: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
-        let is_held = |rule: &Rule| {
+    pub(crate) fn restricted_beneath(&self, dir: &Path) -> impl Iterator<Item = (&Path, &Rule)> {
+        let is_restricted = |rule: &Rule| {
             rule.access != Access::Write
                 && rule.glob.is_none()
                 && rule.enforcement != Enforcement::GitControl { removable: true }
         };
         self.beneath(dir).filter(move |(path, rule)| {
-            is_held(rule) && *path != dir && self.shown_around(path).is_some() && self.writable_around(path).is_some()
+            is_restricted(rule)
+                && *path != dir
+                && self.enclosing_grant(path).is_some()
+                && self.writable_ancestor(path).is_some()
         })
     }
 
     /// Whether a glob that depends on directories' names could match beneath `dir`.
     pub(crate) fn has_path_globs_in(&self, dir: &Path) -> bool {
-        self.shown_around(dir).is_some_and(|(_, around)| around.globs_apply)
-            && self.globs.reach(dir)
+        self.enclosing_grant(dir).is_some_and(|(_, around)| around.globs_apply)
+            && self.globs.can_match_in(dir)
             && !self.globs().iter().all(|glob| glob.is_by_name())
     }
 

@@ -19,15 +19,15 @@ mod table;
 
 pub use addresses::AddressClass;
 pub use decide::{Decision, Operation};
-pub(crate) use evaluate::Match;
+pub(crate) use evaluate::RuleMatch;
 pub use globs::Glob;
 pub use hosts::{Host, HostDecision, HostRule, Hosts};
 pub use live::GuardMode;
 pub(crate) use live::{Protection, Restriction};
 pub(crate) use node::Node;
-pub(crate) use origin::Location;
+pub(crate) use origin::FilePosition;
 pub use origin::{Layer, Origin, OriginKind};
 pub(crate) use set::Enforcement;
 pub use set::{Access, Rule, Rules};
 pub use sockets::UnixSockets;
-pub(crate) use table::{Table, is_within};
+pub(crate) use table::{PathMap, is_within};

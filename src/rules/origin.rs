@@ -51,7 +51,7 @@ pub struct Origin {
 }
 
 /// A place in a file. It displays as file, line and key.
-pub(crate) trait Location: Display + fmt::Debug + Send + Sync + RefUnwindSafe {
+pub(crate) trait FilePosition: Display + fmt::Debug + Send + Sync + RefUnwindSafe {
     fn file_name(&self) -> &str;
 }
 
@@ -61,7 +61,7 @@ pub(crate) trait Location: Display + fmt::Debug + Send + Sync + RefUnwindSafe {
 enum Source {
     Named(Cow<'static, str>),
     #[serde(skip)]
-    File(Arc<dyn Location>),
+    File(Arc<dyn FilePosition>),
 }
 
 impl Source {
@@ -93,7 +93,7 @@ impl Origin {
         Self::new(Layer::Profile, OriginKind::Flag, name)
     }
 
-    pub(crate) fn file(layer: Layer, kind: OriginKind, location: Arc<dyn Location>) -> Self {
+    pub(crate) fn file(layer: Layer, kind: OriginKind, location: Arc<dyn FilePosition>) -> Self {
         Self { layer, kind, source: Source::File(location) }
     }
 

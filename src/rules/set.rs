@@ -11,7 +11,7 @@ use super::globs::{Glob, Globs};
 use super::node::Node;
 use super::origin::{Origin, OriginKind};
 use super::raw_path::RawPath;
-use super::table::Table;
+use super::table::PathMap;
 
 /// What a rule gives. On one path and in one layer, the later beats the earlier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -108,7 +108,7 @@ impl Rule {
 /// A policy's file rules at one moment. Their paths hold no link, and the narrowest one wins.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
-    pub(crate) table: Table<Rule>,
+    pub(crate) table: PathMap<Rule>,
     /// Links on the way to a grant. The jail has them even where it has nothing else.
     #[serde(serialize_with = "serialize_links", deserialize_with = "deserialize_links")]
     pub(crate) links: BTreeMap<PathBuf, PathBuf>,

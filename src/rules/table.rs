@@ -30,9 +30,9 @@ fn key(path: &Path) -> Vec<u8> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Table<T>(BTreeMap<Vec<u8>, (PathBuf, T)>);
+pub(crate) struct PathMap<T>(BTreeMap<Vec<u8>, (PathBuf, T)>);
 
-impl<T> Default for Table<T> {
+impl<T> Default for PathMap<T> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
@@ -42,7 +42,7 @@ fn entry<T>((path, value): &(PathBuf, T)) -> (&Path, &T) {
     (path, value)
 }
 
-impl<T> Table<T> {
+impl<T> PathMap<T> {
     pub fn get(&self, path: &Path) -> Option<&T> {
         self.0.get(&key(path)).map(|(_, value)| value)
     }
@@ -84,13 +84,13 @@ impl<T> Table<T> {
     }
 }
 
-impl<T: Serialize> Serialize for Table<T> {
+impl<T: Serialize> Serialize for PathMap<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.iter().map(|(path, value)| (RawPath(path.to_owned()), value)))
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for PathMap<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entries = Vec::deserialize(deserializer)?.into_iter();
         Ok(Self(entries.map(|(RawPath(path), value)| (key(&path), (path, value))).collect()))

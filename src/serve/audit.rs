@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use rustix::fs::{Mode, OFlags};
 use serde_json::Value;
 
-use super::failure::{Answer, Code};
+use super::failure::{ApiResult, Code};
 use crate::error::{Context, Result};
 
 pub(super) struct CallLog {
@@ -36,7 +36,7 @@ impl CallLog {
         Ok(Self { log: log.into(), failing: AtomicBool::new(false) })
     }
 
-    pub fn record(&self, event: &str, mut line: Value) -> Answer<()> {
+    pub fn record(&self, event: &str, mut line: Value) -> ApiResult<()> {
         line["time"] = humantime::format_rfc3339_millis(SystemTime::now()).to_string().into();
         line["event"] = event.into();
         // JSON leaves these as they are, and some readers end a line at them.
@@ -47,7 +47,7 @@ impl CallLog {
     }
 
     /// Fails if the last line could not be written. Nothing is done that cannot be audited.
-    pub fn check(&self) -> Answer<()> {
+    pub fn check(&self) -> ApiResult<()> {
         match self.failing.load(Ordering::Relaxed) {
             true => Err(Code::Unavailable.because("the server cannot write its audit log")),
             false => Ok(()),

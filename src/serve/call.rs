@@ -11,11 +11,11 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
 
 use super::audit::CallLog;
-use super::config::Settings;
+use super::config::EndpointSettings;
 use super::endpoint::Endpoint;
-use super::failure::{Answer, Code, Failure};
-use super::gate;
+use super::failure::{ApiResult, Code, Failure};
 use super::launch::Threads;
+use super::path_filter;
 use super::server::Server;
 use super::tenant::{PathRole, Tenant};
 use crate::util::sync::lock;
@@ -90,31 +90,31 @@ pub(super) struct ApiCall {
 }
 
 impl ApiCall {
-    pub fn admit(record: &Arc<AuditRecord>, tenant: &Arc<Tenant>, endpoint: Endpoint) -> Answer<Self> {
+    pub fn admit(record: &Arc<AuditRecord>, tenant: &Arc<Tenant>, endpoint: Endpoint) -> ApiResult<Self> {
         record.state.audit.check()?;
         tenant.admit(endpoint)?;
-        let offer = tenant.offer(endpoint);
+        let own = tenant.endpoint(endpoint);
         Ok(Self {
-            _slot: offer.throttle.enter()?,
+            _slot: own.throttle.enter()?,
             state: record.state.clone(),
             tenant: tenant.clone(),
             endpoint,
             record: record.clone(),
-            deadline: offer.settings.max_duration.map(|max| record.started + max),
+            deadline: own.settings.max_duration.map(|max| record.started + max),
         })
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.tenant.offer(self.endpoint).settings
+    pub fn settings(&self) -> &EndpointSettings {
+        &self.tenant.endpoint(self.endpoint).settings
     }
 
     /// The policy for this call's jail. Asking for it puts the start in the audit log.
-    pub fn jail(&self) -> Answer<Arc<Policy>> {
+    pub fn jail(&self) -> ApiResult<Arc<Policy>> {
         if *self.state.stopping.borrow() {
             return Err(Failure::stopping());
         }
         self.state.audit.record("start", lock(&self.record.fields).clone())?;
-        let jail = self.tenant.offer(self.endpoint).jail.as_ref();
+        let jail = self.tenant.endpoint(self.endpoint).jail.as_ref();
         jail.map(|(policy, _)| policy.clone()).ok_or_else(|| Code::Internal.because("this endpoint has no jail"))
     }
 
@@ -129,14 +129,14 @@ impl ApiCall {
     }
 
     /// A path of the request, made absolute, if the policy allows it by its name.
-    pub fn path(&self, role: PathRole, written: &str) -> Answer<PathBuf> {
+    pub fn path(&self, role: PathRole, written: &str) -> ApiResult<PathBuf> {
         self.record.note(if matches!(role, PathRole::Source) { "path" } else { "to" }, written);
-        let path = gate::absolute(self.tenant.workspace(), written)?;
+        let path = path_filter::absolute(self.tenant.workspace(), written)?;
         self.tenant.denial_reason(self.endpoint, role, &path).map_or(Ok(path), |_| Err(Failure::denied()))
     }
 
     /// Brings the deadline forward to `seconds` from now.
-    pub fn shorten_deadline(&mut self, seconds: Option<f64>) -> Answer<()> {
+    pub fn shorten_deadline(&mut self, seconds: Option<f64>) -> ApiResult<()> {
         if let Some(seconds) = seconds {
             let asked = after(seconds).ok_or_else(|| Code::BadRequest.because("a time is 0 to 10^9 seconds"))?;
             self.deadline = Some(self.deadline.map_or(asked, |deadline| deadline.min(asked)));
@@ -153,7 +153,7 @@ impl ApiCall {
     }
 
     /// Gives `work` until the deadline.
-    pub async fn with_deadline<T>(&self, work: impl Future<Output = Answer<T>>) -> Answer<T> {
+    pub async fn with_deadline<T>(&self, work: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
         tokio::select! {
             biased;
             () = self.deadline_passed() => Err(Code::Timeout.because("the call took longer than `maxDuration` allows")),
@@ -162,7 +162,7 @@ impl ApiCall {
     }
 
     /// Fails once `bytes` is more than this call may send back.
-    pub fn limit_output(&self, bytes: u64) -> Answer<()> {
+    pub fn limit_output(&self, bytes: u64) -> ApiResult<()> {
         match self.settings().max_output.filter(|max| bytes > *max) {
             Some(max) => Err(Code::OutputTooLarge.because(format_args!("`maxOutput` allows {max} bytes"))),
             None => Ok(()),
@@ -170,7 +170,7 @@ impl ApiCall {
     }
 
     /// Fails once `bytes` is more than this call may take in.
-    pub fn limit_request(&self, bytes: u64) -> Answer<()> {
+    pub fn limit_request(&self, bytes: u64) -> ApiResult<()> {
         match self.settings().max_request {
             max if bytes > max => Err(Code::RequestTooLarge.because(format_args!("`maxRequest` allows {max} bytes"))),
             _ => Ok(()),

@@ -8,7 +8,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
 use super::call::ApiCall;
-use super::failure::Answer;
+use super::failure::ApiResult;
 use super::launch::Launched;
 use super::process::{Exit, Progress, StartedCommand};
 use super::ring::{Ring, Stream};
@@ -18,7 +18,10 @@ use crate::Outcome;
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// Starts a command on pipes. The future serves it until it ends, and kills it if dropped.
-pub(super) async fn start(call: ApiCall, argv: Vec<String>) -> Answer<(Arc<StartedCommand>, impl Future<Output = ()>)> {
+pub(super) async fn start(
+    call: ApiCall,
+    argv: Vec<String>,
+) -> ApiResult<(Arc<StartedCommand>, impl Future<Output = ()>)> {
     let ((for_input, input), (stdout, for_stdout), (stderr, for_stderr)) =
         (std::io::pipe()?, std::io::pipe()?, std::io::pipe()?);
     let input = pipe::Sender::from_owned_fd(input.into())?;
@@ -45,7 +48,7 @@ pub(super) async fn start(call: ApiCall, argv: Vec<String>) -> Answer<(Arc<Start
 
 /// Starts a caller's command, if the policy allows it. Only the program is logged: an argument may
 /// hold a secret.
-pub(super) async fn launch(call: &ApiCall, command: Vec<String>, streams: [OwnedFd; 3]) -> Answer<Launched> {
+pub(super) async fn launch(call: &ApiCall, command: Vec<String>, streams: [OwnedFd; 3]) -> ApiResult<Launched> {
     call.record.note("program", command.first());
     call.tenant.admit_command(call.endpoint, &command)?;
     let words = command.into_iter().map(Into::into).collect();
@@ -53,7 +56,7 @@ pub(super) async fn launch(call: &ApiCall, command: Vec<String>, streams: [Owned
 }
 
 /// Waits for a command, and ends it at the call's deadline or with the server.
-pub(super) async fn supervise(call: &ApiCall, mut jail: Launched) -> Answer<Exit> {
+pub(super) async fn supervise(call: &ApiCall, mut jail: Launched) -> ApiResult<Exit> {
     let remote = jail.remote.clone();
     let shut_down = async {
         call.state.stopped().await;

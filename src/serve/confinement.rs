@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::config::{Config, Secret, Settings};
+use super::config::{Config, EndpointSettings, Secret};
 use super::endpoint::Endpoint;
 use super::worker::Worker;
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::policy::{Access, Layer, Operation, Origin, OriginKind, Policy, Policy
 
 const SERVER: Origin = Origin::new(Layer::Profile, OriginKind::Application, "the server's config");
 
-/// Keeps the tokens, the server's own files and the worker's program out of a jail's reach.
+/// Denies or protects the tokens, the server's own files and the worker's program.
 pub(super) fn for_token(
     config: &Config,
     request: &Request,
@@ -41,7 +41,7 @@ pub(super) fn for_token(
 pub(super) fn for_endpoint(
     policy: &Policy,
     endpoint: Endpoint,
-    settings: &Settings,
+    settings: &EndpointSettings,
     worker: &Worker,
 ) -> Result<Policy> {
     let mut builder = PolicyBuilder::new(policy.clone(), SERVER);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::{RwLock, oneshot};
 
-use super::failure::{Answer, Code, Failure};
+use super::failure::{ApiResult, Code, Failure};
 use crate::{Command, Event, Policy, Remote, Report};
 
 /// The threads that serve jails. Each holds the lock for reading, for as long as it lives.
@@ -14,7 +14,7 @@ use crate::{Command, Event, Policy, Remote, Report};
 pub(super) struct Threads(Arc<RwLock<()>>);
 
 impl Threads {
-    fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Answer<()> {
+    fn spawn(&self, work: impl FnOnce() + Send + 'static) -> ApiResult<()> {
         let alive = self.0.clone().try_read_owned().map_err(|_| Failure::stopping())?;
         std::thread::Builder::new().spawn(move || {
             let _alive = alive;
@@ -24,7 +24,7 @@ impl Threads {
     }
 
     /// Runs `work`, which may block, on a thread.
-    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> ApiResult<T> {
         let (done, result) = oneshot::channel();
         self.spawn(move || drop(done.send(work())))?;
         result.await.map_err(lost)
@@ -42,7 +42,7 @@ impl Threads {
         words: Vec<OsString>,
         streams: [OwnedFd; 3],
         on_event: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Answer<Launched> {
+    ) -> ApiResult<Launched> {
         let ((started, start), (ended, end)) = (oneshot::channel(), oneshot::channel());
         self.spawn(move || {
             let (mut words, [input, output, errors]) = (words.into_iter(), streams);
@@ -86,7 +86,7 @@ impl Launched {
     }
 
     /// Waits for the end. It can be cancelled, and gives the report only once.
-    pub async fn ended(&mut self) -> Answer<Report> {
+    pub async fn ended(&mut self) -> ApiResult<Report> {
         if self.end.is_terminated() {
             return Err(Code::Internal.because("the jail has ended already"));
         }

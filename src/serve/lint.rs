@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::config::Config;
 use super::endpoint::Endpoint::{self, *};
-use super::gate::{self, Right};
+use super::path_filter::{self, Right};
 use super::server::Server;
 use super::tenant::Tenant;
 use crate::error::Error;
@@ -47,12 +47,13 @@ impl Server {
 
 /// The endpoints through which a token can get at what `download` keeps from it.
 fn download_bypass(tenant: &Tenant) -> Option<Error> {
-    let download = &tenant.offer(Download).settings;
+    let download = &tenant.endpoint(Download).settings;
     let is_wider = move |endpoint: &Endpoint| {
-        let reach = tenant.gate(*endpoint).map_or(&[][..], |gate| gate.allowed());
-        let kept = |path| tenant.gate(Download).is_some_and(|gate| gate.objection(Right::Read, path).is_some());
-        let wider =
-            !download.deny.is_subset(&tenant.offer(*endpoint).settings.deny) || reach.iter().any(|path| kept(path));
+        let allowed = tenant.filter(*endpoint).map_or(&[][..], |filter| filter.allowed());
+        let kept =
+            |path| tenant.filter(Download).is_some_and(|filter| filter.denial_reason(Right::Read, path).is_some());
+        let wider = !download.deny.is_subset(&tenant.endpoint(*endpoint).settings.deny)
+            || allowed.iter().any(|path| kept(path));
         wider && tenant.admit(*endpoint).is_ok()
     };
     let names: Vec<String> =
@@ -63,13 +64,14 @@ fn download_bypass(tenant: &Tenant) -> Option<Error> {
 
 /// What is switched on and can never succeed.
 fn unusable_endpoints(tenant: &Tenant) -> impl Iterator<Item = Error> {
-    let moves = &tenant.offer(Move).settings;
+    let moves = &tenant.endpoint(Move).settings;
     let wanted = moves.enabled && !moves.read_only && tenant.scopes.contains(&Move);
     let no_move = tenant.admit(Move).err().filter(|_| wanted).map(|why| Error::new(why.message));
     let offered = tenant.offered().filter(|endpoint| endpoint.takes_paths());
     let unreachable = offered.filter_map(|endpoint| {
-        let gate = tenant.gate(endpoint)?;
-        let path = gate::relative(tenant.workspace(), gate.allowed().iter().find(|path| !gate.passes(path))?);
+        let filter = tenant.filter(endpoint)?;
+        let path =
+            path_filter::relative(tenant.workspace(), filter.allowed().iter().find(|path| !filter.can_traverse(path))?);
         let lint = Error::new(format_args!("`{endpoint}` allows {path}, which its jail cannot see"));
         Some(lint.with_fix("grant it in the token's profile, or lift the deny"))
     });
@@ -78,7 +80,7 @@ fn unusable_endpoints(tenant: &Tenant) -> impl Iterator<Item = Error> {
 
 fn interpreter(tenant: &Tenant) -> Option<Error> {
     let offered = [Run, Start, Terminal].into_iter().filter(|endpoint| tenant.admit(*endpoint).is_ok());
-    let mut commands = offered.flat_map(|endpoint| tenant.offer(endpoint).settings.commands.iter().flatten());
+    let mut commands = offered.flat_map(|endpoint| tenant.endpoint(endpoint).settings.commands.iter().flatten());
     let command =
         commands.find(|command| command.rsplit('/').next().is_some_and(|name| INTERPRETERS.contains(&name)))?;
     Some(Error::new(format_args!("`commands` has `{command}`, which can run any other")))

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
-use super::failure::{Answer, Code};
+use super::failure::{ApiResult, Code};
 use super::ring::{Ring, Stream};
 use crate::util::sync::lock;
 use crate::{Outcome, Remote};
@@ -34,7 +34,7 @@ pub(super) struct Exit {
 pub(super) struct Progress {
     pub ring: Ring,
     /// Set once all output is in the ring.
-    pub exit: Option<Answer<Exit>>,
+    pub exit: Option<ApiResult<Exit>>,
 }
 
 pub(super) struct StartedCommand {
@@ -60,7 +60,7 @@ impl StartedCommand {
 
 /// The processes that one token has started, by id.
 #[derive(Default)]
-pub(super) struct Processes(Mutex<CommandLists>);
+pub(super) struct ProcessTable(Mutex<CommandLists>);
 
 #[derive(Default)]
 struct CommandLists {
@@ -69,7 +69,7 @@ struct CommandLists {
     ended: VecDeque<(String, Arc<StartedCommand>)>,
 }
 
-impl Processes {
+impl ProcessTable {
     pub fn add(&self, id: &str, process: Arc<StartedCommand>) {
         lock(&self.0).running.push((id.to_owned(), process));
     }
@@ -81,7 +81,7 @@ impl Processes {
         ended.drain(..ended.len().saturating_sub(MAX_ENDED));
     }
 
-    pub fn find(&self, id: &str) -> Answer<Arc<StartedCommand>> {
+    pub fn find(&self, id: &str) -> ApiResult<Arc<StartedCommand>> {
         let table = lock(&self.0);
         let found = table.running.iter().chain(&table.ended).find(|(other, _)| other == id);
         found.map(|(_, process)| process.clone()).ok_or_else(|| {

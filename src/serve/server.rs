@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::config::{Config, Secret};
 use super::endpoint::Endpoint;
-use super::failure::{Answer, Code};
+use super::failure::{ApiResult, Code};
 use super::tenant::{Question, Tenant, Verdict};
 use super::worker::Worker;
 use crate::error::{Context, Error, Result, unknown};
@@ -60,7 +60,7 @@ impl Server {
     }
 
     /// It compares with every token, so its time tells nothing of which came close.
-    pub(super) fn authenticate(&self, offered: &Secret) -> Answer<&Arc<Tenant>> {
+    pub(super) fn authenticate(&self, offered: &Secret) -> ApiResult<&Arc<Tenant>> {
         let found =
             self.tenants.iter().fold(None, |found, tenant| (tenant.secret == *offered).then_some(tenant).or(found));
         found.ok_or_else(|| Code::Unauthorized.because("the token is not known"))

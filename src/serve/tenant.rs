@@ -7,12 +7,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::config::{Config, Secret, Settings, Token};
+use super::config::{Config, EndpointSettings, Secret, Token};
 use super::confinement::{for_endpoint, for_token};
 use super::endpoint::Endpoint;
-use super::failure::{Answer, Code, Failure};
-use super::gate::{self, Gate, Gates, Right};
-use super::process::Processes;
+use super::failure::{ApiResult, Code, Failure};
+use super::path_filter::{self, PathFilter, PathFilters, Right};
+use super::process::ProcessTable;
 use super::throttle::Throttle;
 use super::worker::Worker;
 use crate::error::{Error, Result};
@@ -24,16 +24,16 @@ pub(super) struct Tenant {
     pub scopes: BTreeSet<Endpoint>,
     /// The token's profile, before any endpoint narrows it.
     pub policy: Policy,
-    pub endpoints: BTreeMap<Endpoint, Offer>,
-    pub processes: Processes,
+    pub endpoints: BTreeMap<Endpoint, TenantEndpoint>,
+    pub processes: ProcessTable,
 }
 
 /// One endpoint, as one token has it.
-pub(super) struct Offer {
-    pub settings: Settings,
+pub(super) struct TenantEndpoint {
+    pub settings: EndpointSettings,
     pub throttle: Throttle,
-    /// For an endpoint that starts a jail: its policy, and that policy's gate as of the start.
-    pub jail: Option<(Arc<Policy>, Gate)>,
+    /// For an endpoint that starts a jail: its policy, and that policy's filter as of the start.
+    pub jail: Option<(Arc<Policy>, PathFilter)>,
 }
 
 /// A call to ask about, without making it.
@@ -85,47 +85,50 @@ impl Tenant {
         secrets: &BTreeMap<&str, Secret>,
         worker: &Worker,
     ) -> Result<Self> {
-        let blame = |error| config.blame(&["tokens", name], error);
+        let annotate = |error| config.annotate(&["tokens", name], error);
         let (secret, scopes) = (secrets[name].clone(), config.scopes(name, token)?);
         if token.workspace.is_empty() {
-            return Err(blame(Error::new("`workspace` is empty")));
+            return Err(annotate(Error::new("`workspace` is empty")));
         }
-        let policy = for_token(config, &config.request(token), secrets, worker).map_err(blame)?;
+        let policy = for_token(config, &config.request(token), secrets, worker).map_err(annotate)?;
         if policy.workspace().to_str().is_none() {
-            return Err(blame(Error::new("the workspace's path is not UTF-8")));
+            return Err(annotate(Error::new("the workspace's path is not UTF-8")));
         }
         let mut endpoints = BTreeMap::new();
         for (&endpoint, settings) in &config.settings {
             let jail = || {
                 let policy = for_endpoint(&policy, endpoint, settings, worker)?;
-                let gate = Gate::new(policy.rules()?, policy.workspace(), settings.allow.as_deref())?;
-                Ok((Arc::new(policy), gate))
+                let filter = PathFilter::new(policy.rules()?, policy.workspace(), settings.allow.as_deref())?;
+                Ok((Arc::new(policy), filter))
             };
-            let in_endpoint = |error: Error| blame(error.at(format_args!("for `{endpoint}`")));
+            let in_endpoint = |error: Error| annotate(error.at(format_args!("for `{endpoint}`")));
             let jail = if endpoint.starts_jail() { Some(jail().map_err(in_endpoint)?) } else { None };
-            endpoints.insert(endpoint, Offer { throttle: Throttle::new(settings), settings: settings.clone(), jail });
+            endpoints.insert(
+                endpoint,
+                TenantEndpoint { throttle: Throttle::new(settings), settings: settings.clone(), jail },
+            );
         }
-        Ok(Self { name: name.to_owned(), secret, scopes, policy, endpoints, processes: Processes::default() })
+        Ok(Self { name: name.to_owned(), secret, scopes, policy, endpoints, processes: ProcessTable::default() })
     }
 
     pub fn workspace(&self) -> &Path {
         self.policy.workspace()
     }
 
-    pub fn offer(&self, endpoint: Endpoint) -> &Offer {
+    pub fn endpoint(&self, endpoint: Endpoint) -> &TenantEndpoint {
         &self.endpoints[&endpoint]
     }
 
     /// Whether the token may call `endpoint` at all.
-    pub fn admit(&self, endpoint: Endpoint) -> Answer<()> {
-        let settings = &self.offer(endpoint).settings;
+    pub fn admit(&self, endpoint: Endpoint) -> ApiResult<()> {
+        let settings = &self.endpoint(endpoint).settings;
         if !settings.enabled {
             Err(Code::EndpointDisabled.because(format_args!("`{endpoint}` is not enabled on this server")))
         } else if !self.scopes.contains(&endpoint) {
             Err(Code::MissingScope.because(format_args!("this token lacks the scope `{endpoint}`")))
         } else if settings.read_only && endpoint.changes_files() {
             Err(Code::ReadOnly.because(format_args!("`{endpoint}` changes files, and is set to read-only")))
-        } else if endpoint == Endpoint::Convert && self.offer(Endpoint::Upload).settings.read_only {
+        } else if endpoint == Endpoint::Convert && self.endpoint(Endpoint::Upload).settings.read_only {
             Err(Code::ReadOnly.because("`convert` writes where `upload` may, and that is set to read-only"))
         } else if endpoint == Endpoint::Move {
             let needed = self.admit(Endpoint::Delete).and_then(|()| self.admit(Endpoint::Upload));
@@ -140,14 +143,14 @@ impl Tenant {
         Endpoint::ALL.iter().copied().filter(|endpoint| self.admit(*endpoint).is_ok())
     }
 
-    /// The gates for one path of a call, its own endpoint's first.
-    pub fn gates(&self, endpoint: Endpoint, role: PathRole) -> Gates {
+    /// The filters for one path of a call, its own endpoint's first.
+    pub fn filters(&self, endpoint: Endpoint, role: PathRole) -> PathFilters {
         let endpoints = governing_endpoints(endpoint, role);
-        Gates(endpoints.into_iter().filter_map(|governing| self.gate(governing).cloned()).collect())
+        PathFilters(endpoints.into_iter().filter_map(|governing| self.filter(governing).cloned()).collect())
     }
 
-    pub fn gate(&self, endpoint: Endpoint) -> Option<&Gate> {
-        self.offer(endpoint).jail.as_ref().map(|(_, gate)| gate)
+    pub fn filter(&self, endpoint: Endpoint) -> Option<&PathFilter> {
+        self.endpoint(endpoint).jail.as_ref().map(|(_, filter)| filter)
     }
 
     /// Why the policy refuses an absolute `path`, if it does.
@@ -159,13 +162,13 @@ impl Tenant {
         };
         let walks = matches!(endpoint, List | Search | Archive | Watch);
         governing_endpoints(endpoint, role).into_iter().find_map(|governing| {
-            let gate = self.gate(governing)?;
-            let why = gate.objection(right, path).filter(|_| !(walks && gate.opens(path)))?;
-            Some(format!("for `{governing}`, {} {why}", gate::relative(self.workspace(), path)))
+            let filter = self.filter(governing)?;
+            let why = filter.denial_reason(right, path).filter(|_| !(walks && filter.can_list(path)))?;
+            Some(format!("for `{governing}`, {} {why}", path_filter::relative(self.workspace(), path)))
         })
     }
 
-    pub fn admit_command(&self, endpoint: Endpoint, command: &[String]) -> Answer<()> {
+    pub fn admit_command(&self, endpoint: Endpoint, command: &[String]) -> ApiResult<()> {
         let Some(program) = command.first().filter(|program| !program.is_empty()) else {
             return Err(Code::BadRequest.because("`command` names no program"));
         };
@@ -177,7 +180,7 @@ impl Tenant {
         if command.iter().any(|word| word.len() >= 128 << 10) || bytes > 1 << 20 {
             return Err(Code::RequestTooLarge.because("`command` is limited to 128 KiB a word and 1 MiB in all"));
         }
-        match &self.offer(endpoint).settings.commands {
+        match &self.endpoint(endpoint).settings.commands {
             Some(commands) if !commands.contains(program) => {
                 Err(Code::CommandDenied.because(format_args!("`{program}` is not among the allowed commands")))
             }
@@ -186,7 +189,7 @@ impl Tenant {
     }
 
     /// Touches no file. It fails only if the question is malformed.
-    pub fn decide(&self, question: &Question) -> Answer<Verdict> {
+    pub fn decide(&self, question: &Question) -> ApiResult<Verdict> {
         match self.refusal(question) {
             Ok(()) => Ok(Verdict { allowed: true, code: None, reason: "the policy allows it".into() }),
             Err(Failure { code, message, .. }) if code.status() == 403 => {
@@ -196,7 +199,7 @@ impl Tenant {
         }
     }
 
-    fn refusal(&self, Question { endpoint, path, to, command }: &Question) -> Answer<()> {
+    fn refusal(&self, Question { endpoint, path, to, command }: &Question) -> ApiResult<()> {
         let unused = [
             ("path", path.is_some() && !endpoint.takes_paths()),
             ("to", to.is_some() && !matches!(endpoint, Endpoint::Move | Endpoint::Convert)),
@@ -208,7 +211,7 @@ impl Tenant {
         self.admit(*endpoint)?;
         for (role, written) in [(PathRole::Source, path), (PathRole::Target, to)] {
             let Some(written) = written else { continue };
-            if let Some(why) = self.denial_reason(*endpoint, role, &gate::absolute(self.workspace(), written)?) {
+            if let Some(why) = self.denial_reason(*endpoint, role, &path_filter::absolute(self.workspace(), written)?) {
                 return Err(Code::PathDenied.because(why));
             }
         }

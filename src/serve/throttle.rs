@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::config::{Rate, Settings};
-use super::failure::{Answer, Code, Failure};
+use super::config::{EndpointSettings, Rate};
+use super::failure::{ApiResult, Code, Failure};
 use crate::util::sync::lock;
 
 pub(super) struct Throttle {
@@ -16,7 +16,7 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &EndpointSettings) -> Self {
         Self {
             max: settings.max_concurrent,
             slots: Arc::new(Semaphore::new(settings.max_concurrent as usize)),
@@ -25,7 +25,7 @@ impl Throttle {
     }
 
     /// The call counts as running until the permit is dropped.
-    pub fn enter(&self) -> Answer<OwnedSemaphorePermit> {
+    pub fn enter(&self) -> ApiResult<OwnedSemaphorePermit> {
         let full = |_| Code::TooManyCalls.because(format_args!("at most {} of these calls can run at once", self.max));
         let permit = self.slots.clone().try_acquire_owned().map_err(full)?;
         if let Some(bucket) = &self.bucket {
@@ -47,7 +47,7 @@ impl Bucket {
         Self { rate, left: rate.calls.into(), at: now }
     }
 
-    fn take(&mut self, now: Instant) -> Answer<()> {
+    fn take(&mut self, now: Instant) -> ApiResult<()> {
         let (calls, period) = (f64::from(self.rate.calls), self.rate.period);
         let each = period.as_secs_f64() / calls;
         self.left = calls.min(self.left + (now - self.at).as_secs_f64() / each);

@@ -16,8 +16,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::http::HttpServer;
-use super::session::{MARK, Session};
-use super::wiring::Home;
+use super::session::{ENGINE_VARIABLE, Session};
+use super::wiring::EngineHome;
 use super::{Engine, claude, codex};
 use crate::policy::{Limits, Span};
 use crate::util::digest::digest;
@@ -31,14 +31,14 @@ impl Session {
     /// seconds, once for each version.
     pub fn new(engine: Engine, request: &Request) -> Result<Self> {
         let commands = engine.policy(request)?;
-        let home = Home::find(&commands, engine.name())?;
+        let home = EngineHome::find(&commands, engine.name())?;
         let session = Self::at(engine, request, commands, &home)?;
         let policy = session.policy();
         // The program may be a wrapper or a shim, which stays as it is when the engine changes.
         let version = session.start()?.arg(&home.program).arg("--version").output()?;
         let record = record(engine, policy, &home.program, &version.stdout)?;
         let is_known = version.report.exit_status() == 0 && !version.stdout.is_empty();
-        if !is_known || !record.exists() || policy.could_plant(&record) {
+        if !is_known || !record.exists() || policy.could_control(&record) {
             run(engine, request, policy, &home)?;
             // Without the record, the next start only takes longer.
             let _ = record.parent().map(fs::create_dir_all).map(|_| fs::write(&record, ""));
@@ -58,7 +58,7 @@ fn record(engine: Engine, policy: &Policy, program: &Path, version: &[u8]) -> Re
     Ok(policy.caller().cache_dir().join("engines").join(name))
 }
 
-fn run(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Result<()> {
+fn run(engine: Engine, request: &Request, policy: &Policy, real: &EngineHome) -> Result<()> {
     let doing = "prepare the engine's self-test";
     let dir = tempfile::Builder::new().prefix("jail-self-test-").tempdir().cannot(doing)?;
     let owner = real.dir.metadata().cannot(doing)?;
@@ -66,7 +66,7 @@ fn run(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Resul
     let login = json!({ "claudeAiOauth": { "accessToken": TOKEN, "scopes": ["user:inference"] } });
     fs::write(dir.path().join(claude::CREDENTIALS), login.to_string()).cannot(doing)?;
 
-    let probe = format!("echo \"in-the-jail-of-${MARK}\"");
+    let probe = format!("echo \"in-the-jail-of-${ENGINE_VARIABLE}\"");
     let (calls, arguments): (_, &[&str]) = match engine {
         Engine::Claude => (
             vec![("Bash", json!({ "command": probe })), ("Read", json!({ "file_path": claude::SETTINGS }))],
@@ -81,7 +81,7 @@ fn run(engine: Engine, request: &Request, policy: &Policy, real: &Home) -> Resul
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot(doing)?;
     let model = Some(format!("http://{}", listener.local_addr().cannot(doing)?));
     let _model = HttpServer::spawn(listener, model::router(engine, calls, sender)).cannot(doing)?;
-    let home = Home { dir: dir.path().canonicalize().cannot(doing)?, program: real.program.clone(), model };
+    let home = EngineHome { dir: dir.path().canonicalize().cannot(doing)?, program: real.program.clone(), model };
     // A site's ceiling may be lower.
     let timeout = Some(Span(TIMEOUT)).filter(|ours| policy.limits().timeout.is_none_or(|own| own > *ours));
     let limits = Limits { timeout: timeout.or(request.limits.timeout), ..request.limits };

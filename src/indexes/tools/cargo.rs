@@ -2,9 +2,9 @@
 
 use toml::Value;
 
-use super::reader::Reader;
+use super::reader::SettingsReader;
 
-pub(super) fn read(reader: &mut Reader) {
+pub(super) fn read(reader: &mut SettingsReader) {
     let home = reader.caller.dir("CARGO_HOME", ".cargo");
     let mut addresses = Vec::new();
     for name in ["config.toml", "config"] {

@@ -9,11 +9,11 @@ mod uv;
 
 use crate::policy::{Index, Policy};
 use crate::util::digest::digest;
-use reader::Reader;
+use reader::SettingsReader;
 pub(crate) use reader::ToolSettings;
 
 pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
-    let mut reader = Reader::new(policy);
+    let mut reader = SettingsReader::new(policy);
     let (add_on, configs) = match index {
         Index::Pip => {
             let pip = pip::read(&mut reader);

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::reader::Reader;
+use super::reader::SettingsReader;
 use crate::policy::{Caller, ToolConfig};
 
 const PREFIX: &str = "npm_config_";
 
-pub(super) fn config(reader: &mut Reader) -> Option<ToolConfig> {
+pub(super) fn config(reader: &mut SettingsReader) -> Option<ToolConfig> {
     let caller = reader.caller;
     let variables = reader.variables(|name| name.to_lowercase().starts_with(PREFIX));
     let key = |name: &str| name.to_lowercase().trim_start_matches(PREFIX).replace('_', "-");

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::reader::{Reader, trusted_hosts};
+use super::reader::{SettingsReader, trusted_hosts};
 use crate::policy::ToolConfig;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub(super) struct Pip {
     certificates: Option<String>,
 }
 
-pub(super) fn read(reader: &mut Reader) -> Pip {
+pub(super) fn read(reader: &mut SettingsReader) -> Pip {
     let (mut global, mut install) = (BTreeMap::new(), BTreeMap::new());
     for file in files(reader) {
         for (section, key, value) in parse(&reader.file(&file).unwrap_or_default()) {
@@ -41,7 +41,7 @@ pub(super) fn read(reader: &mut Reader) -> Pip {
 }
 
 /// Each one overrides those before it.
-fn files(reader: &Reader) -> Vec<PathBuf> {
+fn files(reader: &SettingsReader) -> Vec<PathBuf> {
     let caller = reader.caller;
     let named = caller.path("PIP_CONFIG_FILE");
     if named.as_deref() == Some("/dev/null".as_ref()) {

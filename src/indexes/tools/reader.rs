@@ -21,12 +21,12 @@ pub(crate) struct ToolSettings {
     pub configs: Vec<ToolConfig>,
     /// What could not be read, in words.
     pub problems: Vec<String>,
-    /// Where to keep what is learnt from the tools. Other settings have another file.
+    /// Where to keep what is learned from the tools. Other settings have another file.
     pub cache: PathBuf,
 }
 
 /// Keeps a record of all that is read through it.
-pub(super) struct Reader<'a> {
+pub(super) struct SettingsReader<'a> {
     policy: &'a Policy,
     pub caller: &'a Caller,
     rules: OnceCell<Rules>,
@@ -35,7 +35,7 @@ pub(super) struct Reader<'a> {
     pub inputs: Vec<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SettingsReader<'a> {
     pub fn new(policy: &'a Policy) -> Self {
         let (rules, settings, inputs) = Default::default();
         Self { policy, caller: policy.caller(), rules, settings, inputs }
@@ -43,7 +43,7 @@ impl<'a> Reader<'a> {
 
     pub fn file(&mut self, path: &Path) -> Option<String> {
         // What a jail could have written must not choose the hosts of the next.
-        if !path.is_file() || self.policy.could_plant(path) && !self.is_denied(path) {
+        if !path.is_file() || self.policy.could_control(path) && !self.is_denied(path) {
             return None;
         }
         let bytes = std::fs::read(path).inspect_err(|error| self.ignore(path, &reason(error))).ok()?;

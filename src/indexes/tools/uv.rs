@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use toml::{Table, Value};
 
 use super::pip::Pip;
-use super::reader::{Reader, trusted_hosts};
+use super::reader::{SettingsReader, trusted_hosts};
 use crate::policy::ToolConfig;
 
 /// Settings that say how indexes are used, and hold no secret.
@@ -23,8 +23,8 @@ const VARIABLES: [&str; 7] = [
     "UV_CONFIG_FILE",
 ];
 
-/// With no index of its own, uv gets pip's: its default would be out of the jail's reach.
-pub(super) fn config(reader: &mut Reader, pip: &Pip) -> Option<ToolConfig> {
+/// With no index of its own, uv gets pip's: the jail could not connect to its default.
+pub(super) fn config(reader: &mut SettingsReader, pip: &Pip) -> Option<ToolConfig> {
     let mut settings = from_variables(reader);
     for file in files(reader) {
         merge(&mut settings, reader.toml(&file).unwrap_or_default());
@@ -37,7 +37,7 @@ pub(super) fn config(reader: &mut Reader, pip: &Pip) -> Option<ToolConfig> {
 }
 
 /// The most important comes first.
-fn files(reader: &mut Reader) -> Vec<PathBuf> {
+fn files(reader: &mut SettingsReader) -> Vec<PathBuf> {
     let caller = reader.caller;
     if reader.variables(|name| name == "UV_NO_CONFIG").iter().any(|(_, value)| is_true(value)) {
         return Vec::new();
@@ -50,7 +50,7 @@ fn files(reader: &mut Reader) -> Vec<PathBuf> {
     [users].into_iter().chain(system.find(|file| file.is_file())).collect()
 }
 
-fn from_variables(reader: &mut Reader) -> Table {
+fn from_variables(reader: &mut SettingsReader) -> Table {
     // The prefix also covers an index's user and password.
     let variables = reader.variables(|name| VARIABLES.contains(&name) || name.starts_with("UV_INDEX_"));
     let get = |name: &str| variables.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str());
@@ -103,7 +103,7 @@ fn merge(settings: &mut Table, lesser: Table) {
     }
 }
 
-fn without_secrets(reader: &mut Reader, settings: &Table) -> Table {
+fn without_secrets(reader: &mut SettingsReader, settings: &Table) -> Table {
     let list = |key: &str| settings.get(key).and_then(Value::as_array).into_iter().flatten();
     let mut kept = only(settings, &PLAIN_KEYS);
     let index = settings.get("index-url").and_then(Value::as_str).and_then(|address| reader.index(address));

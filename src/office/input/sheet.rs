@@ -45,9 +45,9 @@ pub(super) fn write(table: &CsvTable, name: &str) -> Result<String> {
 }
 
 fn check(field: &str, row: usize) -> Result<()> {
-    let is_barred = |c: &char| matches!(c, '\u{fffe}' | '\u{ffff}') || *c < ' ' && !"\t\r\n".contains(*c);
-    if let Some(barred) = field.chars().find(is_barred) {
-        return Err(corrupt(format_args!("row {row} has the control character U+{:04X}", u32::from(barred)))
+    let is_forbidden = |c: &char| matches!(c, '\u{fffe}' | '\u{ffff}') || *c < ' ' && !"\t\r\n".contains(*c);
+    if let Some(forbidden) = field.chars().find(is_forbidden) {
+        return Err(corrupt(format_args!("row {row} has the control character U+{:04X}", u32::from(forbidden)))
             .with_fix("remove it, since no cell can hold it"));
     }
     if field.len() > MAX_FIELD_LEN && field.encode_utf16().count() > MAX_FIELD_LEN {

@@ -1,4 +1,4 @@
-//! What stays out of reach when the user grants a whole home, and `jail`'s own directories.
+//! What stays denied or protected when the user grants a whole home, and `jail`'s own directories.
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +18,7 @@ const XDG_DIRS: [(&str, &str); 3] =
     [("XDG_CONFIG_HOME", ".config"), ("XDG_CACHE_HOME", ".cache"), ("XDG_DATA_HOME", ".local/share")];
 
 #[derive(Deserialize)]
-struct Lists {
+struct HomeFiles {
     credentials: Vec<PathBuf>,
     startup: Vec<PathBuf>,
 }
@@ -40,7 +40,7 @@ pub(super) fn sensitive_files(
     if homes.is_empty() {
         return Ok(Vec::new());
     }
-    let lists: Lists = toml::from_str(include_str!("../../../profiles/home-files.toml")).map_err(Error::new)?;
+    let lists: HomeFiles = toml::from_str(include_str!("../../../profiles/home-files.toml")).map_err(Error::new)?;
     let places = |name: &Path| {
         let moved = XDG_DIRS
             .iter()

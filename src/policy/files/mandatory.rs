@@ -103,7 +103,7 @@ impl Mandatory {
                 }
                 // A scan stops at a path that has a rule.
                 None if roots.iter().any(|root| path.starts_with(root)) && rules.access(path).is_none() => {}
-                None if rules.globs.reach(path) => roots.push(path.to_owned()),
+                None if rules.globs.can_match_in(path) => roots.push(path.to_owned()),
                 None => {}
             }
         }

@@ -26,7 +26,7 @@ impl FileSpecs {
     ) -> Result<Self> {
         let mut specs = Self { workspace, paths: denies::built_in(caller, account, switches), ..Self::default() };
         specs.paths.extend(baseline::specs(account, caller, switches.mode));
-        let mut merger = Merger::new(&mut specs, caller);
+        let mut merger = FileMerger::new(&mut specs, caller);
         merger.sites(sources, switches)?;
         for (document, profile) in &sources.profiles {
             merger.profile(document, &profile.files)?;
@@ -41,13 +41,13 @@ impl FileSpecs {
         let (switches, workspace) = (Switches::default(), Workspace { path: caller.cwd.clone(), links: Vec::new() });
         let paths = denies::built_in(caller, &Account::of(caller), &switches);
         let mut specs = Self { workspace, paths, ..Self::default() };
-        Merger::new(&mut specs, caller).sites(sources, &switches)?;
+        FileMerger::new(&mut specs, caller).sites(sources, &switches)?;
         Ok(specs)
     }
 
     pub(crate) fn deny_as_written(&mut self, entry: &Path, origin: &Origin, caller: &Caller) -> Result<()> {
         let workspace = self.workspace.path.clone();
-        Merger::new(self, caller).path(entry, &workspace, Access::Deny, RuleKind::Required, origin)
+        FileMerger::new(self, caller).path(entry, &workspace, Access::Deny, RuleKind::Required, origin)
     }
 
     pub(crate) fn prepare_for_network(&mut self, caller: &Caller, mode: NetworkMode, allows_any: bool) {
@@ -64,14 +64,14 @@ impl FileSpecs {
     }
 }
 
-struct Merger<'a> {
+struct FileMerger<'a> {
     specs: &'a mut FileSpecs,
     caller: &'a Caller,
     /// The toolchain aliases in use. They are looked for last, once the writable places are known.
     toolchains: Vec<(&'static str, Origin)>,
 }
 
-impl<'a> Merger<'a> {
+impl<'a> FileMerger<'a> {
     fn new(specs: &'a mut FileSpecs, caller: &'a Caller) -> Self {
         Self { specs, caller, toolchains: Vec::new() }
     }

@@ -20,7 +20,7 @@ impl Policy {
         self.reserve(RuleSpec::protect(self.absolute(path)?, &origin), OFlags::TRUNC)
     }
 
-    /// Opens an audit log to append to. It is out of the jail's reach.
+    /// Opens an audit log to append to. The jail cannot access it.
     pub fn open_audit_file(&mut self, path: &Path) -> Result<File> {
         let origin = Origin::named(Layer::Mandatory, "the audit log");
         self.reserve(

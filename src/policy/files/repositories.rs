@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use crate::error::{Error, Result};
-use crate::rules::git::{GitContext, MAX_TOTAL_LEN, RUN_BY_GIT, Repository, Settings, named_path, programs};
+use crate::rules::git::{GitContext, GitSettings, MAX_TOTAL_LEN, RUN_BY_GIT, Repository, named_path, programs};
 use crate::rules::{Access, Enforcement, Layer, Node, Origin, symlinks};
 use crate::util::dir::subdirs;
 use crate::util::small_file;
@@ -86,8 +86,8 @@ impl Walk<'_> {
         self.specs.push(RuleSpec::new(path, Access::Protect, &RUN_BY_GIT, RuleKind::ProtectOnly(enforcement)));
     }
 
-    fn settings(&mut self, files: impl IntoIterator<Item = PathBuf>, git_dir: &Path) -> Settings {
-        let settings = Settings::read(files, git_dir, &self.context.home);
+    fn settings(&mut self, files: impl IntoIterator<Item = PathBuf>, git_dir: &Path) -> GitSettings {
+        let settings = GitSettings::read(files, git_dir, &self.context.home);
         self.read += settings.bytes;
         settings
     }
@@ -107,7 +107,7 @@ impl Walk<'_> {
             self.protect(top.join(".git/hooks"), Enforcement::GitControl { removable: false });
         }
         let local = self.settings(repository.config_files(), git_dir);
-        // What cannot be read now is out of the jail's reach too, and the guard reads it if that changes.
+        // What cannot be read now is inaccessible to the jail too, and the guard reads it if that changes.
         for path in programs::named_by(repository, &local, self.context).unwrap_or_default() {
             self.protect(path, Enforcement::Tracked);
         }

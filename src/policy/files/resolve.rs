@@ -1,4 +1,4 @@
-//! Resolves the rule specs on the filesystem as it is now, and settles their conflicts.
+//! Resolves the rule specs on the filesystem as it is now, and decides their conflicts.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,10 @@ use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use super::{expand, home, missing, project_settings, repositories, scan, synthetic};
 use crate::error::{Error, quoted};
 use crate::policy::{Account, Caller};
-use crate::rules::git::{self, GitContext, Repository, Settings};
+use crate::rules::git::{self, GitContext, GitSettings, Repository};
 use crate::rules::globs::Globs;
 use crate::rules::symlinks::{Link, Resolved, Resolver};
-use crate::rules::{Access, Enforcement, Layer, Node, Rule, Rules, Table, is_within};
+use crate::rules::{Access, Enforcement, Layer, Node, PathMap, Rule, Rules, is_within};
 
 /// The rules, and every reason why a jail could not start with them. With `is_guarded`, a guard
 /// enforces the built-in protections.
@@ -94,7 +94,7 @@ fn git_context(caller: &Caller, workspace: &Path, repository: Option<&Repository
         workspace: workspace.to_owned(),
         common_dir: repository.map(|repository| repository.common_dir.clone()),
         home: caller.home.clone(),
-        global: Settings::read(files, &workspace.join(".git"), &caller.home),
+        global: GitSettings::read(files, &workspace.join(".git"), &caller.home),
     }
 }
 
@@ -113,7 +113,7 @@ struct Resolution<'a> {
     /// The workspace lies beneath a site's `workspacesRoot`.
     is_in_workspaces_root: bool,
     /// The other mandatory denies.
-    strict: Table<()>,
+    strict: PathMap<()>,
     /// `jail`'s config, cache and state.
     own_dirs: Vec<PathBuf>,
 }
@@ -292,7 +292,7 @@ impl Resolution<'_> {
         for (path, rule) in self.rules.iter().filter(|(_, rule)| rule.globs_apply) {
             match path.ancestors().find_map(|name| globs.matching(name)) {
                 Some(glob) => matches.push((path.to_owned(), Rule::for_glob(glob, rule.node.clone()))),
-                None if rule.node == Node::Dir && globs.reach(path) => roots.push(path.to_owned()),
+                None if rule.node == Node::Dir && globs.can_match_in(path) => roots.push(path.to_owned()),
                 None => {}
             }
         }

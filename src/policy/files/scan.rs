@@ -123,7 +123,7 @@ fn read(
         };
         if let Some(glob) = rules.globs.matching(path) {
             found.push((path.to_owned(), Rule::for_glob(glob, symlinks::lstat(path))));
-        } else if is_dir() && rules.globs.reach(path) && rules.table.get(path).is_none() {
+        } else if is_dir() && rules.globs.can_match_in(path) && rules.table.get(path).is_none() {
             deeper.push(path.to_owned());
         }
     }

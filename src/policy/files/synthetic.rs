@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
 use crate::policy::{Account, Caller};
-use crate::rules::git::{self, Settings};
+use crate::rules::git::{self, GitSettings};
 use crate::rules::symlinks::{Resolver, lstat};
 use crate::rules::{Access, Node, Rules};
 use crate::sys::users;
@@ -43,7 +43,7 @@ pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
 }
 
 /// What git needs to work as it does outside.
-pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &Settings, workspace: &Path, caller: &Caller) {
+pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &GitSettings, workspace: &Path, caller: &Caller) {
     let mut config = String::new();
     for (section, key) in GIT_KEYS {
         if let Some(value) = git.last(section, key).map(String::from_utf8_lossy) {

@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer};
 use super::locate::FailAt;
 use super::shapes;
 use crate::error::{Context, Error, Result, unknown};
-use crate::rules::{Layer, Location, Origin, OriginKind};
+use crate::rules::{FilePosition, Layer, Origin, OriginKind};
 
 /// The most that one file, and all the files of one policy together, may hold.
 const MAX_BYTES: u64 = 4 << 20;
@@ -142,7 +142,7 @@ impl Key {
     }
 }
 
-impl Location for Key {
+impl FilePosition for Key {
     fn file_name(&self) -> &str {
         &self.document.name
     }

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::engines::Login;
-use super::shapes::{Table, table, unique};
+use super::shapes::{TableVisitor, table, unique};
 use super::units::{Count, Percent, Size, Span};
 use crate::rules::UnixSockets;
 
@@ -89,7 +89,7 @@ impl<'de> Deserialize<'de> for PathEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let expected = "a path, or a table with `path` or `knowledgeRootId`";
         let from_text = |path: &str| PathTable { path: Some(path.into()), ..PathTable::default() };
-        deserializer.deserialize_any(Table { expected, from_text: Some(from_text) }).map(Self)
+        deserializer.deserialize_any(TableVisitor { expected, from_text: Some(from_text) }).map(Self)
     }
 }
 

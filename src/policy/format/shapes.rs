@@ -10,16 +10,16 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, Unexpected, Visitor
 
 /// A struct, from a table and nothing else.
 pub(crate) fn table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
-    deserializer.deserialize_map(Table { expected: "a table", from_text: None })
+    deserializer.deserialize_map(TableVisitor { expected: "a table", from_text: None })
 }
 
 /// A struct from a table, or from a string that stands for one.
-pub(super) struct Table<T> {
+pub(super) struct TableVisitor<T> {
     pub expected: &'static str,
     pub from_text: Option<fn(&str) -> T>,
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Table<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for TableVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! Sizes, shares of CPU, counts and durations, as flags and files spell them.
+//! Sizes, shares of CPU, counts and durations, as they are written in flags and files.
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};

@@ -15,16 +15,16 @@ use crate::util::lexical::normalize;
 use crate::util::small_file;
 
 /// Why a change is refused, to follow the file's name.
-pub(super) type Verdict = Result<(), String>;
+pub(super) type CheckResult = Result<(), String>;
 
 /// Whether `top` may get a `.git` directory.
-pub(crate) fn check_new_repository(top: &Path, rules: &Rules) -> Verdict {
+pub(crate) fn check_new_repository(top: &Path, rules: &Rules) -> CheckResult {
     no_programs_in_place(&Repository::new(top, top.join(".git"), false), top, rules)
 }
 
 /// A `.git` file may name only a submodule's or a linked worktree's directory that the jail can write,
 /// since all of those are checked.
-pub(super) fn check_git_file(top: &Path, text: &[u8], rules: &Rules) -> Verdict {
+pub(super) fn check_git_file(top: &Path, text: &[u8], rules: &Rules) -> CheckResult {
     let elsewhere = || Err("it does not lead to a submodule or a worktree of a repository in the jail".into());
     if top == rules.git.workspace {
         return Err("it would lead the host's git away from the workspace".into());
@@ -51,7 +51,7 @@ pub(super) fn check_git_file(top: &Path, text: &[u8], rules: &Rules) -> Verdict 
 
 /// Whether the checkout `from`, which has a `.git` file, may be moved to `to`. `moved` is the directory
 /// that takes it along.
-pub(crate) fn check_moved_checkout(from: &Path, to: &Path, moved: &Path, rules: &Rules) -> Verdict {
+pub(crate) fn check_moved_checkout(from: &Path, to: &Path, moved: &Path, rules: &Rules) -> CheckResult {
     let text = small_file::read_if_present(&from.join(".git")).map_err(|_| "its `.git` file cannot be read")?;
     let Some(named) = text.as_deref().and_then(|text| named_path(text, "gitdir: ")) else { return Ok(()) };
     let [before, after] = [from, to].map(|top| normalize(&top.join(named)));
@@ -102,7 +102,7 @@ fn programs_beneath_top(repository: &Repository, rules: &Rules) -> Result<Vec<Pa
 }
 
 /// `now` is where the top of `repository` lies at present.
-fn no_programs_in_place(repository: &Repository, now: &Path, rules: &Rules) -> Verdict {
+fn no_programs_in_place(repository: &Repository, now: &Path, rules: &Rules) -> CheckResult {
     let programs = programs_beneath_top(repository, rules)?;
     if !programs.is_empty() && configured_top(repository, rules).is_some_and(|top| top != repository.top) {
         return Err("its repository has another checkout, with programs that the host's git runs".into());

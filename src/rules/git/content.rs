@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::checkouts::{self, Verdict};
+use super::checkouts::{self, CheckResult};
 use super::control::{Control, ControlKind};
 use super::keys::{self, Address};
 use super::repository::{Repository, named_path};
@@ -30,7 +30,7 @@ pub(crate) fn check_content(
     new: &[u8],
     rules: &Rules,
     hosts: Option<&Hosts>,
-) -> Verdict {
+) -> CheckResult {
     // No more than this is ever read of it.
     if new.len() as u64 > small_file::MAX_LEN {
         return Err("it is larger than 1 MiB".into());
@@ -62,7 +62,7 @@ fn entries(text: &[u8]) -> Result<Vec<ConfigEntry>, String> {
 }
 
 /// All but the harmless keys must stay as they are, and in their order.
-fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Option<&Hosts>) -> Verdict {
+fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Option<&Hosts>) -> CheckResult {
     let (old, new) = (syntax::parse(old).entries, entries(new)?);
     let is_own = rules.must_stay(&control.base.join("config"));
     let has_checkout = is_own || control.base.iter().any(|name| name.eq_ignore_ascii_case(".git"));
@@ -96,7 +96,13 @@ fn config(control: &Control, old: &[u8], new: &[u8], rules: &Rules, hosts: Optio
 }
 
 /// In a partial clone even `git status` may fetch, so a jail could have the host call any address.
-fn partial_clone(control: &Control, old: &[ConfigEntry], new: &[ConfigEntry], rules: &Rules, hosts: &Hosts) -> Verdict {
+fn partial_clone(
+    control: &Control,
+    old: &[ConfigEntry],
+    new: &[ConfigEntry],
+    rules: &Rules,
+    hosts: &Hosts,
+) -> CheckResult {
     let makes_partial = |entry: &ConfigEntry| {
         entry.is("extensions", "partialclone")
             || entry.is("remote", "promisor")
@@ -127,7 +133,7 @@ fn partial_clone(control: &Control, old: &[ConfigEntry], new: &[ConfigEntry], ru
     Ok(())
 }
 
-fn common_dir(git_dir: &Path, text: &[u8]) -> Verdict {
+fn common_dir(git_dir: &Path, text: &[u8]) -> CheckResult {
     match named_path(text, "") {
         Some(named) if named == Path::new("../..") => Ok(()),
         _ => Err(format!("it does not lead to the repository around {}", git_dir.display())),
@@ -135,7 +141,7 @@ fn common_dir(git_dir: &Path, text: &[u8]) -> Verdict {
 }
 
 /// `git worktree repair` writes to the file that it names, and `git worktree remove` deletes its directory.
-fn backlink(git_dir: &Path, text: &[u8], rules: &Rules) -> Verdict {
+fn backlink(git_dir: &Path, text: &[u8], rules: &Rules) -> CheckResult {
     let target = named_path(text, "").map(|named| Resolver::default().resolve(&git_dir.join(named)).path);
     let is_jails = |path: &Path| matches!(rules.access(path), Some(Access::Write | Access::Private));
     match target {
@@ -148,7 +154,7 @@ fn backlink(git_dir: &Path, text: &[u8], rules: &Rules) -> Verdict {
     }
 }
 
-fn todo(old: &[u8], new: &[u8]) -> Verdict {
+fn todo(old: &[u8], new: &[u8]) -> CheckResult {
     /// git takes anything that starts with `x` or `exec` and a blank for a command.
     fn commands(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
@@ -161,14 +167,14 @@ fn todo(old: &[u8], new: &[u8]) -> Verdict {
     }
 }
 
-fn strategy(name: &[u8]) -> Verdict {
+fn strategy(name: &[u8]) -> CheckResult {
     match STRATEGIES.iter().any(|known| known.as_bytes() == name) {
         true => Ok(()),
         false => Err("the host's git would run its merge strategy as a program".into()),
     }
 }
 
-fn options(text: &[u8]) -> Verdict {
+fn options(text: &[u8]) -> CheckResult {
     let text = String::from_utf8_lossy(text);
     let is_harmless = |word: &str| {
         let word = word.trim_matches(['\'', '"']);

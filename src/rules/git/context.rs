@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::repository::Repository;
-use super::settings::Settings;
+use super::settings::GitSettings;
 use crate::rules::symlinks::Resolver;
 
 /// What the rules on repositories need to know of the caller and the workspace.
@@ -14,7 +14,7 @@ pub(crate) struct GitContext {
     pub common_dir: Option<PathBuf>,
     pub home: PathBuf,
     /// The system's and the user's settings.
-    pub global: Settings,
+    pub global: GitSettings,
 }
 
 impl GitContext {

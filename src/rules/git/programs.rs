@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::context::GitContext;
 use super::repository::Repository;
-use super::settings::{self, Settings, is_out_of_reach};
+use super::settings::{self, GitSettings, is_inaccessible_to_jail};
 use crate::rules::symlinks::Resolver;
 use crate::rules::table::is_within;
 use crate::util::small_file::is_missing;
@@ -49,7 +49,7 @@ const USUAL_HOOK_DIRS: [&str; 2] = [".husky", ".githooks"];
 /// What the git of `repository` runs or obeys. The paths may hold links, and may be missing.
 pub(crate) fn named_by(
     repository: &Repository,
-    local: &Settings,
+    local: &GitSettings,
     context: &GitContext,
 ) -> std::io::Result<Vec<PathBuf>> {
     let Repository { top, common_dir, .. } = repository;
@@ -110,7 +110,7 @@ fn scripts(command: &[u8], top: &Path, home: &Path) -> Vec<PathBuf> {
 fn add_linked_hooks(dir: &Path, paths: &mut Vec<PathBuf>) -> std::io::Result<bool> {
     let entries = match dir.read_dir() {
         Err(error) if is_missing(&error) => return Ok(false),
-        Err(error) if is_out_of_reach(dir, &error) => return Ok(false),
+        Err(error) if is_inaccessible_to_jail(dir, &error) => return Ok(false),
         entries => entries?,
     };
     let mut has_hooks = false;
@@ -175,7 +175,7 @@ impl Programs {
                 Ok(None) => {}
                 // Nor can git work that deep.
                 Err(error) if error.kind() == ErrorKind::InvalidFilename => {}
-                Err(error) if is_out_of_reach(&dir.join(".git"), &error) => {}
+                Err(error) if is_inaccessible_to_jail(&dir.join(".git"), &error) => {}
                 Err(error) => return Err(error),
             }
             by_dir.insert(dir.into(), programs.clone());

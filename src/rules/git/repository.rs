@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::settings::Settings;
+use super::settings::GitSettings;
 use crate::rules::symlinks::Resolver;
 use crate::util::small_file::{self, is_missing};
 
@@ -51,8 +51,8 @@ impl Repository {
         [self.common_dir.join("config"), self.git_dir.join("config.worktree")]
     }
 
-    pub(crate) fn settings(&self, home: &Path) -> Settings {
-        Settings::read(self.config_files(), &self.git_dir, home)
+    pub(crate) fn settings(&self, home: &Path) -> GitSettings {
+        GitSettings::read(self.config_files(), &self.git_dir, home)
     }
 
     pub fn uses_sha256(&self) -> bool {

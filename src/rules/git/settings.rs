@@ -17,7 +17,7 @@ pub(crate) const MAX_TOTAL_LEN: usize = 4 << 20;
 
 /// Settings in the order that git reads them.
 #[derive(Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct GitSettings {
     /// Each with whether it applies. It does not in an include whose condition is not known to hold.
     entries: Vec<(ConfigEntry, bool)>,
     /// Every file that was read or would have been, includes too.
@@ -28,7 +28,7 @@ pub(crate) struct Settings {
     pub is_incomplete: bool,
 }
 
-impl Settings {
+impl GitSettings {
     pub fn read(files: impl IntoIterator<Item = PathBuf>, git_dir: &Path, home: &Path) -> Self {
         let mut settings = Self::default();
         for file in files {
@@ -53,7 +53,7 @@ impl Settings {
             return;
         }
         let text = small_file::read_if_present(&file);
-        self.is_incomplete |= text.as_ref().is_err_and(|error| !is_out_of_reach(&file, error));
+        self.is_incomplete |= text.as_ref().is_err_and(|error| !is_inaccessible_to_jail(&file, error));
         let text = text.ok().flatten().unwrap_or_default();
         let dir = file.parent().unwrap_or(&file).to_owned();
         self.files.push(file);
@@ -97,7 +97,7 @@ fn holds(condition: &[u8], dir: &Path, git_dir: &Path, home: &Path) -> bool {
 
 /// Whether `error` means that `path` is denied or is another user's. Then no jail has closed it to hide
 /// what it says, and none can open it up.
-pub(super) fn is_out_of_reach(path: &Path, error: &std::io::Error) -> bool {
+pub(super) fn is_inaccessible_to_jail(path: &Path, error: &std::io::Error) -> bool {
     let is_fixed = |closed: &Path, stat: rustix::fs::Stat| {
         let is_read_only =
             rustix::fs::statvfs(closed).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY));

@@ -19,7 +19,7 @@ pub(crate) struct ConfigEntry {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Parsed {
+pub(crate) struct ParsedConfig {
     /// Up to the first error.
     pub entries: Vec<ConfigEntry>,
     pub is_valid: bool,
@@ -45,19 +45,19 @@ impl Display for ConfigEntry {
     }
 }
 
-pub(crate) fn parse(text: &[u8]) -> Parsed {
+pub(crate) fn parse(text: &[u8]) -> ParsedConfig {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut entries = Vec::new();
-    let is_valid = Reader { rest: text.iter().copied().peekable() }.entries(&mut entries).is_some();
+    let is_valid = ConfigParser { rest: text.iter().copied().peekable() }.entries(&mut entries).is_some();
     // git would end a key or a value at a NUL.
-    Parsed { entries, is_valid: is_valid && !text.contains(&0) }
+    ParsedConfig { entries, is_valid: is_valid && !text.contains(&0) }
 }
 
-struct Reader<I: Iterator<Item = u8>> {
+struct ConfigParser<I: Iterator<Item = u8>> {
     rest: Peekable<I>,
 }
 
-impl<I: Iterator<Item = u8>> Reader<I> {
+impl<I: Iterator<Item = u8>> ConfigParser<I> {
     /// CR LF reads as LF, and so does the end of the text.
     fn next(&mut self) -> u8 {
         match self.rest.next() {
@@ -196,7 +196,7 @@ mod tests {
     use super::*;
 
     /// In the form of `git config --list --null`.
-    fn listed(parsed: &Parsed) -> String {
+    fn listed(parsed: &ParsedConfig) -> String {
         let line = |entry: &ConfigEntry| match &entry.value {
             Some(value) => format!("{entry}\n{}\0", String::from_utf8_lossy(value)),
             None => format!("{entry}\0"),

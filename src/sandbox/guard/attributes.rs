@@ -7,7 +7,7 @@ use rustix::io::{Errno, Result};
 
 use super::calling_thread::CallingThread;
 use super::git::control;
-use super::lookup::Lookup;
+use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::syscall::{AttrChange, CallReply, FileArg};
 use super::util::own_fd_path;
@@ -52,7 +52,7 @@ fn descriptor(caller: &CallingThread, number: i32, how: &AttrChange) -> Result<O
     Ok(file)
 }
 
-fn may_change(caller: &CallingThread, found: &Lookup, how: &AttrChange) -> Result<()> {
+fn may_change(caller: &CallingThread, found: &FoundPath, how: &AttrChange) -> Result<()> {
     let is_closed_dir = |stat: fs::Stat| found.kind() == Some(FileType::Directory) && stat.st_mode & 0o500 != 0o500;
     // Opening a directory up is how a repository's settings become readable again.
     if matches!(how, AttrChange::Mode(_)) && found.stat.is_some_and(is_closed_dir) && found.path.ends_with(".git") {

@@ -29,7 +29,7 @@ pub(super) fn read(caller: &CallingThread) -> Result<Syscall> {
 
 /// Makes the call, in parallel with others unless it turns out to need the exclusive lock.
 pub(super) fn emulate(caller: &CallingThread, syscall: &Syscall) -> Result<CallReply> {
-    drafts::settle(caller.guard);
+    drafts::check_closed(caller.guard);
     let shared = caller.guard.names.read().unwrap_or_else(PoisonError::into_inner);
     let mut reply = dispatch(caller, syscall);
     drop(shared);

@@ -5,20 +5,20 @@ use rustix::io::{Errno, Result};
 
 use super::calling_thread::CallingThread;
 use super::git::{checkout, control, directories};
-use super::lookup::Lookup;
+use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::renaming;
 use super::syscall::{CallReply, NewFile, PathArg};
 use super::util::own_fd_path;
 
 /// Where a new file would go.
-pub(super) fn find_vacant(caller: &CallingThread, at: &PathArg) -> Result<Lookup> {
+pub(super) fn find_vacant(caller: &CallingThread, at: &PathArg) -> Result<FoundPath> {
     let found = caller.find(at, false)?;
     if found.stat.is_some() { Err(Errno::EXIST) } else { Ok(found) }
 }
 
 /// Whether something of this `kind` may get that name, with no check on what it holds.
-pub(super) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) -> Result<()> {
+pub(super) fn may_add(caller: &CallingThread, found: &FoundPath, kind: FileType) -> Result<()> {
     caller.may_change_freely(&found.path)?;
     if kind == FileType::Symlink {
         may_add_symlink(caller, found)?;
@@ -27,7 +27,7 @@ pub(super) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) ->
 }
 
 /// Only a directory may be a parent of a rule's path: a symbolic link would redirect the rule.
-fn may_add_symlink(caller: &CallingThread, link: &Lookup) -> Result<()> {
+fn may_add_symlink(caller: &CallingThread, link: &FoundPath) -> Result<()> {
     if renaming::restricted_beneath(caller, &link.path).is_empty() { Ok(()) } else { Err(Errno::ACCESS) }
 }
 
@@ -101,7 +101,7 @@ pub(super) fn remove(caller: &CallingThread, at: &PathArg, flags: AtFlags) -> Re
     fs::unlinkat(dir, name, flags).map(|()| CallReply::Done)
 }
 
-fn may_remove(caller: &CallingThread, found: &Lookup, flags: AtFlags) -> Result<()> {
+fn may_remove(caller: &CallingThread, found: &FoundPath, flags: AtFlags) -> Result<()> {
     caller.may_read(&found.path)?;
     // git tries this on any directory that it may have emptied, and the user need not hear of that.
     if flags.contains(AtFlags::REMOVEDIR) && found.path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {

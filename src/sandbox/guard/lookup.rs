@@ -22,7 +22,7 @@ const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CL
 type NamedDir = (OwnedFd, PathBuf);
 
 /// The result of resolving a path.
-pub(super) struct Lookup {
+pub(super) struct FoundPath {
     /// The directory that holds `name`. With no name, the file itself, as a descriptor gave it.
     fd: OwnedFd,
     name: Option<OsString>,
@@ -34,7 +34,7 @@ pub(super) struct Lookup {
     pub must_be_dir: bool,
 }
 
-impl Lookup {
+impl FoundPath {
     pub fn kind(&self) -> Option<FileType> {
         self.stat.map(|stat| FileType::from_raw_mode(stat.st_mode))
     }
@@ -74,7 +74,7 @@ impl Lookup {
 
 impl CallingThread {
     /// `follow` is about a link at the very end.
-    pub fn find(&self, at: &PathArg, follow: bool) -> Result<Lookup> {
+    pub fn find(&self, at: &PathArg, follow: bool) -> Result<FoundPath> {
         if at.path.is_empty() {
             return if at.may_be_empty { self.by_descriptor(self.open_path(at.dir)?) } else { Err(Errno::NOENT) };
         }
@@ -88,7 +88,7 @@ impl CallingThread {
     }
 
     /// As `find`, within the limits that `openat2` takes. The kernel applies those.
-    pub fn find_within(&self, at: &PathArg, follow: bool, limits: ResolveFlags) -> Result<Lookup> {
+    pub fn find_within(&self, at: &PathArg, follow: bool, limits: ResolveFlags) -> Result<FoundPath> {
         if limits.is_empty() {
             return self.find(at, follow);
         }
@@ -133,7 +133,7 @@ impl CallingThread {
         last.ok_or(Errno::NOENT)
     }
 
-    pub fn by_descriptor(&self, fd: OwnedFd) -> Result<Lookup> {
+    pub fn by_descriptor(&self, fd: OwnedFd) -> Result<FoundPath> {
         let (path, stat) = (self.guard.path_of(&fd)?, fs::fstat(&fd)?);
         // The kernel adds this to the name of a removed file, and a name may also end in it.
         if let Some(former) = path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
@@ -144,11 +144,11 @@ impl CallingThread {
             return Err(Errno::ACCESS);
         }
         self.hide_own_proc_entry(&path)?;
-        Ok(Lookup { fd, name: None, path, stat: Some(stat), must_be_dir: false })
+        Ok(FoundPath { fd, name: None, path, stat: Some(stat), must_be_dir: false })
     }
 
     /// What `dir` has at `name`. It follows no link.
-    fn child(&self, (fd, dir): NamedDir, name: &[u8], must_be_dir: bool) -> Result<Lookup> {
+    fn child(&self, (fd, dir): NamedDir, name: &[u8], must_be_dir: bool) -> Result<FoundPath> {
         let name = OsStr::from_bytes(name);
         let path = match name.as_bytes() {
             b"." => dir,
@@ -160,11 +160,11 @@ impl CallingThread {
             Err(Errno::NOENT) => None,
             stat => Some(stat?),
         };
-        Ok(Lookup { fd, name: Some(name.to_owned()), path, stat, must_be_dir })
+        Ok(FoundPath { fd, name: Some(name.to_owned()), path, stat, must_be_dir })
     }
 
     /// Resolves a relative `path` name by name, and follows every link.
-    fn walk(&self, start: NamedDir, path: &[u8], mut must_be_dir: bool) -> Result<Lookup> {
+    fn walk(&self, start: NamedDir, path: &[u8], mut must_be_dir: bool) -> Result<FoundPath> {
         let (mut dir, mut last, mut links) = (Some(start), None, 0);
         symlinks::follow(OsStr::from_bytes(path), Errno::LOOP, |name, is_last| {
             let mut found = self.child(dir.take().ok_or(Errno::NOENT)?, name.as_bytes(), false)?;
@@ -185,7 +185,7 @@ impl CallingThread {
                 found = self.by_descriptor(object)?;
             }
             if is_last {
-                last = Some(Lookup { must_be_dir, ..found });
+                last = Some(FoundPath { must_be_dir, ..found });
             } else {
                 dir = Some(self.named(found.open(self, DIRECTORY, Mode::empty())?)?);
             }
@@ -195,7 +195,7 @@ impl CallingThread {
     }
 
     /// The target as the caller would see it. None for a magic link such as `fd/3`, which only the kernel can follow.
-    fn read_link(&self, link: &Lookup, name: &OsStr) -> Result<Option<Vec<u8>>> {
+    fn read_link(&self, link: &FoundPath, name: &OsStr) -> Result<Option<Vec<u8>>> {
         self.may_read(&link.path)?;
         Ok(Some(match link.path.strip_prefix("/proc").ok().and_then(Path::to_str) {
             Some("self") => self.process()?.to_string().into_bytes(),

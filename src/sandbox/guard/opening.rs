@@ -11,7 +11,7 @@ use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use super::calling_thread::CallingThread;
 use super::fast_path;
 use super::git::{checkout, control, directories, drafts};
-use super::lookup::Lookup;
+use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::state::GuardState;
 use super::syscall::{CallReply, OpenArgs, OpenEffect, PathArg};
@@ -24,7 +24,7 @@ const MAX_TRIES: usize = 100;
 const FIFO_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl OpenArgs {
-    fn find(&self, caller: &CallingThread) -> Result<Lookup> {
+    fn find(&self, caller: &CallingThread) -> Result<FoundPath> {
         let has_slash = self.at.path.ends_with(b"/");
         let follow = if self.creates() {
             !has_slash && !self.flags.intersects(OFlags::EXCL | OFlags::NOFOLLOW)
@@ -93,7 +93,12 @@ fn open_o_path(caller: &CallingThread, args: &OpenArgs) -> Result<CallReply> {
     Ok(CallReply::opened(file, args.flags, OpenEffect::None))
 }
 
-fn open_checked(caller: &CallingThread, args: &OpenArgs, found: &Lookup, checked: &CheckedPath) -> Result<CallReply> {
+fn open_checked(
+    caller: &CallingThread,
+    args: &OpenArgs,
+    found: &FoundPath,
+    checked: &CheckedPath,
+) -> Result<CallReply> {
     let kind = match checked {
         CheckedPath::Tracked(protection) => checkout::may_open(caller, found, protection)?,
         CheckedPath::Control(control) => control::may_open(caller, found, control)?,
@@ -101,7 +106,7 @@ fn open_checked(caller: &CallingThread, args: &OpenArgs, found: &Lookup, checked
     drafts::open(caller, args, found, kind)
 }
 
-fn create(caller: &CallingThread, args: &OpenArgs, found: &Lookup) -> Result<CallReply> {
+fn create(caller: &CallingThread, args: &OpenArgs, found: &FoundPath) -> Result<CallReply> {
     if let Some(checked) = caller.may_change(&found.path)? {
         return open_checked(caller, args, found, &checked);
     }
@@ -111,7 +116,7 @@ fn create(caller: &CallingThread, args: &OpenArgs, found: &Lookup) -> Result<Cal
     Ok(CallReply::opened(file, args.flags, OpenEffect::Created))
 }
 
-fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: &Stat) -> Result<CallReply> {
+fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, stat: &Stat) -> Result<CallReply> {
     let (flags, kind) = (args.flags, FileType::from_raw_mode(stat.st_mode));
     if args.creates() && kind == FileType::Directory {
         return Err(Errno::ISDIR);
@@ -133,7 +138,7 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &Lookup, stat: 
         }
         FileType::Fifo if found.path.is_absolute() && !found.must_be_dir && !flags.contains(OFlags::DIRECTORY) => {
             // A read-only mount does not stop this.
-            let around = caller.guard.spec.rules.shown_around(&found.path);
+            let around = caller.guard.spec.rules.enclosing_grant(&found.path);
             if flags.intersects(OFlags::ACCMODE) && around.is_some_and(|(_, rule)| rule.access != Access::Write) {
                 return Err(Errno::ROFS);
             }

@@ -8,7 +8,7 @@ use rustix::path::Arg;
 
 use super::calling_thread::CallingThread;
 use super::git::{checkout, control, directories};
-use super::lookup::Lookup;
+use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::syscall::{CallReply, PathArg};
 use super::util::for_each_beneath;
@@ -76,9 +76,9 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
 /// The denied and protected paths beneath `dir`, each with whether it is denied.
 pub(super) fn restricted_beneath(caller: &CallingThread, dir: &Path) -> Vec<(PathBuf, bool)> {
     let rules = &caller.guard.spec.rules;
-    let ruled = rules.held_beneath(dir).map(|(path, rule)| (path.to_owned(), rule.access == Access::Deny));
+    let ruled = rules.restricted_beneath(dir).map(|(path, rule)| (path.to_owned(), rule.access == Access::Deny));
     let mut restricted: Vec<_> = ruled.collect();
-    if let Some(parent) = dir.parent().filter(|_| rules.writable_around(dir).is_some()) {
+    if let Some(parent) = dir.parent().filter(|_| rules.writable_ancestor(dir).is_some()) {
         // If they cannot be listed, no change in `parent` has been allowed.
         let programs = caller.guard.programs.around(parent, &rules.git).unwrap_or_default();
         let beneath = programs.iter().filter(|path| is_within(path, dir) && *path != dir);
@@ -87,7 +87,7 @@ pub(super) fn restricted_beneath(caller: &CallingThread, dir: &Path) -> Vec<(Pat
     restricted
 }
 
-fn may_move(caller: &CallingThread, moved: &Lookup, to: &Path) -> Result<()> {
+fn may_move(caller: &CallingThread, moved: &FoundPath, to: &Path) -> Result<()> {
     let is_occupied = |restricted: &Path, top: &Path| {
         let now = moved.path.join(restricted.strip_prefix(top).unwrap_or(restricted));
         !matches!(now.into_with_c_str(|now| locate(CWD, now)), Err(Errno::NOENT | Errno::NOTDIR))

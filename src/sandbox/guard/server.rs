@@ -68,7 +68,7 @@ impl Guard {
 
     /// Checks the drafts that have been closed. It blocks for ten seconds at most, and not at all without a draft.
     pub fn settle_closed_drafts(&self) {
-        drafts::settle_with_timeout(self.state);
+        drafts::check_closed_with_timeout(self.state);
     }
 
     /// Returns only after an error, which ends the jail.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{require_file_name, start_worker};
 use crate::office::{self, Cancel, Conversion, ConvertError, Format};
 use crate::serve::call::ApiCall;
-use crate::serve::failure::{Answer, Code, Failure};
+use crate::serve::failure::{ApiResult, Code, Failure};
 use crate::serve::http::route::Json;
 use crate::serve::tenant::PathRole;
 use crate::serve::worker::{FileInfo, FileOperation, WorkerClient};
@@ -41,7 +41,7 @@ pub(super) struct ConvertedFiles {
     outputs: Vec<FileInfo>,
 }
 
-pub(super) async fn convert(call: ApiCall, Json(asked): Json<Convert>) -> Answer<Json<ConvertedFiles>> {
+pub(super) async fn convert(call: ApiCall, Json(asked): Json<Convert>) -> ApiResult<Json<ConvertedFiles>> {
     let format: Format = asked.format.parse().map_err(|error| Code::BadRequest.because(describe(&error)))?;
     let input = call.path(PathRole::Source, &asked.path)?;
     let to = asked.to.unwrap_or_else(|| input.with_extension(format.extension()).to_string_lossy().into_owned());
@@ -57,7 +57,7 @@ pub(super) async fn convert(call: ApiCall, Json(asked): Json<Convert>) -> Answer
     Ok(Json(ConvertedFiles { outputs: worker.await?.commit().await? }))
 }
 
-async fn fetch(call: &ApiCall, path: &str) -> Answer<Vec<u8>> {
+async fn fetch(call: &ApiCall, path: &str) -> ApiResult<Vec<u8>> {
     let (mut worker, size) = start_worker(call, path, FileOperation::Download).await?;
     call.limit_request(size)?;
     let mut bytes = Vec::new();
@@ -67,7 +67,7 @@ async fn fetch(call: &ApiCall, path: &str) -> Answer<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn make(call: &ApiCall, conversion: Conversion, bytes: Vec<u8>, output: &Path) -> Answer<NamedFiles> {
+async fn make(call: &ApiCall, conversion: Conversion, bytes: Vec<u8>, output: &Path) -> ApiResult<NamedFiles> {
     let (policy, name, cancel) = (call.jail()?, output.file_name().unwrap_or_default().to_owned(), Cancel::new());
     let _cancel_on_drop = cancel.on_drop();
     let work = move || office::convert_bytes(&policy, &conversion, bytes, &name, &cancel);
@@ -75,7 +75,7 @@ async fn make(call: &ApiCall, conversion: Conversion, bytes: Vec<u8>, output: &P
 }
 
 /// Sends the results to a worker, which has put none of them in place yet.
-async fn store(call: &ApiCall, output: &Path, results: NamedFiles, overwrite: bool) -> Answer<WorkerClient> {
+async fn store(call: &ApiCall, output: &Path, results: NamedFiles, overwrite: bool) -> ApiResult<WorkerClient> {
     let paths: Vec<PathBuf> = results.iter().map(|(name, _)| output.with_file_name(name)).collect();
     let upload = FileOperation::Upload { paths, overwrite };
     let mut worker = WorkerClient::open(call, PathRole::Target, output.into(), upload).await?;

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::serve::call::{ApiCall, ServerState};
 use crate::serve::endpoint::Endpoint;
-use crate::serve::failure::Answer;
-use crate::serve::gate;
+use crate::serve::failure::ApiResult;
 use crate::serve::http::route::{Json, NoParameters, Query};
+use crate::serve::path_filter;
 use crate::serve::tenant::{Question, Tenant, Verdict};
 
 #[derive(Serialize, JsonSchema)]
@@ -45,11 +45,11 @@ struct Capability {
 
 impl Capability {
     fn new(tenant: &Tenant, id: Endpoint) -> Self {
-        let settings = &tenant.offer(id).settings;
-        let allowed = tenant.gate(id).filter(|_| id.takes_paths()).map_or(&[][..], |gate| gate.allowed());
+        let settings = &tenant.endpoint(id).settings;
+        let allowed = tenant.filter(id).filter(|_| id.takes_paths()).map_or(&[][..], |filter| filter.allowed());
         Self {
             id,
-            allow: allowed.iter().map(|path| gate::relative(tenant.workspace(), path)).collect(),
+            allow: allowed.iter().map(|path| path_filter::relative(tenant.workspace(), path)).collect(),
             deny: settings.deny.iter().cloned().collect(),
             read_only: settings.read_only,
             follow_links: settings.follow_links,
@@ -63,7 +63,7 @@ impl Capability {
     }
 }
 
-pub(super) async fn capabilities(call: ApiCall, _: Query<NoParameters>) -> Answer<Json<TokenCapabilities>> {
+pub(super) async fn capabilities(call: ApiCall, _: Query<NoParameters>) -> ApiResult<Json<TokenCapabilities>> {
     let tenant = &call.tenant;
     Ok(Json(TokenCapabilities {
         revision: call.state.server.revision().to_owned(),
@@ -73,12 +73,12 @@ pub(super) async fn capabilities(call: ApiCall, _: Query<NoParameters>) -> Answe
     }))
 }
 
-pub(super) async fn check(call: ApiCall, Json(question): Json<Question>) -> Answer<Json<Verdict>> {
+pub(super) async fn check(call: ApiCall, Json(question): Json<Question>) -> ApiResult<Json<Verdict>> {
     call.record.note("about", question.endpoint);
     call.tenant.decide(&question).map(Json)
 }
 
-pub(super) async fn openapi(call: ApiCall, _: Query<NoParameters>) -> Answer<Json<Value>> {
+pub(super) async fn openapi(call: ApiCall, _: Query<NoParameters>) -> ApiResult<Json<Value>> {
     Ok(Json(call.state.openapi.clone()))
 }
 
@@ -89,6 +89,6 @@ pub(super) struct HealthStatus {
     status: &'static str,
 }
 
-pub(super) fn health(state: &ServerState) -> Answer<Json<HealthStatus>> {
+pub(super) fn health(state: &ServerState) -> ApiResult<Json<HealthStatus>> {
     state.audit.check().map(|()| Json(HealthStatus { status: "ok" }))
 }

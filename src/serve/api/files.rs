@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::serve::call::ApiCall;
-use crate::serve::failure::{Answer, Code};
+use crate::serve::failure::{ApiResult, Code};
 use crate::serve::http::route::{Incoming, Json, Query};
 use crate::serve::tenant::PathRole;
 use crate::serve::worker::{DirectoryPage, FileInfo, FileOperation, Matches, WorkerClient};
@@ -25,7 +25,7 @@ pub(super) async fn start_worker<T: DeserializeOwned>(
     call: &ApiCall,
     path: &str,
     operation: FileOperation,
-) -> Answer<(WorkerClient, T)> {
+) -> ApiResult<(WorkerClient, T)> {
     let path = call.path(PathRole::Source, path)?;
     call.with_deadline(async {
         let mut worker = WorkerClient::open(call, PathRole::Source, path, operation).await?;
@@ -44,7 +44,7 @@ pub(super) struct Upload {
     overwrite: bool,
 }
 
-pub(super) async fn upload(call: ApiCall, input: (Query<Upload>, Incoming)) -> Answer<Json<FileInfo>> {
+pub(super) async fn upload(call: ApiCall, input: (Query<Upload>, Incoming)) -> ApiResult<Json<FileInfo>> {
     let (Query(Upload { path, overwrite }), mut body) = input;
     let paths = vec![call.path(PathRole::Source, require_file_name(&path)?)?];
     let (mut worker, ()) = start_worker(&call, &path, FileOperation::Upload { paths, overwrite }).await?;
@@ -60,7 +60,7 @@ pub(super) async fn upload(call: ApiCall, input: (Query<Upload>, Incoming)) -> A
 }
 
 /// Refuses a new path that was meant as the directory to put something in.
-pub(super) fn require_file_name(path: &str) -> Answer<&str> {
+pub(super) fn require_file_name(path: &str) -> ApiResult<&str> {
     if path.ends_with('/') {
         Err(Code::BadRequest.because("give the new path in full, with no `/` at its end"))
     } else {
@@ -79,7 +79,7 @@ pub(super) struct List {
     limit: Option<NonZeroU32>,
 }
 
-pub(super) async fn list(call: ApiCall, Query(query): Query<List>) -> Answer<Json<DirectoryPage>> {
+pub(super) async fn list(call: ApiCall, Query(query): Query<List>) -> ApiResult<Json<DirectoryPage>> {
     let limit = query.limit.map_or(usize::MAX, |limit| limit.get() as usize);
     Ok(Json(start_worker(&call, &query.path, FileOperation::List { after: query.after, limit }).await?.1))
 }
@@ -90,7 +90,7 @@ pub(super) struct PathQuery {
     pub path: String,
 }
 
-pub(super) async fn stat(call: ApiCall, Query(PathQuery { path }): Query<PathQuery>) -> Answer<Json<FileInfo>> {
+pub(super) async fn stat(call: ApiCall, Query(PathQuery { path }): Query<PathQuery>) -> ApiResult<Json<FileInfo>> {
     Ok(Json(start_worker(&call, &path, FileOperation::Stat).await?.1))
 }
 
@@ -107,7 +107,7 @@ pub(super) struct SearchQuery {
     limit: Option<NonZeroU32>,
 }
 
-pub(super) async fn search(call: ApiCall, Query(query): Query<SearchQuery>) -> Answer<Json<Matches>> {
+pub(super) async fn search(call: ApiCall, Query(query): Query<SearchQuery>) -> ApiResult<Json<Matches>> {
     let SearchQuery { path, glob, text, limit } = query;
     if text.as_ref().is_some_and(|text| text.is_empty() || text.contains('\n')) {
         return Err(Code::BadRequest.because("`text` is one line, and not empty"));
@@ -129,11 +129,11 @@ pub(super) struct Move {
     overwrite: bool,
 }
 
-pub(super) async fn rename(call: ApiCall, Json(Move { path, to, overwrite }): Json<Move>) -> Answer<Json<FileInfo>> {
+pub(super) async fn rename(call: ApiCall, Json(Move { path, to, overwrite }): Json<Move>) -> ApiResult<Json<FileInfo>> {
     call.record.note("path", &path);
     let to = call.path(PathRole::Target, require_file_name(&to)?)?;
-    let gates = call.tenant.gates(call.endpoint, PathRole::Target);
-    Ok(Json(start_worker(&call, &path, FileOperation::Move { to, gates, overwrite }).await?.1))
+    let filters = call.tenant.filters(call.endpoint, PathRole::Target);
+    Ok(Json(start_worker(&call, &path, FileOperation::Move { to, filters, overwrite }).await?.1))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -150,6 +150,9 @@ pub(super) struct Deleted {
     deleted: u64,
 }
 
-pub(super) async fn delete(call: ApiCall, Query(Delete { path, recursive }): Query<Delete>) -> Answer<Json<Deleted>> {
+pub(super) async fn delete(
+    call: ApiCall,
+    Query(Delete { path, recursive }): Query<Delete>,
+) -> ApiResult<Json<Deleted>> {
     Ok(Json(Deleted { deleted: start_worker(&call, &path, FileOperation::Delete { recursive }).await?.1 }))
 }

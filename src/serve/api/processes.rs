@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::serve::call::ApiCall;
 use crate::serve::command;
-use crate::serve::failure::{Answer, Code};
+use crate::serve::failure::{ApiResult, Code};
 use crate::serve::http::route::{Incoming, Json, Query};
 use crate::serve::process::{Exit, Progress, StartedCommand};
 use crate::serve::ring::Stream;
@@ -43,7 +43,7 @@ pub(super) struct Ran {
 }
 
 /// The command lives in this future, and so ends if the client goes away.
-pub(super) async fn run(mut call: ApiCall, Json(run): Json<Run>) -> Answer<Json<Ran>> {
+pub(super) async fn run(mut call: ApiCall, Json(run): Json<Run>) -> ApiResult<Json<Ran>> {
     let input = BASE64_STANDARD.decode(run.stdin);
     let input = input.map_err(|error| Code::BadRequest.because(format_args!("`stdin` is not base64: {error}")))?;
     call.shorten_deadline(run.timeout)?;
@@ -81,7 +81,7 @@ pub(super) struct Started {
     id: String,
 }
 
-pub(super) async fn start(mut call: ApiCall, Json(start): Json<Start>) -> Answer<Json<Started>> {
+pub(super) async fn start(mut call: ApiCall, Json(start): Json<Start>) -> ApiResult<Json<Started>> {
     call.shorten_deadline(start.timeout)?;
     let id = random_name("").map_err(std::io::Error::from)?;
     let (tenant, alive) = (call.tenant.clone(), call.state.stopping.subscribe());
@@ -97,7 +97,7 @@ pub(super) async fn start(mut call: ApiCall, Json(start): Json<Start>) -> Answer
     Ok(Json(started))
 }
 
-fn find(call: &ApiCall, id: &str) -> Answer<Arc<StartedCommand>> {
+fn find(call: &ApiCall, id: &str) -> ApiResult<Arc<StartedCommand>> {
     call.tenant.processes.find(id).inspect(|_| call.record.note("process", id))
 }
 
@@ -133,7 +133,7 @@ pub(super) struct OutputPage {
     exit: Option<Exit>,
 }
 
-pub(super) async fn output(mut call: ApiCall, Query(query): Query<Read>) -> Answer<Json<OutputPage>> {
+pub(super) async fn output(mut call: ApiCall, Query(query): Query<Read>) -> ApiResult<Json<OutputPage>> {
     let Read { id, cursor, wait } = query;
     call.shorten_deadline(Some(wait))?;
     let mut progress = find(&call, &id)?.progress.subscribe();
@@ -168,7 +168,7 @@ pub(super) struct Written {
 }
 
 /// The body is taken whole first, so that the command gets nothing of one that is refused.
-pub(super) async fn stdin(call: ApiCall, (Query(query), body): (Query<Write>, Incoming)) -> Answer<Json<Written>> {
+pub(super) async fn stdin(call: ApiCall, (Query(query), body): (Query<Write>, Incoming)) -> ApiResult<Json<Written>> {
     let process = find(&call, &query.id)?;
     let closed = || Code::Conflict.because("the command's input is closed");
     call.with_deadline(async {
@@ -199,7 +199,7 @@ pub(super) struct Killed {
     sent: bool,
 }
 
-pub(super) async fn kill(call: ApiCall, Json(Kill { id, signal }): Json<Kill>) -> Answer<Json<Killed>> {
+pub(super) async fn kill(call: ApiCall, Json(Kill { id, signal }): Json<Kill>) -> ApiResult<Json<Killed>> {
     call.record.note("signal", signal);
     let process = find(&call, &id)?;
     let sent = !process.has_ended();

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::files::{PathQuery, start_worker, workspace};
 use crate::serve::call::ApiCall;
 use crate::serve::endpoint::Endpoint;
-use crate::serve::failure::{Answer, Code};
-use crate::serve::http::route::{OCTETS, Query, Reply, binary, succeeds_with, typed};
+use crate::serve::failure::{ApiResult, Code};
+use crate::serve::http::route::{OCTETS, Query, Responder, binary, succeeds_with, typed};
 use crate::serve::worker::{FileOperation, WatchEvent, WorkerClient};
 
 const TAR: &str = "application/x-tar";
@@ -38,7 +38,7 @@ impl WorkerStream {
         }))
     }
 
-    async fn next(&mut self) -> Answer<Option<Vec<u8>>> {
+    async fn next(&mut self) -> ApiResult<Option<Vec<u8>>> {
         let endless = self.call.endpoint == Endpoint::Watch;
         let read = tokio::select! {
             read = self.call.with_deadline(self.worker.read()) => read,
@@ -57,7 +57,7 @@ impl WorkerStream {
 
 pub(super) struct Content(Body, u64);
 
-impl Reply for Content {
+impl Responder for Content {
     fn into_response(self) -> Response {
         let mut response = typed(OCTETS, self.0);
         response.headers_mut().insert(CONTENT_LENGTH, self.1.into());
@@ -69,7 +69,7 @@ impl Reply for Content {
     }
 }
 
-pub(super) async fn download(call: ApiCall, Query(PathQuery { path }): Query<PathQuery>) -> Answer<Content> {
+pub(super) async fn download(call: ApiCall, Query(PathQuery { path }): Query<PathQuery>) -> ApiResult<Content> {
     let (worker, size) = start_worker(&call, &path, FileOperation::Download).await?;
     call.limit_output(size)?;
     Ok(Content(WorkerStream::body(call, worker), size))
@@ -84,7 +84,7 @@ pub(super) struct Tree {
 
 pub(super) struct Tar(Body);
 
-impl Reply for Tar {
+impl Responder for Tar {
     fn into_response(self) -> Response {
         typed(TAR, self.0)
     }
@@ -94,7 +94,7 @@ impl Reply for Tar {
     }
 }
 
-pub(super) async fn archive(call: ApiCall, Query(Tree { path }): Query<Tree>) -> Answer<Tar> {
+pub(super) async fn archive(call: ApiCall, Query(Tree { path }): Query<Tree>) -> ApiResult<Tar> {
     let (worker, ()) = start_worker(&call, &path, FileOperation::Archive).await?;
     Ok(Tar(WorkerStream::body(call, worker)))
 }
@@ -112,7 +112,7 @@ pub(super) struct Watch {
 
 pub(super) struct Events(Body);
 
-impl Reply for Events {
+impl Responder for Events {
     fn into_response(self) -> Response {
         typed(LINES, self.0)
     }
@@ -122,7 +122,7 @@ impl Reply for Events {
     }
 }
 
-pub(super) async fn watch(mut call: ApiCall, Query(Watch { path, timeout }): Query<Watch>) -> Answer<Events> {
+pub(super) async fn watch(mut call: ApiCall, Query(Watch { path, timeout }): Query<Watch>) -> ApiResult<Events> {
     let (worker, ()) = start_worker(&call, &path, FileOperation::Watch).await?;
     call.shorten_deadline(timeout)?;
     Ok(Events(WorkerStream::body(call, worker)))

@@ -22,8 +22,8 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use crate::Remote;
 use crate::serve::call::ApiCall;
 use crate::serve::command::{launch, supervise};
-use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::http::route::{Input, Query, Reply, parse_json};
+use crate::serve::failure::{ApiResult, Code, Failure};
+use crate::serve::http::route::{Input, Query, Responder, parse_json};
 use crate::serve::launch::Launched;
 
 /// How long the client has to take the last messages.
@@ -53,7 +53,7 @@ struct Resize {
 pub(super) struct Handshake(TerminalQuery, WebSocketUpgrade);
 
 impl Input for Handshake {
-    async fn read(_: &ApiCall, request: Request) -> Answer<Self> {
+    async fn read(_: &ApiCall, request: Request) -> ApiResult<Self> {
         let query = Query::parse(request.uri())?;
         let upgrade = WebSocketUpgrade::from_request_parts(&mut request.into_parts().0, &()).await;
         let upgrade = upgrade.map_err(|why| Code::BadRequest.because(format_args!("a terminal is a WebSocket: {why}")));
@@ -67,7 +67,7 @@ impl Input for Handshake {
 
 pub(super) struct Upgraded(Response);
 
-impl Reply for Upgraded {
+impl Responder for Upgraded {
     fn into_response(self) -> Response {
         self.0
     }
@@ -81,7 +81,7 @@ impl Reply for Upgraded {
     }
 }
 
-pub(super) async fn open(call: ApiCall, Handshake(open, upgrade): Handshake) -> Answer<Upgraded> {
+pub(super) async fn open(call: ApiCall, Handshake(open, upgrade): Handshake) -> ApiResult<Upgraded> {
     let command = serde_json::from_str(open.command.as_deref().unwrap_or(r#"["sh"]"#));
     let command = command.map_err(|_| Code::BadRequest.because("`command` is not a JSON list of strings"))?;
     let (master, slave) = pair(open.rows.map_or(24, u16::from), open.columns.map_or(80, u16::from))?;
@@ -156,7 +156,11 @@ async fn relay(call: ApiCall, jail: Launched, (output, input): Master, socket: W
 }
 
 /// Passes the output on until the terminal closes.
-async fn relay_output(call: &ApiCall, mut output: Receiver, screen: &mut SplitSink<WebSocket, Message>) -> Answer<()> {
+async fn relay_output(
+    call: &ApiCall,
+    mut output: Receiver,
+    screen: &mut SplitSink<WebSocket, Message>,
+) -> ApiResult<()> {
     let (mut buffer, mut sent) = (vec![0; 16 << 10], 0);
     loop {
         let message = match tokio::time::timeout(PING_INTERVAL, output.read(&mut buffer)).await {
@@ -173,7 +177,7 @@ async fn relay_output(call: &ApiCall, mut output: Receiver, screen: &mut SplitSi
 }
 
 /// Passes keys and sizes on until the client closes.
-async fn relay_input(mut input: Sender, remote: &Remote, keys: &mut SplitStream<WebSocket>) -> Answer<()> {
+async fn relay_input(mut input: Sender, remote: &Remote, keys: &mut SplitStream<WebSocket>) -> ApiResult<()> {
     while let Some(message) = keys.next().await {
         match message.map_err(unreadable)? {
             // It fails only if the command has ended, which the output is about to show.

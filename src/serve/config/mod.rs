@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(super) use format::{Rate, Token};
 pub(super) use secret::Secret;
-pub(super) use settings::Settings;
+pub(super) use settings::EndpointSettings;
 
 use super::endpoint::Endpoint;
 use crate::error::{Context, Error, Result};
@@ -24,7 +24,7 @@ pub struct Config {
     document: Arc<Document>,
     path: PathBuf,
     written: format::ConfigFile,
-    pub(super) settings: BTreeMap<Endpoint, Settings>,
+    pub(super) settings: BTreeMap<Endpoint, EndpointSettings>,
 }
 
 impl Config {
@@ -39,7 +39,7 @@ impl Config {
                 .at(&config.document.name)
                 .with_fix(r#"add tokens.NAME = { file = "NAME.token", workspace = "DIR" }"#));
         }
-        config.settings = settings::merge(&config.written).map_err(|(key, error)| config.blame(&[&key], error))?;
+        config.settings = settings::merge(&config.written).map_err(|(key, error)| config.annotate(&[&key], error))?;
         Ok(config)
     }
 
@@ -60,12 +60,12 @@ impl Config {
     pub(super) fn secrets(&self) -> Result<BTreeMap<&str, Secret>> {
         let mut secrets = BTreeMap::new();
         for (name, token) in self.tokens() {
-            let blame = |error| self.blame(&["tokens", name], error);
+            let annotate = |error| self.annotate(&["tokens", name], error);
             let file = token.file.as_ref().map(|file| self.host_path(file));
-            let secret = Secret::read(file, token.env.as_deref()).map_err(blame)?;
-            if let Some((twin, _)) = secrets.iter().find(|(_, other)| **other == secret) {
-                let error = Error::new(format_args!("`{twin}` has the same secret"));
-                return Err(blame(error.with_fix("give each token its own")));
+            let secret = Secret::read(file, token.env.as_deref()).map_err(annotate)?;
+            if let Some((other_name, _)) = secrets.iter().find(|(_, other)| **other == secret) {
+                let error = Error::new(format_args!("`{other_name}` has the same secret"));
+                return Err(annotate(error.with_fix("give each token its own")));
             }
             secrets.insert(&**name, secret);
         }
@@ -99,7 +99,7 @@ impl Config {
     pub(super) fn scopes(&self, name: &str, token: &Token) -> Result<BTreeSet<Endpoint>> {
         match &token.scopes {
             Some(scopes) => {
-                Endpoint::select_all(scopes).map_err(|error| self.blame(&["tokens", name, "scopes"], error))
+                Endpoint::select_all(scopes).map_err(|error| self.annotate(&["tokens", name, "scopes"], error))
             }
             None => Ok(Endpoint::ALL.iter().copied().collect()),
         }
@@ -113,7 +113,7 @@ impl Config {
     }
 
     /// Puts file, line and key on an error, which ends the start.
-    pub(super) fn blame(&self, key: &[&str], error: Error) -> Error {
+    pub(super) fn annotate(&self, key: &[&str], error: Error) -> Error {
         error.at(Key::new(&self.document, key.join(".").leak()))
     }
 }

@@ -9,7 +9,7 @@ use crate::serve::endpoint::Endpoint;
 
 /// What holds for one endpoint.
 #[derive(Debug, Clone)]
-pub(in crate::serve) struct Settings {
+pub(in crate::serve) struct EndpointSettings {
     pub enabled: bool,
     /// `None` is the workspace.
     pub allow: Option<Vec<String>>,
@@ -30,7 +30,7 @@ const MIB: u64 = 1 << 20;
 /// An error, and the dotted key of the config that it is about.
 type KeyError = (String, Error);
 
-pub(super) fn merge(file: &ConfigFile) -> Result<BTreeMap<Endpoint, Settings>, KeyError> {
+pub(super) fn merge(file: &ConfigFile) -> Result<BTreeMap<Endpoint, EndpointSettings>, KeyError> {
     for (name, section) in &file.endpoints {
         validate(name, section)?;
     }
@@ -82,7 +82,7 @@ fn check_allowed(path: &str) -> Result<()> {
     }
 }
 
-fn merge_one(file: &ConfigFile, endpoint: Endpoint, chosen: bool) -> Result<Settings> {
+fn merge_one(file: &ConfigFile, endpoint: Endpoint, chosen: bool) -> Result<EndpointSettings> {
     use Endpoint::*;
     let sections: Vec<&Section> = endpoint.names().iter().filter_map(|name| file.endpoints.get(*name)).collect();
     macro_rules! narrowest {
@@ -116,7 +116,7 @@ fn merge_one(file: &ConfigFile, endpoint: Endpoint, chosen: bool) -> Result<Sett
         Upload | Download | Archive => Some(Duration::from_secs(3600)),
         _ => Some(Duration::from_secs(600)),
     };
-    Ok(Settings {
+    Ok(EndpointSettings {
         enabled,
         allow,
         deny: sections.iter().flat_map(|section| section.deny.iter().cloned()).collect(),

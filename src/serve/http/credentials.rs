@@ -4,13 +4,13 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 
 use crate::serve::config::Secret;
-use crate::serve::failure::{Answer, Code};
+use crate::serve::failure::{ApiResult, Code};
 
 pub(super) const TOKEN_HEADER: &str = "x-access-token";
 
 /// The token may come more than once. Two that differ are refused, since a proxy may have judged
 /// the request by the other.
-pub(super) fn offered(headers: &HeaderMap) -> Answer<Secret> {
+pub(super) fn offered(headers: &HeaderMap) -> ApiResult<Secret> {
     let bearers = headers.get_all(AUTHORIZATION).iter().map(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
         scheme.eq_ignore_ascii_case(b"bearer ").then(|| Secret::of(token.trim_ascii()))

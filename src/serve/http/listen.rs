@@ -54,7 +54,7 @@ async fn accept(state: &Arc<ServerState>, address: SocketAddr, ready: impl FnOnc
     let catch = |kind| signal(kind).cannot("catch signals");
     let (mut terminate, mut interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
     for tenant in &state.server.tenants {
-        if let Some((policy, _)) = &tenant.offer(Endpoint::Stat).jail {
+        if let Some((policy, _)) = &tenant.endpoint(Endpoint::Stat).jail {
             let tried = WorkerClient::ping(state, policy.clone()).await;
             tried.map_err(|failure| fatal(failure).at(format_args!("token `{}`", tenant.name)))?;
         }

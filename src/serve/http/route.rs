@@ -17,15 +17,15 @@ use serde_json::{Value, json};
 
 use crate::serve::call::{ApiCall, ServerState};
 use crate::serve::endpoint::Endpoint;
-use crate::serve::failure::{Answer, Code};
+use crate::serve::failure::{ApiResult, Code};
 
 pub(in crate::serve) const OCTETS: &str = "application/octet-stream";
 const JSON: &str = "application/json";
 
 /// Adds a type's part to an OpenAPI operation.
 type Describe = fn(&mut SchemaGenerator, &mut Value);
-type Respond = dyn Fn(&ServerState) -> Answer<Response> + Send + Sync;
-type Responding = Pin<Box<dyn Future<Output = Answer<Response>> + Send>>;
+type Respond = dyn Fn(&ServerState) -> ApiResult<Response> + Send + Sync;
+type Responding = Pin<Box<dyn Future<Output = ApiResult<Response>> + Send>>;
 
 pub(super) enum Handler {
     /// It needs no token.
@@ -43,7 +43,7 @@ pub(in crate::serve) struct Route {
 }
 
 impl Route {
-    pub fn new<I: Input, O: Reply, F: Future<Output = Answer<O>> + Send + 'static>(
+    pub fn new<I: Input, O: Responder, F: Future<Output = ApiResult<O>> + Send + 'static>(
         endpoint: Endpoint,
         (method, path): (Method, &'static str),
         handle: fn(ApiCall, I) -> F,
@@ -59,10 +59,10 @@ impl Route {
         Self { endpoint, method, path, summary, describe, handler }
     }
 
-    pub fn public<O: Reply + 'static>(
+    pub fn public<O: Responder + 'static>(
         endpoint: Endpoint,
         (method, path): (Method, &'static str),
-        handle: fn(&ServerState) -> Answer<O>,
+        handle: fn(&ServerState) -> ApiResult<O>,
         summary: &'static str,
     ) -> Self {
         let handler = Handler::Public(Box::new(move |state| handle(state).map(O::into_response)));
@@ -72,12 +72,12 @@ impl Route {
 
 /// What a handler takes from a request.
 pub(in crate::serve) trait Input: Sized + Send + 'static {
-    fn read(call: &ApiCall, request: Request) -> impl Future<Output = Answer<Self>> + Send;
+    fn read(call: &ApiCall, request: Request) -> impl Future<Output = ApiResult<Self>> + Send;
     fn describe(schemas: &mut SchemaGenerator, operation: &mut Value);
 }
 
 /// What a handler gives back.
-pub(in crate::serve) trait Reply {
+pub(in crate::serve) trait Responder {
     fn into_response(self) -> Response;
     fn describe(schemas: &mut SchemaGenerator, operation: &mut Value);
 }
@@ -94,7 +94,7 @@ pub(in crate::serve) struct Query<T>(pub T);
 pub(in crate::serve) struct NoParameters {}
 
 impl<T: RequestSchema> Query<T> {
-    pub fn parse(uri: &Uri) -> Answer<T> {
+    pub fn parse(uri: &Uri) -> ApiResult<T> {
         let query = uri.query().unwrap_or_default();
         // The parser would put U+FFFD in its place, and so name another file.
         if percent_encoding::percent_decode_str(query).decode_utf8().is_err() {
@@ -111,7 +111,7 @@ impl<T: RequestSchema> Query<T> {
 }
 
 impl<T: RequestSchema> Input for Query<T> {
-    async fn read(_: &ApiCall, request: Request) -> Answer<Self> {
+    async fn read(_: &ApiCall, request: Request) -> ApiResult<Self> {
         Self::parse(request.uri()).map(Self)
     }
 
@@ -137,7 +137,7 @@ pub(in crate::serve) struct Incoming {
 }
 
 impl Incoming {
-    fn new(call: &ApiCall, request: Request) -> Answer<Self> {
+    fn new(call: &ApiCall, request: Request) -> ApiResult<Self> {
         if request.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
             return Err(Code::BadRequest.because("a body is taken as it is; drop `Content-Encoding`"));
         }
@@ -145,7 +145,7 @@ impl Incoming {
         Ok(Self { stream: request.into_body().into_data_stream(), received: 0 })
     }
 
-    pub async fn next(&mut self, call: &ApiCall) -> Answer<Option<Bytes>> {
+    pub async fn next(&mut self, call: &ApiCall) -> ApiResult<Option<Bytes>> {
         let broken = |_| Code::BadFraming.because("the body broke off, or is not framed as its headers say");
         let bytes = self.stream.next().await.transpose().map_err(broken)?;
         self.received += bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
@@ -153,7 +153,7 @@ impl Incoming {
         call.limit_request(self.received).map(|()| bytes)
     }
 
-    pub async fn all(mut self, call: &ApiCall) -> Answer<Vec<u8>> {
+    pub async fn all(mut self, call: &ApiCall) -> ApiResult<Vec<u8>> {
         let mut all = Vec::new();
         while let Some(bytes) = self.next(call).await? {
             all.extend_from_slice(&bytes);
@@ -163,7 +163,7 @@ impl Incoming {
 }
 
 impl<T: RequestSchema> Input for (Query<T>, Incoming) {
-    async fn read(call: &ApiCall, request: Request) -> Answer<Self> {
+    async fn read(call: &ApiCall, request: Request) -> ApiResult<Self> {
         Ok((Query(Query::parse(request.uri())?), Incoming::new(call, request)?))
     }
 
@@ -180,7 +180,7 @@ pub(in crate::serve) fn binary(media_type: &str) -> Value {
 pub(in crate::serve) struct Json<T>(pub T);
 
 impl<T: RequestSchema> Input for Json<T> {
-    async fn read(call: &ApiCall, request: Request) -> Answer<Self> {
+    async fn read(call: &ApiCall, request: Request) -> ApiResult<Self> {
         Query::<NoParameters>::parse(request.uri())?;
         parse_json(&Incoming::new(call, request)?.all(call).await?).map(Self)
     }
@@ -192,7 +192,7 @@ impl<T: RequestSchema> Input for Json<T> {
 }
 
 /// One JSON object and nothing else.
-pub(in crate::serve) fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Answer<T> {
+pub(in crate::serve) fn parse_json<T: DeserializeOwned>(text: &[u8]) -> ApiResult<T> {
     let (mut parser, mut track) = (serde_json::Deserializer::from_slice(text), serde_path_to_error::Track::new());
     let parsed = crate::policy::format::shapes::table(serde_path_to_error::Deserializer::new(&mut parser, &mut track));
     parsed
@@ -200,7 +200,7 @@ pub(in crate::serve) fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Answer<T
         .map_err(|error| Code::BadRequest.because(serde_path_to_error::Error::new(track.path(), error)))
 }
 
-impl<T: Serialize + JsonSchema> Reply for Json<T> {
+impl<T: Serialize + JsonSchema> Responder for Json<T> {
     fn into_response(self) -> Response {
         typed(JSON, json!(self.0).to_string().into())
     }

@@ -15,10 +15,10 @@ use axum::{Extension, Router};
 
 use super::credentials;
 use super::framing::Ambiguity;
-use super::route::{Handler, Json, Reply, Route};
+use super::route::{Handler, Json, Responder, Route};
 use crate::serve::api;
 use crate::serve::call::{ApiCall, AuditRecord, ServerState};
-use crate::serve::failure::{Answer, Code, Failure};
+use crate::serve::failure::{ApiResult, Code, Failure};
 
 /// What a request has from its connection.
 #[derive(Clone)]
@@ -63,7 +63,7 @@ async fn dispatch(
     route: Option<&Route>,
     record: &Arc<AuditRecord>,
     request: Request,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     record.note("endpoint", route.map(|route| route.endpoint));
     let codings: Vec<&HeaderValue> = request.headers().get_all(TRANSFER_ENCODING).iter().collect();
     match codings[..] {

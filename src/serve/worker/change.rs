@@ -8,11 +8,11 @@ use rustix::io::Errno;
 use super::node::{FileNode, OrFailure};
 use super::query::FileInfo;
 use super::task::{FileTask, LastLink};
-use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::{Gates, Right};
+use crate::serve::failure::{ApiResult, Code, Failure};
+use crate::serve::path_filter::{PathFilters, Right};
 
-pub(super) fn rename(task: &FileTask, to: &Path, gates: &Gates, overwrite: bool) -> Answer<FileInfo> {
-    let mut target = task.locate_path(to, gates, Right::Write, LastLink::NoFollow)?;
+pub(super) fn rename(task: &FileTask, to: &Path, filters: &PathFilters, overwrite: bool) -> ApiResult<FileInfo> {
+    let mut target = task.locate_path(to, filters, Right::Write, LastLink::NoFollow)?;
     let source = task.locate(Right::Write, LastLink::NoFollow)?.node()?;
     if target.path.starts_with(&source.path) {
         return Err(Code::Conflict.because("the target is the source, or lies in it"));
@@ -20,7 +20,7 @@ pub(super) fn rename(task: &FileTask, to: &Path, gates: &Gates, overwrite: bool)
     // A new name must not take anything out from under a rule, or put it there.
     walk_post_order(&source, &mut |node| {
         let beneath = node.path.iter().skip(source.path.iter().count());
-        removable(task, node).and(gates.require(Right::Write, &PathBuf::from_iter(target.path.iter().chain(beneath))))
+        removable(task, node).and(filters.require(Right::Write, &PathBuf::from_iter(target.path.iter().chain(beneath))))
     })?;
     target.make_parents()?;
     let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
@@ -35,7 +35,7 @@ pub(super) fn rename(task: &FileTask, to: &Path, gates: &Gates, overwrite: bool)
 }
 
 /// Returns how many names went.
-pub(super) fn delete(task: &FileTask, recursive: bool) -> Answer<u64> {
+pub(super) fn delete(task: &FileTask, recursive: bool) -> ApiResult<u64> {
     let root = task.locate(Right::Write, LastLink::NoFollow)?.node()?;
     let mut count = 0;
     let mut remove = |node: &FileNode| {
@@ -56,12 +56,16 @@ pub(super) fn delete(task: &FileTask, recursive: bool) -> Answer<u64> {
     Ok(count)
 }
 
-fn removable(task: &FileTask, node: &FileNode) -> Answer<()> {
-    if task.gates.pin(&node.path) { Err(Failure::denied()) } else { task.gates.require(Right::Write, &node.path) }
+fn removable(task: &FileTask, node: &FileNode) -> ApiResult<()> {
+    if task.filters.has_rule_at(&node.path) {
+        Err(Failure::denied())
+    } else {
+        task.filters.require(Right::Write, &node.path)
+    }
 }
 
 /// Visits all of a tree, each directory after what it holds.
-fn walk_post_order(node: &FileNode, visit: &mut impl FnMut(&FileNode) -> Answer<()>) -> Answer<()> {
+fn walk_post_order(node: &FileNode, visit: &mut impl FnMut(&FileNode) -> ApiResult<()>) -> ApiResult<()> {
     if node.is_dir() {
         for child in node.children()? {
             walk_post_order(&child?, visit)?;

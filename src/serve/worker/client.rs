@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use super::task::{FileOperation, FileTask};
 use super::wire::{self, FrameKind, Header};
 use crate::serve::call::{ApiCall, ServerState};
-use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::Gate;
+use crate::serve::failure::{ApiResult, Code, Failure};
 use crate::serve::launch::Launched;
+use crate::serve::path_filter::PathFilter;
 use crate::serve::tenant::PathRole;
 use crate::{Event, Outcome, Policy, Report};
 
@@ -29,14 +29,14 @@ pub(in crate::serve) struct WorkerClient {
 }
 
 impl WorkerClient {
-    pub async fn open(call: &ApiCall, role: PathRole, path: PathBuf, operation: FileOperation) -> Answer<Self> {
+    pub async fn open(call: &ApiCall, role: PathRole, path: PathBuf, operation: FileOperation) -> ApiResult<Self> {
         let (policy, settings) = (call.jail()?, call.settings());
-        let mut gates = call.tenant.gates(call.endpoint, role);
+        let mut filters = call.tenant.filters(call.endpoint, role);
         let mut client = Self::start(&call.state, policy.clone(), call.event_logger()).await?;
         // The rules follow the workspace: a repository made since the start has its hooks protected.
         let allow = settings.allow.clone();
-        let current = move || Gate::new(policy.rules()?, policy.workspace(), allow.as_deref());
-        gates.0.splice(..1, [call.state.threads.run(current).await??]);
+        let current = move || PathFilter::new(policy.rules()?, policy.workspace(), allow.as_deref());
+        filters.0.splice(..1, [call.state.threads.run(current).await??]);
 
         let remote = client.jail.remote.clone();
         if let Some(deadline) = call.deadline {
@@ -46,16 +46,22 @@ impl WorkerClient {
             });
         }
         let (workspace, follow_links) = (call.tenant.workspace().to_owned(), settings.follow_links);
-        let task = FileTask { workspace, path, gates, follow_links, max_output: settings.max_output, operation };
+        let task = FileTask { workspace, path, filters, follow_links, max_output: settings.max_output, operation };
         client.send_task(&task).await?;
         Ok(client)
     }
 
     /// Shows that a worker starts under `policy`.
-    pub async fn ping(state: &ServerState, policy: Arc<Policy>) -> Answer<()> {
-        let (workspace, path, gates) = Default::default();
-        let task =
-            FileTask { workspace, path, gates, follow_links: false, max_output: None, operation: FileOperation::Ping };
+    pub async fn ping(state: &ServerState, policy: Arc<Policy>) -> ApiResult<()> {
+        let (workspace, path, filters) = Default::default();
+        let task = FileTask {
+            workspace,
+            path,
+            filters,
+            follow_links: false,
+            max_output: None,
+            operation: FileOperation::Ping,
+        };
         let mut client = Self::start(state, policy, |_| {}).await?;
         client.send_task(&task).await?;
         client.reply().await
@@ -65,7 +71,7 @@ impl WorkerClient {
         state: &ServerState,
         policy: Arc<Policy>,
         on_event: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Answer<Self> {
+    ) -> ApiResult<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let streams = [theirs.try_clone()?.into(), theirs.into(), File::create("/dev/null")?.into()];
@@ -77,33 +83,33 @@ impl WorkerClient {
         Ok(Self { socket: UnixStream::from_std(ours)?, jail, timer: JoinSet::new() })
     }
 
-    async fn send_task(&mut self, task: &FileTask) -> Answer<()> {
+    async fn send_task(&mut self, task: &FileTask) -> ApiResult<()> {
         self.send(FrameKind::Json, &serde_json::to_vec(task).map_err(io::Error::from)?).await
     }
 
-    pub async fn write(&mut self, bytes: &[u8]) -> Answer<()> {
+    pub async fn write(&mut self, bytes: &[u8]) -> ApiResult<()> {
         self.send(FrameKind::Data, bytes).await
     }
 
     /// Says that one file of an upload is whole, and another follows.
-    pub async fn next_file(&mut self) -> Answer<()> {
+    pub async fn next_file(&mut self) -> ApiResult<()> {
         self.send(FrameKind::End, &[]).await
     }
 
     /// Says that the last file is whole. From here on nothing stops the worker from putting all in place.
-    pub async fn commit<T: DeserializeOwned>(mut self) -> Answer<T> {
+    pub async fn commit<T: DeserializeOwned>(mut self) -> ApiResult<T> {
         self.timer.abort_all();
         self.jail.detach();
         self.send(FrameKind::End, &[]).await?;
         self.reply().await
     }
 
-    pub async fn reply<T: DeserializeOwned>(&mut self) -> Answer<T> {
+    pub async fn reply<T: DeserializeOwned>(&mut self) -> ApiResult<T> {
         Ok(serde_json::from_slice(&self.read().await?.unwrap_or_default()).map_err(io::Error::from)?)
     }
 
     /// The next frame's bytes, or `None` at the proper end.
-    pub async fn read(&mut self) -> Answer<Option<Vec<u8>>> {
+    pub async fn read(&mut self) -> ApiResult<Option<Vec<u8>>> {
         match self.frame().await {
             Ok((FrameKind::Json | FrameKind::Data, bytes)) => Ok(Some(bytes)),
             Ok((FrameKind::End, _)) => Ok(None),
@@ -123,7 +129,7 @@ impl WorkerClient {
         self.socket.read_exact(&mut bytes).await.map(|_| (kind, bytes))
     }
 
-    async fn send(&mut self, kind: FrameKind, bytes: &[u8]) -> Answer<()> {
+    async fn send(&mut self, kind: FrameKind, bytes: &[u8]) -> ApiResult<()> {
         let header = wire::header(kind, bytes.len());
         match self.socket.write_all(&header).await.and(self.socket.write_all(bytes).await) {
             Ok(()) => Ok(()),

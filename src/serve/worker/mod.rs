@@ -1,7 +1,7 @@
 //! The file worker: one process in one jail, for one operation.
 //!
 //! The jail bounds what it can reach. Within that it opens one name at a time and follows no link
-//! on the way, so the path that its gates allowed is the path that it acts on.
+//! on the way, so the path that its filters allowed is the path that it acts on.
 
 mod change;
 mod client;
@@ -21,7 +21,7 @@ pub(super) use query::{DirectoryPage, FileInfo, Matches};
 pub(super) use task::FileOperation;
 pub(super) use watch::WatchEvent;
 
-use super::failure::Answer;
+use super::failure::ApiResult;
 use crate::error::{Context, Result};
 use task::FileTask;
 use wire::{FrameKind, FrameStream};
@@ -45,7 +45,7 @@ pub fn work() -> Result<()> {
     last.cannot("answer the server")
 }
 
-fn run(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
+fn run(task: &FileTask, server: &mut FrameStream) -> ApiResult<()> {
     match &task.operation {
         FileOperation::Upload { paths, overwrite } => transfer::upload(task, paths, *overwrite, server),
         FileOperation::Download => transfer::download(task, server),
@@ -55,7 +55,7 @@ fn run(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
         FileOperation::Search { glob, text, limit } => {
             server.reply(&query::search(task, glob.as_deref(), text.as_deref(), *limit)?)
         }
-        FileOperation::Move { to, gates, overwrite } => server.reply(&change::rename(task, to, gates, *overwrite)?),
+        FileOperation::Move { to, filters, overwrite } => server.reply(&change::rename(task, to, filters, *overwrite)?),
         FileOperation::Delete { recursive } => server.reply(&change::delete(task, *recursive)?),
         FileOperation::Watch => watch::watch(task, server),
         FileOperation::Ping => server.reply(&()),

@@ -11,16 +11,16 @@ use std::rc::Rc;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::MAX_PATH_LEN;
+use crate::serve::failure::{ApiResult, Code, Failure};
+use crate::serve::path_filter::MAX_PATH_LEN;
 
 /// Puts a failed system call in the API's words.
 pub(super) trait OrFailure<T> {
-    fn or_failure(self) -> Answer<T>;
+    fn or_failure(self) -> ApiResult<T>;
 }
 
 impl<T, E: Into<io::Error>> OrFailure<T> for Result<T, E> {
-    fn or_failure(self) -> Answer<T> {
+    fn or_failure(self) -> ApiResult<T> {
         self.map_err(|error| {
             let error = error.into();
             let code = match Errno::from_io_error(&error) {
@@ -45,7 +45,7 @@ pub(super) fn link_refused() -> Failure {
 }
 
 /// For a walk: what has gone, changed its kind or is closed to us is left out.
-pub(super) fn unless_gone<T>(found: Answer<T>) -> Answer<Option<T>> {
+pub(super) fn unless_gone<T>(found: ApiResult<T>) -> ApiResult<Option<T>> {
     match found {
         Err(Failure { code: Code::NotFound | Code::PathDenied | Code::LinkRefused | Code::WrongKind, .. }) => Ok(None),
         found => found.map(Some),
@@ -63,7 +63,7 @@ pub(super) struct FileLocation {
 }
 
 impl FileLocation {
-    pub fn find(path: PathBuf) -> Answer<Self> {
+    pub fn find(path: PathBuf) -> ApiResult<Self> {
         let mut dir = fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
         let mut missing = Vec::new();
         for name in path.parent().into_iter().flatten().skip(1) {
@@ -85,7 +85,7 @@ impl FileLocation {
     }
 
     /// What lies here now.
-    pub fn node(&self) -> Answer<FileNode> {
+    pub fn node(&self) -> ApiResult<FileNode> {
         if !self.missing.is_empty() {
             return Err(Errno::NOENT).or_failure();
         }
@@ -93,7 +93,7 @@ impl FileLocation {
     }
 
     /// Makes the missing directories.
-    pub fn make_parents(&mut self) -> Answer<()> {
+    pub fn make_parents(&mut self) -> ApiResult<()> {
         for name in std::mem::take(&mut self.missing) {
             match fs::mkdirat(&*self.dir, &name, Mode::from_raw_mode(0o777)) {
                 Err(Errno::EXIST) => {}
@@ -109,7 +109,7 @@ fn name_of(path: &Path) -> &OsStr {
     path.file_name().unwrap_or(".".as_ref())
 }
 
-fn descend(dir: &OwnedFd, name: &OsStr) -> Answer<OwnedFd> {
+fn descend(dir: &OwnedFd, name: &OsStr) -> ApiResult<OwnedFd> {
     let next = fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).or_failure()?;
     match FileType::from_raw_mode(fs::fstat(&next).or_failure()?.st_mode) {
         FileType::Directory => Ok(next),
@@ -126,13 +126,13 @@ pub(super) struct FileNode {
 }
 
 impl FileNode {
-    fn new(dir: Rc<OwnedFd>, path: PathBuf) -> Answer<Self> {
+    fn new(dir: Rc<OwnedFd>, path: PathBuf) -> ApiResult<Self> {
         let stat = fs::statat(&*dir, name_of(&path), AtFlags::SYMLINK_NOFOLLOW).or_failure()?;
         Ok(Self { dir, path, stat })
     }
 
     /// The file at a `path` that has no link in it.
-    pub fn at(path: PathBuf) -> Answer<Self> {
+    pub fn at(path: PathBuf) -> ApiResult<Self> {
         FileLocation::find(path)?.node()
     }
 
@@ -153,12 +153,12 @@ impl FileNode {
         if self.is_dir() { &self.path } else { self.path.parent().unwrap_or(&self.path) }
     }
 
-    pub fn target(&self) -> Answer<PathBuf> {
+    pub fn target(&self) -> ApiResult<PathBuf> {
         Ok(OsStr::from_bytes(fs::readlinkat(&*self.dir, self.name(), Vec::new()).or_failure()?.as_bytes()).into())
     }
 
     /// Opens a regular file for reading. The status is that of what was opened.
-    pub fn open_file(&self) -> Answer<(File, Stat)> {
+    pub fn open_file(&self) -> ApiResult<(File, Stat)> {
         let regular = |stat: &Stat| match FileType::from_raw_mode(stat.st_mode) {
             FileType::RegularFile => Ok(()),
             FileType::Symlink => Err(link_refused()),
@@ -172,12 +172,12 @@ impl FileNode {
         regular(&stat).map(|()| (file.into(), stat))
     }
 
-    pub fn open(&self, flags: OFlags) -> Answer<OwnedFd> {
+    pub fn open(&self, flags: OFlags) -> ApiResult<OwnedFd> {
         fs::openat(&*self.dir, self.name(), flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).or_failure()
     }
 
     /// What a directory holds, in the order of the names as text.
-    pub fn children(&self) -> Answer<impl Iterator<Item = Answer<Self>>> {
+    pub fn children(&self) -> ApiResult<impl Iterator<Item = ApiResult<Self>>> {
         // It bounds the depth of every walk.
         if self.path.as_os_str().len() >= MAX_PATH_LEN {
             return Err(Code::Conflict.because("the tree has a path that is longer than 4,095 bytes"));

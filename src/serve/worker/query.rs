@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::node::{FileNode, OrFailure, unless_gone};
 use super::task::{FileTask, LastLink};
 use super::wire::{CHUNK, MAX_FRAME_LEN};
-use crate::serve::failure::{Answer, Code};
-use crate::serve::gate::Right;
+use crate::serve::failure::{ApiResult, Code};
+use crate::serve::path_filter::Right;
 
 /// How many bytes of a long line are shown on each side of a match.
 const CONTEXT: usize = 200;
@@ -100,7 +100,7 @@ impl<T: Serialize> Page<T> {
     }
 
     /// Returns whether it fitted.
-    fn add(&mut self, item: T) -> Answer<bool> {
+    fn add(&mut self, item: T) -> ApiResult<bool> {
         let size = serde_json::to_vec(&item).map_err(io::Error::from)?.len() + 1;
         if size > self.room && self.items.is_empty() {
             return Err(Code::OutputTooLarge.because("not even one result fits in `maxOutput`"));
@@ -114,11 +114,11 @@ impl<T: Serialize> Page<T> {
     }
 }
 
-pub(super) fn stat(task: &FileTask) -> Answer<FileInfo> {
+pub(super) fn stat(task: &FileTask) -> ApiResult<FileInfo> {
     Ok(FileInfo::new(task, &task.locate(Right::Read, LastLink::Follow)?.node()?))
 }
 
-pub(super) fn list(task: &FileTask, after: Option<&str>, limit: usize) -> Answer<DirectoryPage> {
+pub(super) fn list(task: &FileTask, after: Option<&str>, limit: usize) -> ApiResult<DirectoryPage> {
     let (root, mut page, mut last) = (task.root()?, Page::new(task, limit), None);
     for child in root.children()? {
         let Some(child) = unless_gone(child)?.filter(|child| task.is_visible(child)) else { continue };
@@ -133,7 +133,7 @@ pub(super) fn list(task: &FileTask, after: Option<&str>, limit: usize) -> Answer
     Ok(DirectoryPage { entries: page.items, next: None })
 }
 
-pub(super) fn search(task: &FileTask, glob: Option<&str>, text: Option<&str>, limit: usize) -> Answer<Matches> {
+pub(super) fn search(task: &FileTask, glob: Option<&str>, text: Option<&str>, limit: usize) -> ApiResult<Matches> {
     let compile = |glob: &str| {
         let glob = if glob.contains('/') { glob.to_owned() } else { format!("**/{glob}") };
         globset::GlobSet::new([GlobBuilder::new(&glob).literal_separator(true).build()?])
@@ -156,7 +156,7 @@ pub(super) fn search(task: &FileTask, glob: Option<&str>, text: Option<&str>, li
 }
 
 /// Reports each line that has a match, until `found` returns false. A long line is read in pieces.
-fn scan(file: impl Read, finder: &Finder, mut found: impl FnMut(u64, String) -> Answer<bool>) -> Answer<bool> {
+fn scan(file: impl Read, finder: &Finder, mut found: impl FnMut(u64, String) -> ApiResult<bool>) -> ApiResult<bool> {
     let (mut reader, mut piece) = (BufReader::with_capacity(CHUNK, file), Vec::new());
     let (mut number, mut reported, length) = (1, 0, finder.needle().len());
     while reader.by_ref().take(CHUNK as u64).read_until(b'\n', &mut piece).or_failure()? > 0 {

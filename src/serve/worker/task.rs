@@ -1,4 +1,4 @@
-//! What a worker is asked to do, and which files its gates let it see.
+//! What a worker is asked to do, and which files its filters let it see.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::node::{FileLocation, FileNode, link_refused, unless_gone};
 use crate::rules::symlinks;
-use crate::serve::failure::{Answer, Code, Failure};
-use crate::serve::gate::{self, Gates, Right};
+use crate::serve::failure::{ApiResult, Code, Failure};
+use crate::serve::path_filter::{self, PathFilters, Right};
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::serve) enum FileOperation {
@@ -30,7 +30,7 @@ pub(in crate::serve) enum FileOperation {
     },
     Move {
         to: PathBuf,
-        gates: Gates,
+        filters: PathFilters,
         overwrite: bool,
     },
     Delete {
@@ -47,7 +47,7 @@ pub(in crate::serve) enum FileOperation {
 pub(super) struct FileTask {
     pub workspace: PathBuf,
     pub path: PathBuf,
-    pub gates: Gates,
+    pub filters: PathFilters,
     pub follow_links: bool,
     pub max_output: Option<u64>,
     pub operation: FileOperation,
@@ -62,24 +62,30 @@ pub(super) enum LastLink {
 
 impl FileTask {
     pub fn display_path(&self, path: &Path) -> String {
-        gate::relative(&self.workspace, path)
+        path_filter::relative(&self.workspace, path)
     }
 
-    /// The task's own path, if its gates give `right` on it.
-    pub fn locate(&self, right: Right, last: LastLink) -> Answer<FileLocation> {
-        self.locate_path(&self.path, &self.gates, right, last)
+    /// The task's own path, if its filters give `right` on it.
+    pub fn locate(&self, right: Right, last: LastLink) -> ApiResult<FileLocation> {
+        self.locate_path(&self.path, &self.filters, right, last)
     }
 
-    pub fn locate_path(&self, path: &Path, gates: &Gates, right: Right, last: LastLink) -> Answer<FileLocation> {
-        let path = self.resolve(path, gates, last)?;
-        gates.require(right, &path)?;
+    pub fn locate_path(
+        &self,
+        path: &Path,
+        filters: &PathFilters,
+        right: Right,
+        last: LastLink,
+    ) -> ApiResult<FileLocation> {
+        let path = self.resolve(path, filters, last)?;
+        filters.require(right, &path)?;
         FileLocation::find(path)
     }
 
     /// The start of a walk: something readable, or a directory on the way to that.
-    pub fn root(&self) -> Answer<FileNode> {
-        let path = self.resolve(&self.path, &self.gates, LastLink::Follow)?;
-        if !self.gates.open(&path) {
+    pub fn root(&self) -> ApiResult<FileNode> {
+        let path = self.resolve(&self.path, &self.filters, LastLink::Follow)?;
+        if !self.filters.can_list(&path) {
             return Err(Failure::denied());
         }
         let node = FileNode::at(path)?;
@@ -91,12 +97,12 @@ impl FileTask {
     }
 
     pub fn is_visible(&self, node: &FileNode) -> bool {
-        self.gates.permit(Right::Read, &node.path) || node.is_dir() && self.gates.open(&node.path)
+        self.filters.permit(Right::Read, &node.path) || node.is_dir() && self.filters.can_list(&node.path)
     }
 
-    /// Visits `node` and all beneath it that the gates show, by name and following no link, for as
+    /// Visits `node` and all beneath it that the filters show, by name and following no link, for as
     /// long as `visit` returns true.
-    pub fn walk(&self, node: &FileNode, visit: &mut impl FnMut(&FileNode) -> Answer<bool>) -> Answer<bool> {
+    pub fn walk(&self, node: &FileNode, visit: &mut impl FnMut(&FileNode) -> ApiResult<bool>) -> ApiResult<bool> {
         if !visit(node)? {
             return Ok(false);
         }
@@ -113,7 +119,7 @@ impl FileTask {
 
     /// Replaces links by their targets, if the task follows them. It never looks at a denied name.
     /// A race can only change which path comes out, and that is then checked and opened as it is.
-    fn resolve(&self, path: &Path, gates: &Gates, last: LastLink) -> Answer<PathBuf> {
+    fn resolve(&self, path: &Path, filters: &PathFilters, last: LastLink) -> ApiResult<PathBuf> {
         if !self.follow_links {
             return Ok(path.to_owned());
         }
@@ -125,7 +131,7 @@ impl FileTask {
                 b".." => drop(at.pop()),
                 _ => at.push(name),
             }
-            if !gates.pass(&at) {
+            if !filters.can_traverse(&at) {
                 return Err(Failure::denied());
             }
             let target = if is_last && last == LastLink::NoFollow { None } else { at.read_link().ok() };

@@ -12,21 +12,21 @@ use super::node::{FileLocation, FileNode, OrFailure, link_refused, unless_gone};
 use super::query::FileInfo;
 use super::task::{FileTask, LastLink};
 use super::wire::{CHUNK, FrameKind, FrameStream};
-use crate::serve::failure::{Answer, Code};
-use crate::serve::gate::Right;
+use crate::serve::failure::{ApiResult, Code};
+use crate::serve::path_filter::Right;
 use crate::util::atomic_file;
 
 /// Takes one stream for each path. The bytes go into files with no name, which vanish with us
 /// unless all are complete.
-pub(super) fn upload(task: &FileTask, paths: &[PathBuf], overwrite: bool, server: &mut FrameStream) -> Answer<()> {
+pub(super) fn upload(task: &FileTask, paths: &[PathBuf], overwrite: bool, server: &mut FrameStream) -> ApiResult<()> {
     let locations = || {
         let find = |path: &PathBuf| {
-            let location = task.locate_path(path, &task.gates, Right::Write, LastLink::Follow)?;
+            let location = task.locate_path(path, &task.filters, Right::Write, LastLink::Follow)?;
             Ok((replaceable(&location, overwrite)?, location))
         };
-        paths.iter().map(find).collect::<Answer<Vec<_>>>()
+        paths.iter().map(find).collect::<ApiResult<Vec<_>>>()
     };
-    let mut files = locations()?.into_iter().map(|(_, location)| create(&location)).collect::<Answer<Vec<_>>>()?;
+    let mut files = locations()?.into_iter().map(|(_, location)| create(&location)).collect::<ApiResult<Vec<_>>>()?;
     server.reply(&())?;
     for file in &mut files {
         while let Some(bytes) = server.next()? {
@@ -49,14 +49,14 @@ pub(super) fn upload(task: &FileTask, paths: &[PathBuf], overwrite: bool, server
     server.reply(&entries)
 }
 
-fn create(location: &FileLocation) -> Answer<File> {
+fn create(location: &FileLocation) -> ApiResult<File> {
     match atomic_file::create(&location.dir, Mode::from_raw_mode(0o666)) {
         Err(Errno::OPNOTSUPP) => Err(Code::Internal.because("uploads need a filesystem with O_TMPFILE")),
         created => created.or_failure(),
     }
 }
 
-fn name(file: &File, location: &FileLocation, overwrite: bool) -> Answer<()> {
+fn name(file: &File, location: &FileLocation, overwrite: bool) -> ApiResult<()> {
     match atomic_file::add(file, &location.dir, location.name()) {
         Err(Errno::EXIST) if overwrite => atomic_file::replace(file, &location.dir, location.name()).or_failure(),
         added => added.or_failure(),
@@ -64,7 +64,7 @@ fn name(file: &File, location: &FileLocation, overwrite: bool) -> Answer<()> {
 }
 
 /// The file that an upload would replace.
-fn replaceable(location: &FileLocation, overwrite: bool) -> Answer<Option<FileNode>> {
+fn replaceable(location: &FileLocation, overwrite: bool) -> ApiResult<Option<FileNode>> {
     match location.node() {
         Err(failure) if failure.code == Code::NotFound => Ok(None),
         Err(failure) => Err(failure),
@@ -77,7 +77,7 @@ fn replaceable(location: &FileLocation, overwrite: bool) -> Answer<Option<FileNo
     }
 }
 
-pub(super) fn download(task: &FileTask, server: &FrameStream) -> Answer<()> {
+pub(super) fn download(task: &FileTask, server: &FrameStream) -> ApiResult<()> {
     let (file, stat) = task.locate(Right::Read, LastLink::Follow)?.node()?.open_file()?;
     server.reply(&stat.st_size)?;
     let (mut content, mut buffer) = (ExactReader::new(file, &stat), vec![0; CHUNK]);
@@ -90,7 +90,7 @@ pub(super) fn download(task: &FileTask, server: &FrameStream) -> Answer<()> {
 }
 
 /// A tar of files, directories and links, named from the root down.
-pub(super) fn archive(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
+pub(super) fn archive(task: &FileTask, server: &mut FrameStream) -> ApiResult<()> {
     let root = task.root()?;
     let base = root.base();
     // The root must fail the call if it is closed to us, where anything beneath it is left out.

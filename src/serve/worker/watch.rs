@@ -17,8 +17,8 @@ use serde::Serialize;
 use super::node::{FileNode, OrFailure, unless_gone};
 use super::task::FileTask;
 use super::wire::FrameStream;
-use crate::serve::failure::{Answer, Code};
-use crate::serve::gate::Right;
+use crate::serve::failure::{ApiResult, Code};
+use crate::serve::path_filter::Right;
 use crate::sys::descriptors::proc_path;
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
@@ -49,7 +49,7 @@ struct Watcher<'a> {
     events: Vec<WatchEvent>,
 }
 
-pub(super) fn watch(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
+pub(super) fn watch(task: &FileTask, server: &mut FrameStream) -> ApiResult<()> {
     let root = task.root()?;
     root.open(OFlags::DIRECTORY)?;
     let inotify = inotify::init(CreateFlags::CLOEXEC).or_else(watch_failure)?;
@@ -77,7 +77,7 @@ pub(super) fn watch(task: &FileTask, server: &mut FrameStream) -> Answer<()> {
 
 impl Watcher<'_> {
     /// Watches the directories of a tree. A `new` one may have been filled before we got to it.
-    fn add(&mut self, root: &FileNode, new: bool) -> Answer<()> {
+    fn add(&mut self, root: &FileNode, new: bool) -> ApiResult<()> {
         let changes = WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::DELETE | WatchFlags::MOVE;
         let flags = changes | WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF | WatchFlags::EXCL_UNLINK;
         let task = self.task;
@@ -97,7 +97,7 @@ impl Watcher<'_> {
     }
 
     /// Returns whether the watch goes on.
-    fn handle(&mut self, root: &Path, watch: i32, what: ReadFlags, name: Option<&OsStr>) -> Answer<bool> {
+    fn handle(&mut self, root: &Path, watch: i32, what: ReadFlags, name: Option<&OsStr>) -> ApiResult<bool> {
         if what.contains(ReadFlags::QUEUE_OVERFLOW) {
             self.report(ChangeKind::Overflow, root);
             return Ok(false);
@@ -110,8 +110,8 @@ impl Watcher<'_> {
             }
             return Ok(!is_root);
         };
-        let (path, is_dir, gates) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.task.gates);
-        let shown = gates.permit(Right::Read, &path) || is_dir && gates.open(&path);
+        let (path, is_dir, filters) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.task.filters);
+        let shown = filters.permit(Right::Read, &path) || is_dir && filters.can_list(&path);
         if !shown || name.as_bytes().starts_with(crate::util::atomic_file::TEMP_PREFIX.as_bytes()) {
             return Ok(true);
         }
@@ -138,7 +138,7 @@ impl Watcher<'_> {
     }
 }
 
-fn watch_failure<T>(errno: Errno) -> Answer<T> {
+fn watch_failure<T>(errno: Errno) -> ApiResult<T> {
     match errno {
         Errno::NOSPC | Errno::MFILE => {
             Err(Code::TooManyCalls

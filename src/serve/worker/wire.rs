@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::serve::failure::Answer;
+use crate::serve::failure::ApiResult;
 
 /// How much data the worker puts in one frame.
 pub(super) const CHUNK: usize = 128 << 10;
@@ -70,7 +70,7 @@ impl FrameStream {
         (&self.output).write_all(bytes)
     }
 
-    pub fn reply(&self, value: &impl Serialize) -> Answer<()> {
+    pub fn reply(&self, value: &impl Serialize) -> ApiResult<()> {
         Ok(self.send(FrameKind::Json, &serde_json::to_vec(value).map_err(io::Error::from)?)?)
     }
 }

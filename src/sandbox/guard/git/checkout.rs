@@ -20,7 +20,7 @@ use crate::error::quoted;
 use crate::rules::git::Repository;
 use crate::rules::{Access, Operation, Protection};
 use crate::sandbox::guard::calling_thread::CallingThread;
-use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::lookup::FoundPath;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::NewFile;
 use crate::sys::result::from_io;
@@ -118,7 +118,7 @@ impl<'a> TrackedPath<'a> {
     }
 }
 
-pub(crate) fn may_open(caller: &CallingThread, found: &Lookup, protection: &Protection) -> Result<DraftKind> {
+pub(crate) fn may_open(caller: &CallingThread, found: &FoundPath, protection: &Protection) -> Result<DraftKind> {
     let tracked = TrackedPath::for_git(caller, &found.path, protection)?;
     match found.kind() {
         None => {}
@@ -130,7 +130,7 @@ pub(crate) fn may_open(caller: &CallingThread, found: &Lookup, protection: &Prot
 }
 
 /// Installs a draft that has been closed, if the host has had its content at this path.
-pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
+pub(super) fn install_draft(guard: &GuardState, draft: &Draft, path: &Path, protection: &Protection) -> Result<()> {
     let tracked = TrackedPath::new(guard, path, protection)?;
     let mode = draft.mode()?;
     let version = FileVersion { kind: kind_of_file(mode.bits()), content: draft.content()? };
@@ -145,7 +145,12 @@ pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, protection:
     Ok(())
 }
 
-pub(crate) fn may_make(caller: &CallingThread, found: &Lookup, what: &NewFile, protection: &Protection) -> Result<()> {
+pub(crate) fn may_make(
+    caller: &CallingThread,
+    found: &FoundPath,
+    what: &NewFile,
+    protection: &Protection,
+) -> Result<()> {
     let (guard, tracked) = (caller.guard, TrackedPath::for_git(caller, &found.path, protection)?);
     match what {
         NewFile::Dir(_) => Ok(()),
@@ -166,7 +171,7 @@ pub(crate) fn may_make(caller: &CallingThread, found: &Lookup, what: &NewFile, p
 }
 
 /// git may remove it, as a checkout or a stash does. Any program may in a nested repository, to remove all of that.
-pub(crate) fn before_removing(caller: &CallingThread, found: &Lookup, protection: &Protection) -> Result<()> {
+pub(crate) fn before_removing(caller: &CallingThread, found: &FoundPath, protection: &Protection) -> Result<()> {
     let (guard, path) = (caller.guard, &found.path);
     let repository = || protection.root.parent().and_then(Repository::around);
     let is_nested = guard.spec.rules.access(path) == Some(Access::Write)
@@ -184,7 +189,7 @@ pub(crate) fn before_removing(caller: &CallingThread, found: &Lookup, protection
 }
 
 /// Marks the withheld files as unchanged in a new index. Otherwise `git commit -a` would undo their change.
-pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &Lookup, target: &Path) {
+pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &FoundPath, target: &Path) {
     let mut checkouts = lock(&caller.guard.checkouts);
     let Some((repository, withheld)) = checkouts.withheld.get_mut(target).filter(|(_, files)| !files.is_empty()) else {
         return;

@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 use super::draft::{self, Draft, DraftKind};
 use crate::rules::git::{self, Control, ControlKind};
 use crate::sandbox::guard::calling_thread::CallingThread;
-use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::lookup::FoundPath;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::AttrChange;
 use crate::sys::result::from_io;
@@ -20,7 +20,7 @@ fn takes_content(control: &Control) -> bool {
     !matches!(control.kind, ControlKind::Directory | ControlKind::Forbidden)
 }
 
-pub(crate) fn may_open(caller: &CallingThread, found: &Lookup, control: &Control) -> Result<DraftKind> {
+pub(crate) fn may_open(caller: &CallingThread, found: &FoundPath, control: &Control) -> Result<DraftKind> {
     // A draft is refused only when it is closed, which many programs do not check. So few get one
     // for a file that exists. And the host's git is about to install a lock file that it has made.
     let is_allowed = match found.kind() {
@@ -35,7 +35,7 @@ pub(crate) fn may_open(caller: &CallingThread, found: &Lookup, control: &Control
 }
 
 /// Installs a draft that has been closed, if it is harmless.
-pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, control: &Control) -> Result<()> {
+pub(super) fn install_draft(guard: &GuardState, draft: &Draft, path: &Path, control: &Control) -> Result<()> {
     let (old, content, mode) = (current(path)?, draft.content()?, draft.mode()?);
     let content = checked(guard, path, control, &old, content)?;
     if old == content && fs::lstat(path).is_ok_and(|stat| stat.st_mode & 0o777 == mode.bits()) {
@@ -48,8 +48,8 @@ pub(super) fn settle(guard: &GuardState, draft: &Draft, path: &Path, control: &C
 /// Renames `source` onto a control file.
 pub(crate) fn replace(
     caller: &CallingThread,
-    source: &Lookup,
-    target: &Lookup,
+    source: &FoundPath,
+    target: &FoundPath,
     control: &Control,
     flags: RenameFlags,
 ) -> Result<()> {
@@ -101,7 +101,7 @@ fn checked(guard: &GuardState, path: &Path, control: &Control, old: &[u8], mut n
     verdict.map(|()| new).map_err(|why| guard.refuse(path, why, &control.root))
 }
 
-pub(crate) fn may_make_dir(caller: &CallingThread, found: &Lookup, control: &Control) -> Result<()> {
+pub(crate) fn may_make_dir(caller: &CallingThread, found: &FoundPath, control: &Control) -> Result<()> {
     let guard = caller.guard;
     match control.kind {
         ControlKind::Directory => {}
@@ -116,7 +116,7 @@ pub(crate) fn may_make_dir(caller: &CallingThread, found: &Lookup, control: &Con
 }
 
 /// Removing a control file plants nothing. But the workspace's own hooks and settings stay.
-pub(crate) fn before_removing(caller: &CallingThread, found: &Lookup, control: &Control) -> Result<()> {
+pub(crate) fn before_removing(caller: &CallingThread, found: &FoundPath, control: &Control) -> Result<()> {
     if caller.guard.spec.rules.must_stay(&found.path) {
         return Err(caller.guard.refuse_control(&found.path, control));
     }
@@ -129,7 +129,7 @@ pub(crate) fn before_removing(caller: &CallingThread, found: &Lookup, control: &
 
 pub(crate) fn may_change_attribute(
     caller: &CallingThread,
-    found: &Lookup,
+    found: &FoundPath,
     control: &Control,
     how: &AttrChange,
 ) -> Result<()> {

@@ -12,7 +12,7 @@ use super::control;
 use crate::rules::git::{self, Control, ControlKind};
 use crate::rules::{Access, Restriction};
 use crate::sandbox::guard::calling_thread::CallingThread;
-use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::lookup::FoundPath;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::util::{for_each_beneath, own_fd_path};
 use crate::sys::result::from_io;
@@ -27,18 +27,18 @@ fn git_dir_around<'a>(guard: &GuardState, path: &'a Path) -> Option<&'a Path> {
 
 fn writable_root<'a>(guard: &'a GuardState, path: &Path) -> Option<&'a Path> {
     let rules = &guard.spec.rules;
-    let (at, rule) = rules.shown_around(path)?;
-    rules.writable_around(path).filter(|_| at != path || rule.access != Access::Write)
+    let (at, rule) = rules.enclosing_grant(path)?;
+    rules.writable_ancestor(path).filter(|_| at != path || rule.access != Access::Write)
 }
 
 /// `git init` makes this link, to find out whether the filesystem has any.
-pub(crate) fn is_symlink_probe(found: &Lookup, target: &[u8]) -> bool {
+pub(crate) fn is_symlink_probe(found: &FoundPath, target: &[u8]) -> bool {
     let name = found.path.file_name().unwrap_or_default().as_encoded_bytes();
     target == b"testing" && name.len() == 7 && name.starts_with(b"t")
 }
 
 /// Whether something of this `kind` may get the name of `found`.
-pub(crate) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) -> Result<()> {
+pub(crate) fn may_add(caller: &CallingThread, found: &FoundPath, kind: FileType) -> Result<()> {
     let (guard, path) = (caller.guard, &found.path);
     let is_ordinary = matches!(kind, FileType::RegularFile | FileType::Directory);
     if !is_ordinary && git_dir_around(guard, path).is_some() {
@@ -55,7 +55,7 @@ pub(crate) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) ->
     adopt(guard, dir)
 }
 
-fn completes_git_dir(found: &Lookup) -> bool {
+fn completes_git_dir(found: &FoundPath) -> bool {
     found.entry().is_ok_and(|(dir, _)| git::completes_git_dir(&found.path, &own_fd_path(dir)))
 }
 
@@ -104,7 +104,7 @@ pub(crate) fn may_have_two_names(caller: &CallingThread, path: &Path) -> Result<
 }
 
 /// Whether `moved` may take the place of `target`. Neither is a control file.
-pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) -> Result<()> {
+pub(crate) fn may_move(caller: &CallingThread, moved: &FoundPath, target: &FoundPath) -> Result<()> {
     let (guard, from, to) = (caller.guard, &moved.path, &target.path);
     let (Some(kind), Some(stat)) = (moved.kind(), moved.stat) else { return Ok(()) };
     if writable_root(guard, to).is_none() {

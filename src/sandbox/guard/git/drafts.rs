@@ -14,7 +14,7 @@ use super::draft::{Draft, DraftKind, MAX_LEN};
 use super::{checkout, control};
 use crate::rules::Restriction;
 use crate::sandbox::guard::calling_thread::CallingThread;
-use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::lookup::FoundPath;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::{CallReply, OpenArgs, OpenEffect};
 use crate::sandbox::guard::util::file_id;
@@ -27,7 +27,7 @@ const MAX_DRAFTS: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Opens a draft in place of `found`, which is a regular file or is missing.
-pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind: DraftKind) -> Result<CallReply> {
+pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, kind: DraftKind) -> Result<CallReply> {
     let guard = caller.guard;
     let drafts = &guard.drafts;
     let mut list = lock(if kind == DraftKind::Lock { &drafts.locks } else { &drafts.open });
@@ -65,7 +65,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         // With no thread to spare, it is checked at the jail's next call.
         let _ = guard.spawn(move || {
             let _ = fs::flock(waiting, FlockOperation::LockShared);
-            settle(guard);
+            check_closed(guard);
         });
         drafts.has_open.store(true, Ordering::SeqCst);
     }
@@ -87,7 +87,7 @@ fn unnamed_file(dir: &OwnedFd, mode: Mode) -> Result<File> {
 }
 
 /// Checks the drafts that have been closed.
-pub(crate) fn settle(guard: &GuardState) {
+pub(crate) fn check_closed(guard: &GuardState) {
     let drafts = &guard.drafts;
     if !drafts.has_open.load(Ordering::SeqCst) {
         return;
@@ -145,8 +145,8 @@ fn check_and_install(guard: &GuardState, draft: &Draft) -> Result<bool> {
     // Whoever has replaced or removed the file meanwhile wins.
     let Some(path) = path.ok().filter(|_| draft.is_current()) else { return Ok(false) };
     let checked = match guard.restriction(&path) {
-        Some(Restriction::Tracked(protection)) => checkout::settle(guard, draft, &path, &protection),
-        Some(Restriction::Control(control)) => control::settle(guard, draft, &path, &control),
+        Some(Restriction::Tracked(protection)) => checkout::install_draft(guard, draft, &path, &protection),
+        Some(Restriction::Control(control)) => control::install_draft(guard, draft, &path, &control),
         _ => Err(Errno::STALE),
     };
     if let Err(errno) = checked {
@@ -160,11 +160,11 @@ fn check_and_install(guard: &GuardState, draft: &Draft) -> Result<bool> {
 }
 
 /// A jail can make a check block for ever, with a FIFO for an object, and must not put off its end that way.
-pub(crate) fn settle_with_timeout(guard: &'static GuardState) {
+pub(crate) fn check_closed_with_timeout(guard: &'static GuardState) {
     if guard.drafts.has_open.load(Ordering::SeqCst) {
         let (done, ended) = mpsc::channel::<()>();
         let _ = guard.spawn(move || {
-            settle(guard);
+            check_closed(guard);
             drop(done);
         });
         let _ = ended.recv_timeout(TIMEOUT);

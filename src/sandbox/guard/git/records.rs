@@ -56,7 +56,8 @@ impl Records {
             return Ok(());
         }
         let outer = path.ancestors().skip(1).find(|dir| dir.ends_with(".git") || Some(*dir) == own);
-        let Some(outer) = outer.filter(|_| rules.shown_around(path).is_some() && rules.writable_around(path).is_some())
+        let Some(outer) =
+            outer.filter(|_| rules.enclosing_grant(path).is_some() && rules.writable_ancestor(path).is_some())
         else {
             return Ok(());
         };

@@ -10,7 +10,7 @@ use crate::{Error, Policy, Result};
 /// What the other sandboxes read as a pattern. None has a way to escape them.
 const WILDCARDS: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
 
-pub(super) struct Outline<'a> {
+pub(super) struct Exporter<'a> {
     pub policy: &'a Policy,
     pub rules: Rules,
     pub hosts: Hosts,
@@ -19,7 +19,7 @@ pub(super) struct Outline<'a> {
 
 /// The file rules for a sandbox that takes paths and globs in the same lists.
 #[derive(Default)]
-pub(super) struct Lists {
+pub(super) struct PathLists {
     pub read: Vec<String>,
     pub write: Vec<String>,
     /// Read-only parts of what is writable.
@@ -27,7 +27,7 @@ pub(super) struct Lists {
     pub deny: Vec<String>,
 }
 
-impl<'a> Outline<'a> {
+impl<'a> Exporter<'a> {
     pub fn of(policy: &'a Policy) -> Result<Self> {
         Ok(Self {
             policy,
@@ -75,7 +75,7 @@ impl<'a> Outline<'a> {
 
     /// For a list that nothing overrides: those of `paths` that do not hold the workspace. `opens`
     /// says which grants within one are lost, and `effect` what the list does.
-    pub fn close_whole(&mut self, paths: Vec<PathBuf>, opens: fn(Access) -> bool, effect: &str) -> Vec<PathBuf> {
+    pub fn deny_whole(&mut self, paths: Vec<PathBuf>, opens: fn(Access) -> bool, effect: &str) -> Vec<PathBuf> {
         let (around, closed): (Vec<_>, Vec<_>) =
             paths.into_iter().partition(|path| self.policy.workspace().starts_with(path));
         for path in around {
@@ -136,8 +136,8 @@ impl<'a> Outline<'a> {
         Some(path.into())
     }
 
-    pub fn lists(&mut self) -> Result<Lists> {
-        let (mut lists, mut dropped) = (Lists::default(), Vec::new());
+    pub fn lists(&mut self) -> Result<PathLists> {
+        let (mut lists, mut dropped) = (PathLists::default(), Vec::new());
         // Other sandboxes read braces and classes in their own ways, so those globs' matches are listed too.
         let is_simple =
             |rule: &Rule| rule.glob.as_ref().is_some_and(|glob| !glob.absolute().contains(['[', '{', '\\']));
@@ -175,7 +175,7 @@ pub(super) fn globs(rules: &Rules) -> Vec<String> {
     let each = rules.globs.anchored().flat_map(|(base, glob)| {
         let glob = glob.pattern();
         let dirs = if base.parent().is_none() && glob.starts_with("**/") { tops.clone() } else { vec![base] };
-        dirs.into_iter().map(move |dir| format!("{}/{glob}", loosely(dir).trim_end_matches('/')))
+        dirs.into_iter().map(move |dir| format!("{}/{glob}", path_as_glob(dir).trim_end_matches('/')))
     });
     // A directory that matches is denied with all that it holds.
     each.flat_map(|glob| [Some(format!("{glob}/**")).filter(|_| !glob.ends_with("/**")), Some(glob)])
@@ -184,7 +184,7 @@ pub(super) fn globs(rules: &Rules) -> Vec<String> {
 }
 
 /// A glob that matches `path`, and little else.
-pub(super) fn loosely(path: &Path) -> String {
+pub(super) fn path_as_glob(path: &Path) -> String {
     path.to_string_lossy().replace(WILDCARDS, "?").replace(char::REPLACEMENT_CHARACTER, "*")
 }
 

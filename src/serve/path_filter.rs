@@ -1,6 +1,6 @@
 //! Decides on a path by its name alone, in the server and again in the worker.
 //!
-//! A gate is a policy's [`Rules`], narrowed to an endpoint's allowed paths. It touches no file and
+//! A filter is a policy's [`Rules`], narrowed to an endpoint's allowed paths. It touches no file and
 //! can be sent into a jail. The jail's mounts enforce the same rules underneath.
 
 use std::path::{Path, PathBuf};
@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::failure::{Answer, Code, Failure};
+use super::failure::{ApiResult, Code, Failure};
 use crate::error::Result;
-use crate::rules::{Access, Match, Rules};
+use crate::rules::{Access, RuleMatch, Rules};
 use crate::util::lexical::normalize;
 
 /// The kernel's `PATH_MAX`.
@@ -24,12 +24,12 @@ pub(super) enum Right {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Gate {
+pub(super) struct PathFilter {
     allow: Vec<PathBuf>,
     rules: Arc<Rules>,
 }
 
-impl Gate {
+impl PathFilter {
     pub fn new(rules: Rules, workspace: &Path, allow: Option<&[String]>) -> Result<Self> {
         let allow = match allow {
             Some(allow) => allow.iter().map(|path| normalize(&workspace.join(path))).collect(),
@@ -43,7 +43,7 @@ impl Gate {
     }
 
     /// Why `right` is refused on `path`, if it is.
-    pub fn objection(&self, right: Right, path: &Path) -> Option<&'static str> {
+    pub fn denial_reason(&self, right: Right, path: &Path) -> Option<&'static str> {
         match self.right(path) {
             _ if !self.allow.iter().any(|allowed| path.starts_with(allowed)) => Some("lies outside the allowed paths"),
             Right::Nothing => Some("is denied"),
@@ -54,59 +54,59 @@ impl Gate {
     fn right(&self, path: &Path) -> Right {
         match self.rules.evaluate(path) {
             // What is written to the jail's own `/tmp` would be gone with the worker.
-            Some(Match::Rule(_, rule)) if rule.is_jails_own() => Right::Nothing,
-            Some(Match::Rule(_, rule)) if rule.access == Access::Write => Right::Write,
-            Some(Match::Rule(_, rule)) if rule.access.is_visible() => Right::Read,
+            Some(RuleMatch::Rule(_, rule)) if rule.is_jails_own() => Right::Nothing,
+            Some(RuleMatch::Rule(_, rule)) if rule.access == Access::Write => Right::Write,
+            Some(RuleMatch::Rule(_, rule)) if rule.access.is_visible() => Right::Read,
             _ => Right::Nothing,
         }
     }
 
     /// Whether `dir` can be read, or is the way to something that can.
-    pub fn passes(&self, dir: &Path) -> bool {
-        let readable = |path: &Path| self.objection(Right::Read, path).is_none();
+    pub fn can_traverse(&self, dir: &Path) -> bool {
+        let readable = |path: &Path| self.denial_reason(Right::Read, path).is_none();
         let allowed = self.allow.iter().map(PathBuf::as_path).filter(|path| path.starts_with(dir));
         readable(dir) || allowed.chain(self.rules.beneath(dir).map(|(path, _)| path)).any(readable)
     }
 
     /// Whether a walk may go through `dir`, to show those of its contents that can be read.
-    pub fn opens(&self, dir: &Path) -> bool {
-        self.right(dir) > Right::Nothing && self.passes(dir)
+    pub fn can_list(&self, dir: &Path) -> bool {
+        self.right(dir) > Right::Nothing && self.can_traverse(dir)
     }
 }
 
-/// Gates that must all agree.
+/// Filters that must all agree.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Gates(pub Vec<Gate>);
+pub(super) struct PathFilters(pub Vec<PathFilter>);
 
-impl Gates {
+impl PathFilters {
     pub fn permit(&self, right: Right, path: &Path) -> bool {
-        self.all(|gate| gate.objection(right, path).is_none())
+        self.all(|filter| filter.denial_reason(right, path).is_none())
     }
 
-    pub fn require(&self, right: Right, path: &Path) -> Answer<()> {
+    pub fn require(&self, right: Right, path: &Path) -> ApiResult<()> {
         if self.permit(right, path) { Ok(()) } else { Err(Failure::denied()) }
     }
 
-    pub fn pass(&self, dir: &Path) -> bool {
-        self.all(|gate| gate.passes(dir))
+    pub fn can_traverse(&self, dir: &Path) -> bool {
+        self.all(|filter| filter.can_traverse(dir))
     }
 
-    pub fn open(&self, dir: &Path) -> bool {
-        self.all(|gate| gate.opens(dir))
+    pub fn can_list(&self, dir: &Path) -> bool {
+        self.all(|filter| filter.can_list(dir))
     }
 
     /// Whether a rule names this very path, as it does the workspace. That stays where it is.
-    pub fn pin(&self, path: &Path) -> bool {
-        self.0.iter().any(|gate| gate.rules.table.get(path).is_some())
+    pub fn has_rule_at(&self, path: &Path) -> bool {
+        self.0.iter().any(|filter| filter.rules.table.get(path).is_some())
     }
 
-    fn all(&self, agrees: impl Fn(&Gate) -> bool) -> bool {
+    fn all(&self, agrees: impl Fn(&PathFilter) -> bool) -> bool {
         !self.0.is_empty() && self.0.iter().all(agrees)
     }
 }
 
 /// A path from a request, made absolute.
-pub(super) fn absolute(workspace: &Path, written: &str) -> Answer<PathBuf> {
+pub(super) fn absolute(workspace: &Path, written: &str) -> ApiResult<PathBuf> {
     let path = normalize(&workspace.join(written));
     let fault = match written {
         "" => "the path is empty; `.` is the workspace",
