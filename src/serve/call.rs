@@ -137,10 +137,12 @@ impl ApiCall {
 
     /// Brings the deadline forward to `seconds` from now.
     pub fn shorten_deadline(&mut self, seconds: Option<f64>) -> ApiResult<()> {
-        if let Some(seconds) = seconds {
-            let asked = after(seconds).ok_or_else(|| Code::BadRequest.because("a time is 0 to 10^9 seconds"))?;
-            self.deadline = Some(self.deadline.map_or(asked, |deadline| deadline.min(asked)));
+        let Some(seconds) = seconds else { return Ok(()) };
+        if !(0.0..=1e9).contains(&seconds) {
+            return Err(Code::BadRequest.because("a time is 0 to 10^9 seconds"));
         }
+        let asked = Instant::now() + std::time::Duration::from_secs_f64(seconds);
+        self.deadline = Some(self.deadline.map_or(asked, |deadline| deadline.min(asked)));
         Ok(())
     }
 
@@ -176,8 +178,4 @@ impl ApiCall {
             _ => Ok(()),
         }
     }
-}
-
-fn after(seconds: f64) -> Option<Instant> {
-    (0.0..=1e9).contains(&seconds).then(|| Instant::now() + std::time::Duration::from_secs_f64(seconds))
 }

@@ -5,10 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::config::Config;
 use super::endpoint::Endpoint::{self, *};
-use super::path_filter::{self, Right};
+use super::path_filter;
 use super::server::Server;
 use super::tenant::Tenant;
 use crate::error::Error;
+use crate::rules::Operation;
 
 /// Each runs whatever its arguments say.
 const INTERPRETERS: [&str; 12] =
@@ -51,7 +52,7 @@ fn download_bypass(tenant: &Tenant) -> Option<Error> {
     let is_wider = move |endpoint: &Endpoint| {
         let allowed = tenant.filter(*endpoint).map_or(&[][..], |filter| filter.allowed());
         let kept =
-            |path| tenant.filter(Download).is_some_and(|filter| filter.denial_reason(Right::Read, path).is_some());
+            |path| tenant.filter(Download).is_some_and(|filter| filter.denial_reason(Operation::Read, path).is_some());
         let wider = !download.deny.is_subset(&tenant.endpoint(*endpoint).settings.deny)
             || allowed.iter().any(|path| kept(path));
         wider && tenant.admit(*endpoint).is_ok()

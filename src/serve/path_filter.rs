@@ -10,18 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::{ApiResult, Code, Failure};
 use crate::error::Result;
-use crate::rules::{Access, RuleMatch, Rules};
+use crate::rules::{Access, Operation, RuleMatch, Rules};
 use crate::util::lexical::normalize;
 
 /// The kernel's `PATH_MAX`.
 pub(super) const MAX_PATH_LEN: usize = 4096;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Right {
-    Nothing,
-    Read,
-    Write,
-}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct PathFilter {
@@ -42,35 +35,37 @@ impl PathFilter {
         &self.allow
     }
 
-    /// Why `right` is refused on `path`, if it is.
-    pub fn denial_reason(&self, right: Right, path: &Path) -> Option<&'static str> {
-        match self.right(path) {
-            _ if !self.allow.iter().any(|allowed| path.starts_with(allowed)) => Some("lies outside the allowed paths"),
-            Right::Nothing => Some("is denied"),
-            given => (given < right).then_some("is read-only"),
+    /// Why `operation` is refused on `path`, if it is.
+    pub fn denial_reason(&self, operation: Operation, path: &Path) -> Option<&'static str> {
+        if !self.allow.iter().any(|allowed| path.starts_with(allowed)) {
+            return Some("lies outside the allowed paths");
+        }
+        match self.visible_access(path) {
+            None => Some("is denied"),
+            Some(access) if operation == Operation::Write && access != Access::Write => Some("is read-only"),
+            Some(_) => None,
         }
     }
 
-    fn right(&self, path: &Path) -> Right {
-        match self.rules.evaluate(path) {
+    /// The access to the host's file at `path`, if the jail sees that.
+    fn visible_access(&self, path: &Path) -> Option<Access> {
+        match self.rules.evaluate(path)? {
             // What is written to the jail's own `/tmp` would be gone with the worker.
-            Some(RuleMatch::Rule(_, rule)) if rule.is_jails_own() => Right::Nothing,
-            Some(RuleMatch::Rule(_, rule)) if rule.access == Access::Write => Right::Write,
-            Some(RuleMatch::Rule(_, rule)) if rule.access.is_visible() => Right::Read,
-            _ => Right::Nothing,
+            RuleMatch::Rule(_, rule) if rule.access.is_visible() && !rule.is_jails_own() => Some(rule.access),
+            _ => None,
         }
     }
 
     /// Whether `dir` can be read, or is the way to something that can.
     pub fn can_traverse(&self, dir: &Path) -> bool {
-        let readable = |path: &Path| self.denial_reason(Right::Read, path).is_none();
+        let readable = |path: &Path| self.denial_reason(Operation::Read, path).is_none();
         let allowed = self.allow.iter().map(PathBuf::as_path).filter(|path| path.starts_with(dir));
         readable(dir) || allowed.chain(self.rules.beneath(dir).map(|(path, _)| path)).any(readable)
     }
 
     /// Whether a walk may go through `dir`, to show those of its contents that can be read.
     pub fn can_list(&self, dir: &Path) -> bool {
-        self.right(dir) > Right::Nothing && self.can_traverse(dir)
+        self.visible_access(dir).is_some() && self.can_traverse(dir)
     }
 }
 
@@ -79,12 +74,12 @@ impl PathFilter {
 pub(super) struct PathFilters(pub Vec<PathFilter>);
 
 impl PathFilters {
-    pub fn permit(&self, right: Right, path: &Path) -> bool {
-        self.all(|filter| filter.denial_reason(right, path).is_none())
+    pub fn permit(&self, operation: Operation, path: &Path) -> bool {
+        self.all(|filter| filter.denial_reason(operation, path).is_none())
     }
 
-    pub fn require(&self, right: Right, path: &Path) -> ApiResult<()> {
-        if self.permit(right, path) { Ok(()) } else { Err(Failure::denied()) }
+    pub fn require(&self, operation: Operation, path: &Path) -> ApiResult<()> {
+        if self.permit(operation, path) { Ok(()) } else { Err(Failure::denied()) }
     }
 
     pub fn can_traverse(&self, dir: &Path) -> bool {

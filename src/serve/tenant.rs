@@ -11,12 +11,13 @@ use super::config::{Config, EndpointSettings, Secret, Token};
 use super::confinement::{for_endpoint, for_token};
 use super::endpoint::Endpoint;
 use super::failure::{ApiResult, Code, Failure};
-use super::path_filter::{self, PathFilter, PathFilters, Right};
+use super::path_filter::{self, PathFilter, PathFilters};
 use super::process::ProcessTable;
 use super::throttle::Throttle;
 use super::worker::Worker;
 use crate::error::{Error, Result};
 use crate::policy::Policy;
+use crate::rules::Operation;
 
 pub(super) struct Tenant {
     pub name: String,
@@ -156,14 +157,14 @@ impl Tenant {
     /// Why the policy refuses an absolute `path`, if it does.
     pub fn denial_reason(&self, endpoint: Endpoint, role: PathRole, path: &Path) -> Option<String> {
         use Endpoint::*;
-        let right = match (endpoint, role) {
-            (Upload | Move | Delete, _) | (_, PathRole::Target) => Right::Write,
-            _ => Right::Read,
+        let operation = match (endpoint, role) {
+            (Upload | Move | Delete, _) | (_, PathRole::Target) => Operation::Write,
+            _ => Operation::Read,
         };
         let walks = matches!(endpoint, List | Search | Archive | Watch);
         governing_endpoints(endpoint, role).into_iter().find_map(|governing| {
             let filter = self.filter(governing)?;
-            let why = filter.denial_reason(right, path).filter(|_| !(walks && filter.can_list(path)))?;
+            let why = filter.denial_reason(operation, path).filter(|_| !(walks && filter.can_list(path)))?;
             Some(format!("for `{governing}`, {} {why}", path_filter::relative(self.workspace(), path)))
         })
     }

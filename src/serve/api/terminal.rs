@@ -109,13 +109,9 @@ fn pair(rows: u16, columns: u16) -> io::Result<(Master, OwnedFd)> {
     let mut modes = termios::tcgetattr(&slave)?;
     modes.input_modes |= termios::InputModes::IUTF8;
     termios::tcsetattr(&slave, termios::OptionalActions::Now, &modes)?;
-    termios::tcsetwinsize(&master, size(rows, columns))?;
+    termios::tcsetwinsize(&master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })?;
     rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK)?;
     Ok(((Receiver::from_owned_fd_unchecked(master.try_clone()?)?, Sender::from_owned_fd_unchecked(master)?), slave))
-}
-
-fn size(rows: u16, columns: u16) -> Winsize {
-    Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
 async fn relay(call: ApiCall, jail: Launched, (output, input): Master, socket: WebSocket) {

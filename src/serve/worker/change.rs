@@ -8,19 +8,21 @@ use rustix::io::Errno;
 use super::node::{FileNode, OrFailure};
 use super::query::FileInfo;
 use super::task::{FileTask, LastLink};
+use crate::rules::Operation;
 use crate::serve::failure::{ApiResult, Code, Failure};
-use crate::serve::path_filter::{PathFilters, Right};
+use crate::serve::path_filter::PathFilters;
 
 pub(super) fn rename(task: &FileTask, to: &Path, filters: &PathFilters, overwrite: bool) -> ApiResult<FileInfo> {
-    let mut target = task.locate_path(to, filters, Right::Write, LastLink::NoFollow)?;
-    let source = task.locate(Right::Write, LastLink::NoFollow)?.node()?;
+    let mut target = task.locate_path(to, filters, Operation::Write, LastLink::NoFollow)?;
+    let source = task.locate(Operation::Write, LastLink::NoFollow)?.node()?;
     if target.path.starts_with(&source.path) {
         return Err(Code::Conflict.because("the target is the source, or lies in it"));
     }
     // A new name must not take anything out from under a rule, or put it there.
     walk_post_order(&source, &mut |node| {
         let beneath = node.path.iter().skip(source.path.iter().count());
-        removable(task, node).and(filters.require(Right::Write, &PathBuf::from_iter(target.path.iter().chain(beneath))))
+        removable(task, node)
+            .and(filters.require(Operation::Write, &PathBuf::from_iter(target.path.iter().chain(beneath))))
     })?;
     target.make_parents()?;
     let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
@@ -36,7 +38,7 @@ pub(super) fn rename(task: &FileTask, to: &Path, filters: &PathFilters, overwrit
 
 /// Returns how many names went.
 pub(super) fn delete(task: &FileTask, recursive: bool) -> ApiResult<u64> {
-    let root = task.locate(Right::Write, LastLink::NoFollow)?.node()?;
+    let root = task.locate(Operation::Write, LastLink::NoFollow)?.node()?;
     let mut count = 0;
     let mut remove = |node: &FileNode| {
         removable(task, node)?;
@@ -60,7 +62,7 @@ fn removable(task: &FileTask, node: &FileNode) -> ApiResult<()> {
     if task.filters.has_rule_at(&node.path) {
         Err(Failure::denied())
     } else {
-        task.filters.require(Right::Write, &node.path)
+        task.filters.require(Operation::Write, &node.path)
     }
 }
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::node::{FileNode, OrFailure, unless_gone};
 use super::task::{FileTask, LastLink};
 use super::wire::{CHUNK, MAX_FRAME_LEN};
+use crate::rules::Operation;
 use crate::serve::failure::{ApiResult, Code};
-use crate::serve::path_filter::Right;
 
 /// How many bytes of a long line are shown on each side of a match.
 const CONTEXT: usize = 200;
@@ -115,7 +115,7 @@ impl<T: Serialize> Page<T> {
 }
 
 pub(super) fn stat(task: &FileTask) -> ApiResult<FileInfo> {
-    Ok(FileInfo::new(task, &task.locate(Right::Read, LastLink::Follow)?.node()?))
+    Ok(FileInfo::new(task, &task.locate(Operation::Read, LastLink::Follow)?.node()?))
 }
 
 pub(super) fn list(task: &FileTask, after: Option<&str>, limit: usize) -> ApiResult<DirectoryPage> {

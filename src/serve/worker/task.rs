@@ -7,9 +7,10 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::node::{FileLocation, FileNode, link_refused, unless_gone};
+use crate::rules::Operation;
 use crate::rules::symlinks;
 use crate::serve::failure::{ApiResult, Code, Failure};
-use crate::serve::path_filter::{self, PathFilters, Right};
+use crate::serve::path_filter::{self, PathFilters};
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::serve) enum FileOperation {
@@ -65,20 +66,20 @@ impl FileTask {
         path_filter::relative(&self.workspace, path)
     }
 
-    /// The task's own path, if its filters give `right` on it.
-    pub fn locate(&self, right: Right, last: LastLink) -> ApiResult<FileLocation> {
-        self.locate_path(&self.path, &self.filters, right, last)
+    /// The task's own path, if its filters allow `operation` on it.
+    pub fn locate(&self, operation: Operation, last: LastLink) -> ApiResult<FileLocation> {
+        self.locate_path(&self.path, &self.filters, operation, last)
     }
 
     pub fn locate_path(
         &self,
         path: &Path,
         filters: &PathFilters,
-        right: Right,
+        operation: Operation,
         last: LastLink,
     ) -> ApiResult<FileLocation> {
         let path = self.resolve(path, filters, last)?;
-        filters.require(right, &path)?;
+        filters.require(operation, &path)?;
         FileLocation::find(path)
     }
 
@@ -97,7 +98,7 @@ impl FileTask {
     }
 
     pub fn is_visible(&self, node: &FileNode) -> bool {
-        self.filters.permit(Right::Read, &node.path) || node.is_dir() && self.filters.can_list(&node.path)
+        self.filters.permit(Operation::Read, &node.path) || node.is_dir() && self.filters.can_list(&node.path)
     }
 
     /// Visits `node` and all beneath it that the filters show, by name and following no link, for as

@@ -12,8 +12,8 @@ use super::node::{FileLocation, FileNode, OrFailure, link_refused, unless_gone};
 use super::query::FileInfo;
 use super::task::{FileTask, LastLink};
 use super::wire::{CHUNK, FrameKind, FrameStream};
+use crate::rules::Operation;
 use crate::serve::failure::{ApiResult, Code};
-use crate::serve::path_filter::Right;
 use crate::util::atomic_file;
 
 /// Takes one stream for each path. The bytes go into files with no name, which vanish with us
@@ -21,7 +21,7 @@ use crate::util::atomic_file;
 pub(super) fn upload(task: &FileTask, paths: &[PathBuf], overwrite: bool, server: &mut FrameStream) -> ApiResult<()> {
     let locations = || {
         let find = |path: &PathBuf| {
-            let location = task.locate_path(path, &task.filters, Right::Write, LastLink::Follow)?;
+            let location = task.locate_path(path, &task.filters, Operation::Write, LastLink::Follow)?;
             Ok((replaceable(&location, overwrite)?, location))
         };
         paths.iter().map(find).collect::<ApiResult<Vec<_>>>()
@@ -78,7 +78,7 @@ fn replaceable(location: &FileLocation, overwrite: bool) -> ApiResult<Option<Fil
 }
 
 pub(super) fn download(task: &FileTask, server: &FrameStream) -> ApiResult<()> {
-    let (file, stat) = task.locate(Right::Read, LastLink::Follow)?.node()?.open_file()?;
+    let (file, stat) = task.locate(Operation::Read, LastLink::Follow)?.node()?.open_file()?;
     server.reply(&stat.st_size)?;
     let (mut content, mut buffer) = (ExactReader::new(file, &stat), vec![0; CHUNK]);
     loop {

@@ -17,8 +17,8 @@ use serde::Serialize;
 use super::node::{FileNode, OrFailure, unless_gone};
 use super::task::FileTask;
 use super::wire::FrameStream;
+use crate::rules::Operation;
 use crate::serve::failure::{ApiResult, Code};
-use crate::serve::path_filter::Right;
 use crate::sys::descriptors::proc_path;
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
@@ -111,7 +111,7 @@ impl Watcher<'_> {
             return Ok(!is_root);
         };
         let (path, is_dir, filters) = (dir.join(name), what.contains(ReadFlags::ISDIR), &self.task.filters);
-        let shown = filters.permit(Right::Read, &path) || is_dir && filters.can_list(&path);
+        let shown = filters.permit(Operation::Read, &path) || is_dir && filters.can_list(&path);
         if !shown || name.as_bytes().starts_with(crate::util::atomic_file::TEMP_PREFIX.as_bytes()) {
             return Ok(true);
         }
