@@ -31,7 +31,7 @@ pub use session::Session;
 
 use crate::policy::{NetworkMode, UnixSockets};
 use crate::{Error, Policy, Request, Result};
-use wiring::{Home, Wiring};
+use wiring::{EngineHome, Wiring};
 
 /// A coding agent that `jail` can host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -72,14 +72,7 @@ impl Engine {
         }
     }
 
-    fn home(self, policy: &Policy) -> Result<Home> {
-        match self {
-            Self::Claude => Home::find(policy, self.name(), "CLAUDE_CONFIG_DIR", ".claude"),
-            Self::Codex => Home::find(policy, self.name(), "CODEX_HOME", ".codex"),
-        }
-    }
-
-    fn wiring(self, policy: &Policy, home: &Home) -> Result<Wiring> {
+    fn wiring(self, policy: &Policy, home: &EngineHome) -> Result<Wiring> {
         match self {
             Self::Claude => claude::wiring(policy, home),
             Self::Codex => codex::wiring(policy, home),

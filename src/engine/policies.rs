@@ -6,6 +6,7 @@ use super::wiring::JAIL;
 use crate::policy::{
     Access, Hosts, Layer, Links, Operation, Origin, Policy, PolicyBuilder, RuleKind, Rules, UnixSockets,
 };
+use crate::util::dir::entries;
 
 pub(super) const ENGINE: Origin = Origin::named(Layer::Profile, "jail engine");
 const API: Origin = Origin::named(Layer::Mandatory, "the engine's API");
@@ -27,7 +28,7 @@ pub(super) fn for_commands(commands: &Policy, engine: &Policy, rules: &Rules, pr
             spec.access = Access::Write;
         }
     }
-    // The engine runs this file with its login in reach.
+    // The engine runs this file with access to its login.
     builder.add(rules.decide(Operation::Read, JAIL.as_ref()).path, Access::Protect, RuleKind::PROTECT_ONLY);
     // Codex serves its commands with a program of its own, and Claude searches with one. An engine may
     // be installed in its login directory, which is denied, so an implicit grant would not do.
@@ -74,7 +75,7 @@ pub(super) fn for_engine(engine: Policy, commands: &Policy, hosts: &Hosts, login
 /// Shows `dir` writable, with nothing of what it holds now but the entries that `keeps` names.
 pub(super) fn open_emptied(builder: &mut PolicyBuilder, dir: &Path, keeps: impl Fn(&str) -> bool) {
     builder.add(dir, Access::Write, RuleKind::Implicit);
-    for entry in dir.read_dir().into_iter().flatten().flatten() {
+    for entry in entries(dir) {
         let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
         if keeps(&entry.file_name().to_string_lossy()) || holds_grant(builder.policy(), &path) {
             continue;

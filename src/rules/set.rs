@@ -11,7 +11,7 @@ use super::globs::{Glob, Globs};
 use super::node::Node;
 use super::origin::{Origin, OriginKind};
 use super::raw_path::RawPath;
-use super::table::Table;
+use super::table::PathMap;
 
 /// What a rule gives. On one path and in one layer, the later beats the earlier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,13 +34,7 @@ impl Access {
 
 impl Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Private => "private",
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Protect => "protect",
-            Self::Deny => "deny",
-        })
+        self.serialize(f)
     }
 }
 
@@ -114,7 +108,7 @@ impl Rule {
 /// A policy's file rules at one moment. Their paths hold no link, and the narrowest one wins.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
-    pub(crate) table: Table<Rule>,
+    pub(crate) table: PathMap<Rule>,
     /// Links on the way to a grant. The jail has them even where it has nothing else.
     #[serde(serialize_with = "serialize_links", deserialize_with = "deserialize_links")]
     pub(crate) links: BTreeMap<PathBuf, PathBuf>,
@@ -137,12 +131,6 @@ impl Rules {
         self.globs.all()
     }
 
-    /// Each deny glob as a directory and a pattern from there. If a link is on the way to that
-    /// directory, the glob comes twice: as written, and as resolved.
-    pub fn anchored_globs(&self) -> impl Iterator<Item = (&Path, &str)> {
-        self.globs.anchored().map(|(base, glob)| (base, glob.pattern()))
-    }
-
     /// The links on the way to a grant, each with its target.
     pub fn links(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.links.iter().map(|(path, target)| (path.as_path(), target.as_path()))
@@ -161,6 +149,11 @@ impl Rules {
     /// The access that the narrowest rule gives to `path`.
     pub fn access(&self, path: &Path) -> Option<Access> {
         self.above(path).next().map(|(_, rule)| rule.access)
+    }
+
+    /// Adds a read-only file that exists only in the jail, in place of any rule on `path`.
+    pub(crate) fn add_synthetic(&mut self, path: PathBuf, content: &str, origin: Origin) {
+        self.table.insert(path, Rule::new(Access::Read, origin, Node::Synthetic(content.into())));
     }
 
     /// Adds `rule`, unless its path has a stronger one.

@@ -10,8 +10,10 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
+use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Layer, Node, Origin, Rule, Rules, symlinks};
 use crate::sys::mount::open_directly;
+use crate::util::sync::lock;
 
 /// A small tree is done before a second thread would have started.
 const SINGLE_THREADED_DIRS: usize = 32;
@@ -39,6 +41,19 @@ pub(super) fn scan(rules: &Rules, roots: Vec<PathBuf>) -> Vec<(PathBuf, Rule)> {
     found
 }
 
+/// If a glob's match is a link: its target, with the same rule.
+pub(super) fn link_target(
+    path: &Path,
+    rule: &Rule,
+    workspace: &Path,
+    resolver: &mut Resolver,
+) -> Option<(PathBuf, Rule)> {
+    let Node::Link(_) = rule.node else { return None };
+    let target = resolver.resolve(path);
+    // Not the workspace itself: a jail could lock its successors out with one link.
+    (!workspace.starts_with(&target.path)).then(|| (target.path, rule.for_node(target.node)))
+}
+
 struct Queue {
     /// The directories to read, and how many are being read.
     state: Mutex<(Vec<PathBuf>, usize)>,
@@ -57,7 +72,7 @@ impl Queue {
                     found.push((dir, Rule::new(Access::Deny, origin, Node::Dir)));
                 }
             }
-            let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut state = lock(&self.state);
             let was_empty = state.0.is_empty();
             state.0.append(&mut deeper);
             state.1 -= 1;
@@ -69,7 +84,7 @@ impl Queue {
     }
 
     fn take(&self) -> Option<PathBuf> {
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = lock(&self.state);
         let waited = self.changed.wait_while(state, |(dirs, busy)| dirs.is_empty() && *busy > 0);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         let dir = state.0.pop()?;
@@ -108,7 +123,7 @@ fn read(
         };
         if let Some(glob) = rules.globs.matching(path) {
             found.push((path.to_owned(), Rule::for_glob(glob, symlinks::lstat(path))));
-        } else if is_dir() && rules.globs.reach(path) && rules.table.get(path).is_none() {
+        } else if is_dir() && rules.globs.can_match_in(path) && rules.table.get(path).is_none() {
             deeper.push(path.to_owned());
         }
     }

@@ -7,10 +7,11 @@ use rustix::io::{Errno, Result};
 
 use super::calling_thread::CallingThread;
 use super::git::control;
-use super::lookup::Lookup;
+use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::syscall::{AttrChange, CallReply, FileArg};
-use super::util::{errno, own_fd_path};
+use super::util::own_fd_path;
+use crate::sys::result::from_io;
 
 pub(super) fn change(caller: &CallingThread, subject: &FileArg, how: &AttrChange) -> Result<CallReply> {
     let file = match subject {
@@ -46,12 +47,12 @@ fn descriptor(caller: &CallingThread, number: i32, how: &AttrChange) -> Result<O
     }
     // It was checked when it was opened for writing.
     if !matches!(flags & OFlags::ACCMODE, OFlags::WRONLY | OFlags::RDWR) {
-        may_change(caller, &caller.by_descriptor(file.try_clone().map_err(errno)?)?, how)?;
+        may_change(caller, &caller.by_descriptor(file.try_clone().map_err(from_io)?)?, how)?;
     }
     Ok(file)
 }
 
-fn may_change(caller: &CallingThread, found: &Lookup, how: &AttrChange) -> Result<()> {
+fn may_change(caller: &CallingThread, found: &FoundPath, how: &AttrChange) -> Result<()> {
     let is_closed_dir = |stat: fs::Stat| found.kind() == Some(FileType::Directory) && stat.st_mode & 0o500 != 0o500;
     // Opening a directory up is how a repository's settings become readable again.
     if matches!(how, AttrChange::Mode(_)) && found.stat.is_some_and(is_closed_dir) && found.path.ends_with(".git") {

@@ -12,9 +12,10 @@ use super::control;
 use crate::rules::git::{self, Control, ControlKind};
 use crate::rules::{Access, Restriction};
 use crate::sandbox::guard::calling_thread::CallingThread;
-use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::lookup::FoundPath;
 use crate::sandbox::guard::state::GuardState;
-use crate::sandbox::guard::util::{errno, for_each_beneath, own_fd_path};
+use crate::sandbox::guard::util::{for_each_beneath, own_fd_path};
+use crate::sys::result::from_io;
 
 const MAKES_REPOSITORY: &str = "the host's git would treat its directory as a repository";
 const ONLY_FILES: &str = "a git directory may hold only files and directories";
@@ -26,18 +27,18 @@ fn git_dir_around<'a>(guard: &GuardState, path: &'a Path) -> Option<&'a Path> {
 
 fn writable_root<'a>(guard: &'a GuardState, path: &Path) -> Option<&'a Path> {
     let rules = &guard.spec.rules;
-    let (at, rule) = rules.shown_around(path)?;
-    rules.writable_around(path).filter(|_| at != path || rule.access != Access::Write)
+    let (at, rule) = rules.enclosing_grant(path)?;
+    rules.writable_ancestor(path).filter(|_| at != path || rule.access != Access::Write)
 }
 
 /// `git init` makes this link, to find out whether the filesystem has any.
-pub(crate) fn is_symlink_probe(found: &Lookup, target: &[u8]) -> bool {
+pub(crate) fn is_symlink_probe(found: &FoundPath, target: &[u8]) -> bool {
     let name = found.path.file_name().unwrap_or_default().as_encoded_bytes();
     target == b"testing" && name.len() == 7 && name.starts_with(b"t")
 }
 
 /// Whether something of this `kind` may get the name of `found`.
-pub(crate) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) -> Result<()> {
+pub(crate) fn may_add(caller: &CallingThread, found: &FoundPath, kind: FileType) -> Result<()> {
     let (guard, path) = (caller.guard, &found.path);
     let is_ordinary = matches!(kind, FileType::RegularFile | FileType::Directory);
     if !is_ordinary && git_dir_around(guard, path).is_some() {
@@ -54,7 +55,7 @@ pub(crate) fn may_add(caller: &CallingThread, found: &Lookup, kind: FileType) ->
     adopt(guard, dir)
 }
 
-fn completes_git_dir(found: &Lookup) -> bool {
+fn completes_git_dir(found: &FoundPath) -> bool {
     found.entry().is_ok_and(|(dir, _)| git::completes_git_dir(&found.path, &own_fd_path(dir)))
 }
 
@@ -79,7 +80,7 @@ pub(crate) fn confirm(caller: &CallingThread, path: &Path, is_new: bool) -> Resu
 fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
     let is_adopted = |other: &Path| other == dir || other.parent() == Some(&dir.join("worktrees"));
     for_each_beneath(dir, |path, entry| {
-        let kind = entry.file_type().map_err(errno)?;
+        let kind = entry.file_type().map_err(from_io)?;
         if !kind.is_file() && !kind.is_dir() {
             return Err(guard.refuse(path, ONLY_FILES, path));
         }
@@ -103,7 +104,7 @@ pub(crate) fn may_have_two_names(caller: &CallingThread, path: &Path) -> Result<
 }
 
 /// Whether `moved` may take the place of `target`. Neither is a control file.
-pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) -> Result<()> {
+pub(crate) fn may_move(caller: &CallingThread, moved: &FoundPath, target: &FoundPath) -> Result<()> {
     let (guard, from, to) = (caller.guard, &moved.path, &target.path);
     let (Some(kind), Some(stat)) = (moved.kind(), moved.stat) else { return Ok(()) };
     if writable_root(guard, to).is_none() {
@@ -132,7 +133,7 @@ pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) 
         return Ok(());
     }
     for_each_beneath(from, |path, entry| {
-        let (found, later) = (entry.metadata().map_err(errno)?, to.join(path.strip_prefix(from).unwrap_or(path)));
+        let (found, later) = (entry.metadata().map_err(from_io)?, to.join(path.strip_prefix(from).unwrap_or(path)));
         if !found.is_file() && !found.is_dir() && git_dir_around(guard, &later).is_some() {
             return Err(guard.refuse(&later, ONLY_FILES, to));
         }
@@ -151,7 +152,8 @@ pub(crate) fn may_move(caller: &CallingThread, moved: &Lookup, target: &Lookup) 
 /// A `.git` file with a relative path names another repository from another place.
 fn may_move_checkouts(guard: &GuardState, from: &Path, to: &Path) -> Result<()> {
     for_each_beneath(from, |path, entry| {
-        let is_git_file = entry.file_name().eq_ignore_ascii_case(".git") && !entry.file_type().map_err(errno)?.is_dir();
+        let is_git_file =
+            entry.file_name().eq_ignore_ascii_case(".git") && !entry.file_type().map_err(from_io)?.is_dir();
         let Some(top) = path.parent().filter(|_| is_git_file) else { return Ok(()) };
         let later: PathBuf = to.iter().chain(top.strip_prefix(from).unwrap_or(top)).collect();
         let root = later.join(".git");

@@ -14,18 +14,20 @@ use super::draft::{Draft, DraftKind, MAX_LEN};
 use super::{checkout, control};
 use crate::rules::Restriction;
 use crate::sandbox::guard::calling_thread::CallingThread;
-use crate::sandbox::guard::lookup::Lookup;
+use crate::sandbox::guard::lookup::FoundPath;
 use crate::sandbox::guard::state::GuardState;
 use crate::sandbox::guard::syscall::{CallReply, OpenArgs, OpenEffect};
-use crate::sandbox::guard::util::{errno, file_id, lock};
+use crate::sandbox::guard::util::file_id;
+use crate::sys::result::from_io;
 use crate::util::atomic_file;
+use crate::util::sync::lock;
 
 const MAX_DRAFTS: usize = 128;
 /// How long the end of a command or a jail waits for its last drafts.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Opens a draft in place of `found`, which is a regular file or is missing.
-pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind: DraftKind) -> Result<CallReply> {
+pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, kind: DraftKind) -> Result<CallReply> {
     let guard = caller.guard;
     let drafts = &guard.drafts;
     let mut list = lock(if kind == DraftKind::Lock { &drafts.locks } else { &drafts.open });
@@ -36,7 +38,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         return Err(Errno::NFILE);
     }
     let (dir, name) = found.entry()?;
-    let dir = dir.try_clone_to_owned().map_err(errno)?;
+    let dir = dir.try_clone_to_owned().map_err(from_io)?;
     let mut content = unnamed_file(&dir, args.mode)?;
     let mut mode = fs::fstat(&content)?.st_mode;
     let mut former = found.stat;
@@ -44,7 +46,7 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         // It must be writable as any file must.
         let mut existing = File::from(found.open(caller, OFlags::RDWR | OFlags::NONBLOCK, Mode::empty())?);
         if !args.flags.contains(OFlags::TRUNC) {
-            std::io::copy(&mut (&mut existing).take(MAX_LEN), &mut content).map_err(errno)?;
+            std::io::copy(&mut (&mut existing).take(MAX_LEN), &mut content).map_err(from_io)?;
         }
         mode = stat.st_mode;
     }
@@ -59,11 +61,11 @@ pub(crate) fn open(caller: &CallingThread, args: &OpenArgs, found: &Lookup, kind
         former = Some(fs::fstat(found.open(caller, OFlags::CREATE | OFlags::EXCL, args.mode)?)?);
     }
     if kind != DraftKind::Lock {
-        let waiting = file.try_clone().map_err(errno)?;
+        let waiting = file.try_clone().map_err(from_io)?;
         // With no thread to spare, it is checked at the jail's next call.
         let _ = guard.spawn(move || {
             let _ = fs::flock(waiting, FlockOperation::LockShared);
-            settle(guard);
+            check_closed(guard);
         });
         drafts.has_open.store(true, Ordering::SeqCst);
     }
@@ -85,7 +87,7 @@ fn unnamed_file(dir: &OwnedFd, mode: Mode) -> Result<File> {
 }
 
 /// Checks the drafts that have been closed.
-pub(crate) fn settle(guard: &GuardState) {
+pub(crate) fn check_closed(guard: &GuardState) {
     let drafts = &guard.drafts;
     if !drafts.has_open.load(Ordering::SeqCst) {
         return;
@@ -143,8 +145,8 @@ fn check_and_install(guard: &GuardState, draft: &Draft) -> Result<bool> {
     // Whoever has replaced or removed the file meanwhile wins.
     let Some(path) = path.ok().filter(|_| draft.is_current()) else { return Ok(false) };
     let checked = match guard.restriction(&path) {
-        Some(Restriction::Tracked(protection)) => checkout::settle(guard, draft, &path, &protection),
-        Some(Restriction::Control(control)) => control::settle(guard, draft, &path, &control),
+        Some(Restriction::Tracked(protection)) => checkout::install_draft(guard, draft, &path, &protection),
+        Some(Restriction::Control(control)) => control::install_draft(guard, draft, &path, &control),
         _ => Err(Errno::STALE),
     };
     if let Err(errno) = checked {
@@ -158,11 +160,11 @@ fn check_and_install(guard: &GuardState, draft: &Draft) -> Result<bool> {
 }
 
 /// A jail can make a check block for ever, with a FIFO for an object, and must not put off its end that way.
-pub(crate) fn settle_with_timeout(guard: &'static GuardState) {
+pub(crate) fn check_closed_with_timeout(guard: &'static GuardState) {
     if guard.drafts.has_open.load(Ordering::SeqCst) {
         let (done, ended) = mpsc::channel::<()>();
         let _ = guard.spawn(move || {
-            settle(guard);
+            check_closed(guard);
             drop(done);
         });
         let _ = ended.recv_timeout(TIMEOUT);
