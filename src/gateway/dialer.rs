@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 
 use super::connect::connect;
 use super::probe::IndexProbe;
@@ -14,6 +14,7 @@ use crate::policy::{AddressClass, Host, Hosts};
 use crate::sandbox::{Event, EventSink, Refusal, Subject};
 use crate::sys::net::{own_addresses, resolve_without_modules};
 use crate::util::seqpacket::SeqPacket;
+use crate::util::sync::lock;
 
 /// Resolving and connecting block, so each takes a thread for as long as that lasts.
 const MAX_THREADS: usize = 64;
@@ -70,7 +71,7 @@ impl Dialer {
     }
 
     fn work(&self, jobs: &Mutex<mpsc::Receiver<(u64, Host, u16)>>) {
-        let next = || jobs.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        let next = || lock(jobs).recv().ok();
         while let Some((id, host, port)) = next() {
             let (stream, proxy) =
                 self.dial(&host, port).filter(|(stream, _)| stream.set_nonblocking(true).is_ok()).unzip();

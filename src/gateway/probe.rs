@@ -1,9 +1,10 @@
 //! Notes the hosts that a package tool visits.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::rules::{AddressClass, Host, HostRule, Hosts, Origin};
+use crate::util::sync::lock;
 
 pub(crate) struct IndexProbe {
     origin: Origin,
@@ -18,13 +19,13 @@ impl IndexProbe {
     }
 
     pub fn take_entries(&self) -> Vec<String> {
-        std::mem::take(&mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut *lock(&self.entries))
     }
 
     /// Returns `hosts` with what has been noted. The index itself may be a mirror on the LAN, but
     /// it cannot send the tool to any other address there.
     pub fn visit(&self, host: &Host, port: u16, addresses: &[SocketAddr], own: &[IpAddr], hosts: &Hosts) -> Hosts {
-        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.entries);
         if entries.is_empty() || self.configured.decide(host, port).allowed {
             entries.extend(local_entries(addresses.iter().copied(), own));
         }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -18,6 +18,7 @@ use crate::sandbox::protocol::CommandId;
 use crate::sandbox::supervisor::new_id;
 use crate::sandbox::{Event, EventSink, Refusal, Subject};
 use crate::util::seqpacket::SeqPacket;
+use crate::util::sync::lock;
 use crate::util::text::escaped;
 
 /// The most different events of one kind that a jail can cause, so that it cannot flood the log.
@@ -57,7 +58,7 @@ impl Audit {
 
     /// Which event of its `kind` this is, or `usize::MAX` if it is not new or not kept.
     fn count(&self, event: &Event, kind: usize) -> usize {
-        let seen = &mut self.seen.lock().unwrap_or_else(PoisonError::into_inner)[kind];
+        let seen = &mut lock(&self.seen)[kind];
         if seen.len() <= MAX_EVENTS && seen.insert(event.clone()) { seen.len() } else { usize::MAX }
     }
 
@@ -85,8 +86,8 @@ impl Audit {
 
     /// Each command hears anew of what is refused, through its `client`.
     pub fn exec_started(&self, id: CommandId, program: &OsStr, client: &Arc<SeqPacket>) -> Result<()> {
-        *self.seen.lock().unwrap_or_else(PoisonError::into_inner) = Default::default();
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        *lock(&self.seen) = Default::default();
+        let mut clients = lock(&self.clients);
         clients.retain(|client| client.strong_count() > 0);
         clients.push(Arc::downgrade(client));
         self.record("exec", || json!({ "command": id, "program": escaped(program) }))
@@ -102,7 +103,7 @@ impl Audit {
             listener(&event);
         }
         if matches!(event, Event::Notice(_) | Event::Refused(Refusal { subject: Subject::Host { .. }, .. })) {
-            let (reply, clients) = (Reply::Event(event), self.clients.lock().unwrap_or_else(PoisonError::into_inner));
+            let (reply, clients) = (Reply::Event(event), lock(&self.clients));
             clients.iter().filter_map(Weak::upgrade).for_each(|client| send_if_room(&client, &reply));
         }
     }

@@ -195,7 +195,7 @@ impl<'a> Exec<'a> {
             timeout: self.timeout,
             is_detached,
         };
-        connection.request(&ClientRequest::Exec(request), streams.inside())?;
+        connection.request(&ClientRequest::Exec(Box::new(request)), streams.inside())?;
         Ok((connection, streams))
     }
 

@@ -49,7 +49,7 @@ pub struct Jail {
 
 pub(super) enum JailRole {
     /// It has a main command, and ends with that.
-    Runs(Attachment),
+    Runs(Box<Attachment>),
     /// It takes commands until it is stopped, as by one of these signals.
     Stays(Box<Execs>, Option<Signals>),
 }
@@ -268,7 +268,7 @@ impl Jail {
                 self.stop(if at_once { Duration::ZERO } else { STOP_GRACE });
             }
             (ClientRequest::Exec(request), JailRole::Stays(execs, _)) => {
-                execs.start(request, &fds, client, &mut self.supervisor)
+                execs.start(*request, &fds, client, &mut self.supervisor)
             }
             (ClientRequest::Exec(_), JailRole::Runs(_)) => {
                 let error =

@@ -149,7 +149,7 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     })?;
     tracing::debug!("started");
     let role = match options.words {
-        Some(_) => JailRole::Runs(streams.connect(terminal, signals)?),
+        Some(_) => JailRole::Runs(Box::new(streams.connect(terminal, signals)?)),
         None => JailRole::Stays(
             Box::new(Execs::new(policy, audit.clone(), revision.clone(), enforced.clone(), options.idle)),
             signals,

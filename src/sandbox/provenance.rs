@@ -104,7 +104,7 @@ impl Provenance {
         self.open.last()?.1.as_ref().map(AsFd::as_fd)
     }
 
-    /// With the jail gone. If a record is left open, the next jail attributes all new tips to a jail.
+    /// With no process left in the jail. If a record is left open, the next jail attributes all new tips to a jail.
     pub fn close(&mut self) {
         for (git_dir, record) in self.open.drain(..) {
             if let Some(record) = record {

@@ -24,7 +24,7 @@ pub struct ForkedChild(());
 pub struct Child {
     pub pid: Pid,
     pub pidfd: OwnedFd,
-    exit: Option<Exit>,
+    exit: Option<ChildExit>,
 }
 
 /// What a child and the children that it waited for used.
@@ -241,17 +241,17 @@ impl ForkedChild {
 
 /// A child that has ended or stopped.
 #[derive(Debug, Clone, Copy)]
-pub struct Exit {
+pub struct ChildExit {
     pub pid: Pid,
     pub status: i32,
     pub usage: Usage,
 }
 
 /// `wait4`, for one child or for any. It allocates nothing.
-pub fn wait(pid: Option<Pid>, options: c_int) -> Result<Option<Exit>> {
+pub fn wait(pid: Option<Pid>, options: c_int) -> Result<Option<ChildExit>> {
     let (pid, mut status, mut usage) = (pid.map_or(-1, Pid::as_raw_pid), 0, MaybeUninit::<libc::rusage>::zeroed());
-    // SAFETY: both pointers are to locals of the right type.
     let pid = retry_on_intr(|| {
+        // SAFETY: both pointers are to locals of the right type.
         check(unsafe { libc::wait4(pid, &raw mut status, options | libc::__WALL, usage.as_mut_ptr()) })
     })?;
     // SAFETY: it is plain integers, and was zeroed.
@@ -262,7 +262,7 @@ pub fn wait(pid: Option<Pid>, options: c_int) -> Result<Option<Exit>> {
         cpu: time(usage.ru_utime) + time(usage.ru_stime),
         peak_resident_bytes: usage.ru_maxrss as u64 * 1024,
     };
-    Ok(Pid::from_raw(pid as i32).map(|pid| Exit { pid, status, usage }))
+    Ok(Pid::from_raw(pid as i32).map(|pid| ChildExit { pid, status, usage }))
 }
 
 impl Child {
@@ -275,11 +275,11 @@ impl Child {
         let _ = rustix::process::pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL);
     }
 
-    pub fn wait(&mut self) -> Result<Exit> {
+    pub fn wait(&mut self) -> Result<ChildExit> {
         if self.exit.is_none() {
             self.exit = match wait(Some(self.pid), 0) {
                 // A caller that ignores SIGCHLD has let the kernel reap it.
-                Err(Errno::CHILD) => Some(Exit { pid: self.pid, status: libc::SIGKILL, usage: Usage::default() }),
+                Err(Errno::CHILD) => Some(ChildExit { pid: self.pid, status: libc::SIGKILL, usage: Usage::default() }),
                 exit => exit?,
             };
         }

@@ -35,7 +35,7 @@ pub(crate) enum ClientRequest {
         at_once: bool,
     },
     /// Also with the streams that are not on the terminal.
-    Exec(ExecRequest),
+    Exec(Box<ExecRequest>),
     /// After `Exec`.
     Signal(i32, SignalTarget),
     /// After `Ended`: what the command left in the background may stay. With the outputs that it still has open.

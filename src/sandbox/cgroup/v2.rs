@@ -17,6 +17,7 @@ use super::manager;
 use super::own::{Location, Membership};
 use crate::error::{Context, Error, Result};
 use crate::sys::mountinfo;
+use crate::sys::result::from_io;
 
 /// Where the processes of a delegated cgroup go.
 const LEAF: &str = "jail-main";
@@ -195,8 +196,7 @@ fn hand_down(dir: &Path) -> rustix::io::Result<()> {
     if change.is_empty() {
         return Ok(());
     }
-    std::fs::write(dir.join("cgroup.subtree_control"), change)
-        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    std::fs::write(dir.join("cgroup.subtree_control"), change).map_err(from_io)
 }
 
 fn is_writable(dir: &Path) -> bool {

@@ -68,6 +68,9 @@ pub(super) fn make(caller: &CallingThread, at: &PathArg, what: &NewFile) -> Resu
     if checked.is_none() {
         directories::confirm(caller, &found.path, true).inspect_err(|_| found.remove())?;
     }
+    if kind == FileType::Directory {
+        caller.guard.records.note_created(&found.path);
+    }
     Ok(CallReply::Done)
 }
 

@@ -36,6 +36,8 @@ pub(crate) enum GuardMessage {
     /// The jail is about to change the git directory that comes with this. The answer brings its
     /// provenance record, if one can be kept.
     Repository,
+    /// The jail has no process that could change a repository.
+    CloseRecords,
 }
 
 /// For a path, the operation and whether it only tested for existence. A refused call has none.

@@ -71,6 +71,11 @@ impl Guard {
         drafts::check_closed_with_timeout(self.state);
     }
 
+    /// No process may be left in the jail, and none may start meanwhile.
+    pub fn close_records(&self) {
+        self.state.records.close(&self.state.reporter);
+    }
+
     /// Returns only after an error, which ends the jail.
     fn run_first_thread(&'static self, is_confined: bool) -> Result<()> {
         let first = self.receive()?;

@@ -62,7 +62,7 @@ impl GuardState {
             sockets: Mutex::default(),
             programs: Programs::default(),
             drafts: Drafts::default(),
-            records: Records::new(),
+            records: Records::default(),
             checkouts: Mutex::default(),
             reporter,
         })

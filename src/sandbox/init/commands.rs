@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rustix::process::{self, Pid, Signal};
 
@@ -15,9 +15,10 @@ use crate::sandbox::guard::Guard;
 use crate::sandbox::protocol::{
     CommandEnd, CommandId, During, FromInit, MAIN, SignalTarget, Stage, StepError, StepResult,
 };
-use crate::sys::process::{Exit, ForkedChild, Usage, spawn};
+use crate::sys::process::{ChildExit, ForkedChild, Usage, spawn};
 use crate::sys::signal;
 use crate::util::seqpacket::SeqPacket;
+use crate::util::sync::lock;
 
 /// One command. Its process writes `pid` and `failure` itself, before its exec.
 #[derive(Default)]
@@ -28,7 +29,7 @@ pub(super) struct RunningCommand {
     pub leader: AtomicI32,
     pub failure: OnceLock<StepError>,
     /// How it has ended, if its leader has waited for it.
-    pub exit: OnceLock<Exit>,
+    pub exit: OnceLock<ChildExit>,
     /// The slave side.
     pub terminal: Option<OwnedFd>,
     pub has_executed: AtomicBool,
@@ -66,7 +67,7 @@ impl RunningCommand {
 
 impl Commands {
     fn running(&self) -> MutexGuard<'_, BTreeMap<CommandId, Arc<RunningCommand>>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.running)
     }
 
     pub fn add(&self, command: RunningCommand) -> Arc<RunningCommand> {
@@ -79,6 +80,14 @@ impl Commands {
 
     pub fn is_empty(&self) -> bool {
         self.running().is_empty()
+    }
+
+    /// With no process left. No command starts meanwhile.
+    pub fn close_records_if_idle(&self) {
+        let running = self.running();
+        if let Some(guard) = self.guard.filter(|_| running.is_empty()) {
+            guard.close_records();
+        }
     }
 
     pub fn leaders(&self) -> Vec<u32> {

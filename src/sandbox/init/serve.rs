@@ -24,7 +24,7 @@ use crate::sandbox::seccomp::guard_filter;
 use crate::sandbox::spec::{CommandSpec, InitMode, Spec};
 use crate::sandbox::stdio::{Streams, standard_streams};
 use crate::sys::descriptors;
-use crate::sys::process::{Exit, ForkedChild, wait};
+use crate::sys::process::{ChildExit, ForkedChild, wait};
 use crate::sys::seccomp::{self, Instruction};
 use crate::sys::signal::{self, Signals};
 use crate::util::poller::Poller;
@@ -216,7 +216,8 @@ impl Init<'_> {
                     Ok(Some(exit)) if self.ends_jail(&exit) => return self.end(Some(exit)),
                     Ok(Some(exit)) => self.report(&exit),
                     Err(Errno::CHILD) if self.is_stopping && self.commands.is_empty() => return self.end(None),
-                    Ok(None) | Err(Errno::CHILD) => break,
+                    Err(Errno::CHILD) => break self.commands.close_records_if_idle(),
+                    Ok(None) => break,
                     Err(errno) => return Err(errno),
                 }
             }
@@ -247,13 +248,13 @@ impl Init<'_> {
         }
     }
 
-    fn ends_jail(&self, exit: &Exit) -> bool {
+    fn ends_jail(&self, exit: &ChildExit) -> bool {
         self.spec.init == InitMode::UntilCommandEnds
             && !libc::WIFSTOPPED(exit.status)
             && self.commands.with_pid(exit.pid).is_some()
     }
 
-    fn report(&self, exit: &Exit) {
+    fn report(&self, exit: &ChildExit) {
         let command = self.commands.with_pid(exit.pid);
         if libc::WIFSTOPPED(exit.status) && self.is_ours(exit.pid, command.as_deref()) {
             let _ = rustix::process::kill_process(exit.pid, Signal::CONT);
@@ -283,7 +284,7 @@ impl Init<'_> {
     }
 
     /// Kills and reaps every process. The `main` command is reported after that.
-    fn end(&self, mut main: Option<Exit>) -> Result<()> {
+    fn end(&self, mut main: Option<ChildExit>) -> Result<()> {
         self.commands.is_closed.store(true, SeqCst);
         signal_whole_jail(libc::SIGKILL);
         while let Ok(Some(exit)) = wait(None, 0) {

@@ -1,4 +1,4 @@
-//! Compiles verdicts on system calls to classic BPF.
+//! Compiles actions on system calls to classic BPF.
 //!
 //! Installing a filter makes the kernel run it once for every call number, so its depth is start-up
 //! time. This one is a binary search, and a single filter holds every kind of answer.
@@ -21,13 +21,13 @@ const ARGUMENTS: u32 = 16;
 
 /// The answer to a call.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum FilterAction {
     Allow,
     Refuse(i32),
     /// The guard answers.
     Notify,
     /// The first if the test on an argument holds, else the second.
-    If(Test, Box<[Verdict; 2]>),
+    If(Test, Box<[FilterAction; 2]>),
 }
 
 /// A test on the low 32 bits of an argument, which are all that the kernel reads of an `int`.
@@ -37,26 +37,26 @@ pub(crate) enum Test {
     AnyBit { argument: u32, bits: u32 },
 }
 
-impl Verdict {
+impl FilterAction {
     /// The error for a call with these arguments, if it is refused.
     pub fn refusal(&self, arguments: &[u64; 6]) -> Option<i32> {
-        let (test, verdicts) = match self {
+        let (test, actions) = match self {
             Self::Allow | Self::Notify => return None,
             Self::Refuse(errno) => return Some(*errno),
-            Self::If(test, verdicts) => (test, verdicts),
+            Self::If(test, actions) => (test, actions),
         };
         let holds = match test {
             Test::OneOf { argument, mask, values } => values.contains(&(arguments[*argument as usize] as u32 & mask)),
             Test::AnyBit { argument, bits } => arguments[*argument as usize] as u32 & bits != 0,
         };
-        verdicts[usize::from(!holds)].refusal(arguments)
+        actions[usize::from(!holds)].refusal(arguments)
     }
 
     /// Leaves the refusing to the guard.
     pub fn notify_of_refusals(&mut self) {
         match self {
             Self::Refuse(_) => *self = Self::Notify,
-            Self::If(_, verdicts) => verdicts.iter_mut().for_each(Self::notify_of_refusals),
+            Self::If(_, actions) => actions.iter_mut().for_each(Self::notify_of_refusals),
             Self::Allow | Self::Notify => {}
         }
     }
@@ -75,40 +75,40 @@ impl Test {
         Self::AnyBit { argument, bits: bits as u32 }
     }
 
-    pub fn then(self, holds: Verdict, otherwise: Verdict) -> Verdict {
-        Verdict::If(self, Box::new([holds, otherwise]))
+    pub fn then(self, holds: FilterAction, otherwise: FilterAction) -> FilterAction {
+        FilterAction::If(self, Box::new([holds, otherwise]))
     }
 }
 
-/// Calls up to `last` are allowed unless `verdicts` has them. Later ones, which include x32's,
+/// Calls up to `last` are allowed unless `actions` has them. Later ones, which include x32's,
 /// do not exist. A call by another architecture's convention ends the process.
-pub(crate) fn compile(verdicts: &BTreeMap<i64, Verdict>, last: i64) -> Vec<Instruction> {
-    let usual = &Verdict::Allow;
+pub(crate) fn compile(actions: &BTreeMap<i64, FilterAction>, last: i64) -> Vec<Instruction> {
+    let usual = &FilterAction::Allow;
     let mut starts = BTreeMap::from([(0, usual)]);
-    starts.extend(verdicts.keys().map(|number| (number + 1, usual)));
-    starts.extend(verdicts.iter().map(|(number, verdict)| (*number, verdict)));
-    starts.insert(last + 1, &Verdict::Refuse(libc::ENOSYS));
-    let mut spans: Vec<(i64, &Verdict)> = starts.into_iter().collect();
-    spans.dedup_by_key(|(_, verdict)| *verdict);
+    starts.extend(actions.keys().map(|number| (number + 1, usual)));
+    starts.extend(actions.iter().map(|(number, action)| (*number, action)));
+    starts.insert(last + 1, &FilterAction::Refuse(libc::ENOSYS));
+    let mut spans: Vec<(i64, &FilterAction)> = starts.into_iter().collect();
+    spans.dedup_by_key(|(_, action)| *action);
 
     let kill = vec![statement(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS)];
     let native = [vec![load(NUMBER)], search(&spans)].concat();
     [vec![load(ARCH)], branch(BPF_JEQ, &[ARCHITECTURE], native, kill)].concat()
 }
 
-fn search(spans: &[(i64, &Verdict)]) -> Vec<Instruction> {
+fn search(spans: &[(i64, &FilterAction)]) -> Vec<Instruction> {
     match spans.split_at(spans.len() / 2) {
         (below @ [_, ..], above @ [(first, _), ..]) => branch(BPF_JGE, &[*first as u32], search(above), search(below)),
-        (_, only) => only.iter().flat_map(|(_, verdict)| answer(verdict)).collect(),
+        (_, only) => only.iter().flat_map(|(_, action)| answer(action)).collect(),
     }
 }
 
-fn answer(verdict: &Verdict) -> Vec<Instruction> {
-    let (test, [holds, otherwise]) = match verdict {
-        Verdict::Allow => return vec![statement(BPF_RET, libc::SECCOMP_RET_ALLOW)],
-        Verdict::Notify => return vec![statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF)],
-        Verdict::Refuse(errno) => return vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | *errno as u32)],
-        Verdict::If(test, verdicts) => (test, verdicts.each_ref().map(answer)),
+fn answer(action: &FilterAction) -> Vec<Instruction> {
+    let (test, [holds, otherwise]) = match action {
+        FilterAction::Allow => return vec![statement(BPF_RET, libc::SECCOMP_RET_ALLOW)],
+        FilterAction::Notify => return vec![statement(BPF_RET, libc::SECCOMP_RET_USER_NOTIF)],
+        FilterAction::Refuse(errno) => return vec![statement(BPF_RET, libc::SECCOMP_RET_ERRNO | *errno as u32)],
+        FilterAction::If(test, actions) => (test, actions.each_ref().map(answer)),
     };
     match test {
         Test::AnyBit { argument, bits } => {
@@ -171,11 +171,12 @@ mod tests {
     }
 
     #[test]
-    fn every_call_gets_its_verdict_however_long_the_filter() {
+    fn every_call_gets_its_action_however_long_the_filter() {
         for step in [1, 2, 3, 7, 100] {
-            let verdict = |n: i64| Test::masked(0, 0xf, [1, 2]).then(Verdict::Refuse(n as i32 + 1), Verdict::Allow);
-            let verdicts = (0..=400).step_by(step).map(|n| (n, verdict(n))).collect();
-            let filter = compile(&verdicts, 400);
+            let action =
+                |n: i64| Test::masked(0, 0xf, [1, 2]).then(FilterAction::Refuse(n as i32 + 1), FilterAction::Allow);
+            let actions = (0..=400).step_by(step).map(|n| (n, action(n))).collect();
+            let filter = compile(&actions, 400);
             for (number, argument) in (0..=400).flat_map(|number| [0, 1, 0x12, 3].map(|argument| (number, argument))) {
                 let refused = (number as usize).is_multiple_of(step) && [1, 0x12].contains(&argument);
                 let expected = if refused { libc::SECCOMP_RET_ERRNO | (number + 1) } else { libc::SECCOMP_RET_ALLOW };

@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use super::bpf::Verdict::{Allow, Notify, Refuse};
+use super::bpf::FilterAction::{Allow, Notify, Refuse};
 use super::bpf::{self, Test};
 use super::rules::{LAST_KNOWN, SYS_REMOVEXATTRAT, SYS_SETXATTRAT};
 use super::trapped::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING};
@@ -15,12 +15,12 @@ const OPTIONAL: [c_long; 3] = [SYS_clone3, SYS_openat2, SYS_fallocate];
 
 /// Each trapped call costs time and can be interrupted by a signal, so it traps no more than it must.
 pub(crate) fn guarded_filter(guard: &GuardSpec) -> Vec<Instruction> {
-    let mut verdicts = guard.refusals.verdicts();
+    let mut actions = guard.refusals.actions();
     if guard.watching > Watching::Hosts {
-        verdicts
+        actions
             .iter_mut()
             .filter(|(number, _)| !OPTIONAL.contains(number))
-            .for_each(|(_, verdict)| verdict.notify_of_refusals());
+            .for_each(|(_, action)| action.notify_of_refusals());
     }
     let (names, opens) = (guard.mode >= GuardMode::Names, guard.mode == GuardMode::Opens);
     // Even one of a connected pair of sockets can be given a name.
@@ -33,22 +33,22 @@ pub(crate) fn guarded_filter(guard: &GuardSpec) -> Vec<Instruction> {
         (guard.holds_sockets, &[&[SYS_connect]]),
     ];
     for (_, calls) in trapped.iter().filter(|(is_trapped, _)| *is_trapped) {
-        verdicts.extend(calls.iter().copied().flatten().map(|number| (*number, Notify)));
+        actions.extend(calls.iter().copied().flatten().map(|number| (*number, Notify)));
     }
     if names {
         for &(number, flags) in OPENING {
             let changing = Test::any_bit(flags, O_ACCMODE | O_CREAT | O_TRUNC).then(Notify, Allow);
             // O_PATH overrides every other flag and gives no access. Reopening it is trapped.
-            verdicts.insert(number, Test::any_bit(flags, O_PATH).then(Allow, if opens { Notify } else { changing }));
+            actions.insert(number, Test::any_bit(flags, O_PATH).then(Allow, if opens { Notify } else { changing }));
         }
         for number in [SYS_close, SYS_fstat, SYS_newfstatat] {
             let is_draft = Test::masked(0, !(DRAFT_DESCRIPTORS.len() as u32 - 1), [DRAFT_DESCRIPTORS.start]);
-            verdicts.entry(number).or_insert(is_draft.then(Notify, Allow));
+            actions.entry(number).or_insert(is_draft.then(Notify, Allow));
         }
         // The guard would not keep to Landlock rules that a program adds, so it must find none to add.
         // The other two are newer than Linux 6.12, and programs do without them.
         let absent = [SYS_landlock_create_ruleset, SYS_SETXATTRAT, SYS_REMOVEXATTRAT];
-        verdicts.extend(absent.map(|number| (number, Refuse(ENOSYS))));
+        actions.extend(absent.map(|number| (number, Refuse(ENOSYS))));
     }
-    bpf::compile(&verdicts, LAST_KNOWN)
+    bpf::compile(&actions, LAST_KNOWN)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use libc::*;
 use rustix::io::Errno;
 
-use super::bpf::Verdict::{self, Allow, Refuse};
+use super::bpf::FilterAction::{self, Allow, Refuse};
 use super::bpf::{self, Test};
 use super::trapped::{OPENING, SYS_FCHMODAT2};
 use crate::rules::UnixSockets;
@@ -97,7 +97,7 @@ pub(crate) struct SyscallOptions {
 
 /// The calls that a jail is refused, always or for some arguments.
 #[derive(Debug, Default)]
-pub(crate) struct SyscallRules(BTreeMap<c_long, (&'static str, Verdict)>);
+pub(crate) struct SyscallRules(BTreeMap<c_long, (&'static str, FilterAction)>);
 
 impl SyscallRules {
     pub fn for_jail(options: &SyscallOptions) -> Self {
@@ -144,8 +144,8 @@ impl SyscallRules {
         rules
     }
 
-    fn add(&mut self, (number, name): NamedCall, verdict: Verdict) {
-        self.0.insert(number, (name, verdict));
+    fn add(&mut self, (number, name): NamedCall, action: FilterAction) {
+        self.0.insert(number, (name, action));
     }
 
     fn refuse(&mut self, calls: &[NamedCall], errno: c_int) {
@@ -217,15 +217,15 @@ impl SyscallRules {
 
     /// The name and the error of a call, if it is refused.
     pub fn judge(&self, number: c_long, arguments: &[u64; 6]) -> Option<(&'static str, Errno)> {
-        let (name, verdict) = self.0.get(&number)?;
-        Some((name.trim_start_matches("SYS_"), Errno::from_raw_os_error(verdict.refusal(arguments)?)))
+        let (name, action) = self.0.get(&number)?;
+        Some((name.trim_start_matches("SYS_"), Errno::from_raw_os_error(action.refusal(arguments)?)))
     }
 
     /// The names of the calls, by their answer in words.
     pub fn by_answer(&self) -> BTreeMap<String, Vec<&'static str>> {
         let mut calls = BTreeMap::<String, Vec<&str>>::new();
-        for (name, verdict) in self.0.values() {
-            let answer = match verdict {
+        for (name, action) in self.0.values() {
+            let answer = match action {
                 Refuse(errno) => format!("{:?}", nix::Error::from_raw(*errno)),
                 _ => "by their arguments".to_owned(),
             };
@@ -235,11 +235,11 @@ impl SyscallRules {
     }
 
     pub fn compile(&self) -> Vec<Instruction> {
-        bpf::compile(&self.verdicts(), LAST_KNOWN)
+        bpf::compile(&self.actions(), LAST_KNOWN)
     }
 
-    pub(super) fn verdicts(&self) -> BTreeMap<c_long, Verdict> {
-        self.0.iter().map(|(number, (_, verdict))| (*number, verdict.clone())).collect()
+    pub(super) fn actions(&self) -> BTreeMap<c_long, FilterAction> {
+        self.0.iter().map(|(number, (_, action))| (*number, action.clone())).collect()
     }
 }
 

@@ -48,6 +48,7 @@ impl GuardLink {
                 }
             }
             Some((GuardMessage::Repository, git_dir)) => self.open_record(git_dir),
+            Some((GuardMessage::CloseRecords, _)) => self.provenance.close(),
             None => self.channel = None,
         }
     }

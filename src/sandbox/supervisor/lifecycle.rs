@@ -61,7 +61,7 @@ impl From<Error> for StartError {
 }
 
 /// What is known of a jail once it has gone.
-pub(crate) struct Ending {
+pub(crate) struct JailEnd {
     pub is_timed_out: bool,
     pub is_disk_full: bool,
     pub usage: Usage,
@@ -280,7 +280,7 @@ impl Supervisor {
     }
 
     /// Waits for the init, which must be ending. `status` is the main command's.
-    pub fn finish(&mut self, status: i32) -> Result<Ending> {
+    pub fn finish(&mut self, status: i32) -> Result<JailEnd> {
         let mut counters = self.cgroup.as_ref().map(Cgroup::counters).unwrap_or_default();
         let usage = self.init.wait().cannot("wait for the jail")?.usage;
         while becomes_readable(&self.channel, Duration::ZERO) && self.receive().is_some() {}
@@ -296,7 +296,7 @@ impl Supervisor {
         // With our cap on files, SIGXFSZ comes from that, and not from one of the caller's or the command's.
         let caps_files = self.spec.limits.disk.as_ref().is_some_and(|disk| disk.max_file_size.is_some());
         let is_disk_full = self.has_overflowed || kills.for_disk || caps_files && status & 0x7f == libc::SIGXFSZ;
-        Ok(Ending { is_timed_out: self.deadline.has_expired, is_disk_full, usage, counters })
+        Ok(JailEnd { is_timed_out: self.deadline.has_expired, is_disk_full, usage, counters })
     }
 
     /// Leaves what still runs, so that nobody waits while the kernel takes the mounts apart. Only a cgroup

@@ -26,6 +26,8 @@ pub(crate) struct Drafts {
     /// Those that are checked when they are closed, and whether there is any.
     pub open: Mutex<Vec<Draft>>,
     pub has_open: AtomicBool,
+    /// A check that the init has asked for is under way.
+    pub is_settling: AtomicBool,
     pub locks: Mutex<Vec<Draft>>,
 }
 

@@ -159,7 +159,8 @@ fn check_and_install(guard: &GuardState, draft: &Draft) -> Result<bool> {
     checked.map(|()| true)
 }
 
-/// A jail can make a check block for ever, with a FIFO for an object, and must not put off its end that way.
+/// A jail can make a check block for ever, with a FIFO for an object, and must not put off its end that way,
+/// nor hold up the init after each command.
 pub(crate) fn check_closed_with_timeout(guard: &'static GuardState) {
     if guard.drafts.has_open.load(Ordering::SeqCst) {
         let (done, ended) = mpsc::channel::<()>();
