@@ -17,8 +17,8 @@ use crate::error::{Context, Error, Result};
 use crate::sandbox::Event;
 use crate::sandbox::protocol::SignalTarget;
 use crate::sandbox::spec::CommandSpec;
-use crate::sandbox::stdio::{Attachment, CommandControl, FORWARDED, StdioToken, StreamRules, Streams};
-use crate::sys::signal::{Signals, is_ignored};
+use crate::sandbox::stdio::{Attachment, CommandControl, StdioToken, StreamRules, Streams, catch_signals_if};
+use crate::sys::signal::is_ignored;
 use crate::util::poller::Poller;
 use crate::util::seqpacket::SeqPacket;
 
@@ -135,7 +135,7 @@ impl<'a> Exec<'a> {
     pub fn run(mut self) -> Result<Report> {
         let (mut connection, streams) = self.request(false)?;
         let (terminal, mut report) = self.wait_until_started(&connection)?;
-        let signals = self.in_front.then(|| Signals::catch(&FORWARDED)).transpose().cannot("catch signals")?;
+        let signals = catch_signals_if(self.in_front)?;
         let mut attachment = streams.connect(terminal, signals)?;
         while report.is_none() {
             report = self.serve(&mut connection, &mut attachment)?;

@@ -24,9 +24,8 @@ use crate::rules::{GuardMode, Rules};
 use crate::sandbox::InitFds;
 use crate::sandbox::protocol::FromInit;
 use crate::sandbox::spec::{CommandSpec, Spec, Watching};
-use crate::sandbox::stdio::{FORWARDED, StreamRules, Streams};
+use crate::sandbox::stdio::{StreamRules, Streams, catch_signals_if};
 use crate::sandbox::supervisor::{StartError, Supervisor};
-use crate::sys::signal::Signals;
 use crate::util::seqpacket::SeqPacket;
 
 /// What a caller can choose beyond the policy.
@@ -120,7 +119,7 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     }
     let passed: Vec<OwnedFd> = activation.sockets.into_iter().chain(options.passed).collect();
     // From here on a signal must not end us before we have cleaned up.
-    let signals = options.in_front.then(|| Signals::catch(&FORWARDED)).transpose().cannot("catch signals")?;
+    let signals = catch_signals_if(options.in_front)?;
 
     let fds = InitFds { streams: Some(&streams), passed: &passed, ..InitFds::default() };
     let mut supervisor = Supervisor::create(spec, &audit.id, fds)?;

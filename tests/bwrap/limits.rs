@@ -78,7 +78,7 @@ fn disk() {
 #[test]
 fn under_a_limit_the_init_is_closed_even_when_its_pid_is_told() {
     as_each_user(|host| {
-        let probe = "$S --unshare-all --cap-drop ALL --proc /proc --info-fd 3 ls /proc/1/fd 3>/dev/null";
+        let probe = "$S --unshare-all --cap-drop ALL --proc /proc --info-fd 3 cat /proc/1/maps 3>/dev/null";
         ours(host, probe).stdout();
         limit(host, "timeout = '1h'");
         ours(host, probe).fails(crate::support::EACCES);

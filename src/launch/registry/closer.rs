@@ -8,9 +8,12 @@ use crate::util::seqpacket::SeqPacket;
 
 const MAX_WAITING: usize = 64;
 
+/// A connection, what came with it, and its place in the count.
+type Refused = (SeqPacket, Vec<OwnedFd>, Arc<()>);
+
 #[derive(Default)]
 pub(super) struct Closer {
-    queue: Option<mpsc::Sender<(SeqPacket, Vec<OwnedFd>, Arc<()>)>>,
+    queue: Option<mpsc::Sender<Refused>>,
     /// Each that waits holds a clone.
     waiting: Arc<()>,
 }

@@ -71,8 +71,12 @@ impl Guard {
         drafts::check_closed_with_timeout(self.state);
     }
 
-    /// No process may be left in the jail, and none may start meanwhile.
+    /// No process may be left in the jail, and none may start meanwhile. The next command then finds the
+    /// repositories as a new jail would.
     pub fn close_records(&self) {
+        if let Ok(mut checkouts) = self.state.checkouts.try_lock() {
+            *checkouts = Default::default();
+        }
         self.state.records.close(&self.state.reporter);
     }
 

@@ -114,7 +114,7 @@ impl Spawner {
         self.commands.finish(command, libc::SIGKILL, Usage::default());
     }
 
-    /// Ctrl-Z stops only a job whose parent is in its session. So this thread lends its memory to a session
+    /// Ctrl-Z stops only a job whose parent is in its session. So this thread waits, and shares its memory with a session
     /// leader, which starts the command and waits for it. The leader allocates nothing.
     fn run_on_terminal(&self, request: &SpawnRequest, mut streams: Vec<OwnedFd>) -> StepResult<()> {
         let program = Program::new(&request.command, &self.environment)?;

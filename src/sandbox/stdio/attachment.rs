@@ -13,16 +13,21 @@ use rustix::io::{Errno, Result};
 
 use super::relay::{Relay, Side};
 use super::terminal::Terminal;
+use crate::error::Context;
 use crate::sandbox::protocol::SignalTarget;
 use crate::sys::process::Child;
 use crate::sys::signal::{self, Signals};
 use crate::util::poller::Poller;
 
 /// The signals that a caller in front catches.
-pub(crate) const FORWARDED: [i32; 12] =
+const FORWARDED: [i32; 12] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT, SIGTTIN, SIGTTOU];
 /// How many writes empty the jail's terminal.
 const MAX_TERMINAL_WRITES: usize = 64;
+
+pub(crate) fn catch_signals_if(in_front: bool) -> crate::error::Result<Option<Signals>> {
+    if in_front { Signals::catch(&FORWARDED).map(Some).cannot("catch signals") } else { Ok(None) }
+}
 
 /// The way to a running command.
 pub(crate) trait CommandControl {

@@ -6,6 +6,6 @@ mod relay;
 mod streams;
 mod terminal;
 
-pub(crate) use attachment::{Attachment, CommandControl, FORWARDED, StdioToken};
+pub(crate) use attachment::{Attachment, CommandControl, StdioToken, catch_signals_if};
 pub(crate) use pty::{TerminalSpec, standard_streams};
 pub(crate) use streams::{StreamRules, Streams};

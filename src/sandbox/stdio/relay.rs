@@ -147,9 +147,9 @@ impl Relay {
 
     fn fill(&mut self) -> Result<usize> {
         let Some((from, to)) = &self.ends else { return Ok(0) };
-        if let RelayKind::Peek(lent) = &mut self.kind {
-            *lent = pipe::tee(from, to, BUFFER, SpliceFlags::NONBLOCK)?;
-            return Ok(*lent);
+        if let RelayKind::Peek(peeked) = &mut self.kind {
+            *peeked = pipe::tee(from, to, BUFFER, SpliceFlags::NONBLOCK)?;
+            return Ok(*peeked);
         }
         self.buffer.clear();
         self.buffer.reserve_exact(BUFFER);
@@ -163,7 +163,7 @@ impl Relay {
         let Some((from, to)) = &self.ends else { return Ok(0) };
         let rest = self.buffer.get(self.sent..).unwrap_or_default();
         let chunk = match &mut self.kind {
-            RelayKind::Peek(lent) => return discard(from, *lent).map(|()| std::mem::take(lent)),
+            RelayKind::Peek(peeked) => return discard(from, *peeked).map(|()| std::mem::take(peeked)),
             RelayKind::Output(most) if rest.len() > *most => {
                 // Whole lines, so that those of jails that share a pipe do not mix.
                 let chunk = &rest[..*most];
@@ -185,9 +185,9 @@ impl Relay {
     }
 
     fn close(&mut self) {
-        if let (Some((from, to)), RelayKind::Peek(lent)) = (self.ends.take(), &self.kind) {
-            let _ =
-                rustix::io::ioctl_fionread(to).and_then(|unread| discard(&from, lent.saturating_sub(unread as usize)));
+        if let (Some((from, to)), RelayKind::Peek(peeked)) = (self.ends.take(), &self.kind) {
+            let _ = rustix::io::ioctl_fionread(to)
+                .and_then(|unread| discard(&from, peeked.saturating_sub(unread as usize)));
         }
     }
 

@@ -27,7 +27,7 @@ pub(crate) struct Drafts {
     pub open: Mutex<Vec<Draft>>,
     pub has_open: AtomicBool,
     /// A check that the init has asked for is under way.
-    pub is_settling: AtomicBool,
+    pub is_checking: AtomicBool,
     pub locks: Mutex<Vec<Draft>>,
 }
 

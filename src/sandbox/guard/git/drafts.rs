@@ -162,13 +162,18 @@ fn check_and_install(guard: &GuardState, draft: &Draft) -> Result<bool> {
 /// A jail can make a check block for ever, with a FIFO for an object, and must not put off its end that way,
 /// nor hold up the init after each command.
 pub(crate) fn check_closed_with_timeout(guard: &'static GuardState) {
-    if guard.drafts.has_open.load(Ordering::SeqCst) {
+    let drafts = &guard.drafts;
+    if drafts.has_open.load(Ordering::SeqCst) && !drafts.is_checking.swap(true, Ordering::SeqCst) {
         let (done, ended) = mpsc::channel::<()>();
         let _ = guard.spawn(move || {
             check_closed(guard);
+            drafts.is_checking.store(false, Ordering::SeqCst);
             drop(done);
         });
-        let _ = ended.recv_timeout(TIMEOUT);
+        // The thread may never have started.
+        if ended.recv_timeout(TIMEOUT) != Err(mpsc::RecvTimeoutError::Timeout) {
+            drafts.is_checking.store(false, Ordering::SeqCst);
+        }
     }
 }
 

@@ -65,7 +65,10 @@ pub(super) fn holds(repository: &Repository, record: &File, path: &Path, version
         return true;
     }
     let hash = hash_kind(repository);
-    let options = gix_odb::store::init::Options { alloc_limit_bytes: Some(MAX_OBJECT_LEN), ..Default::default() };
+    // This thread may stand in a `/proc` that is mounted nowhere, and so has no name.
+    let current_dir = Some("/".into());
+    let options =
+        gix_odb::store::init::Options { alloc_limit_bytes: Some(MAX_OBJECT_LEN), current_dir, ..Default::default() };
     let Ok(objects) = gix_odb::at_opts(repository.common_dir.join("objects"), hash, None, options) else {
         return false;
     };
