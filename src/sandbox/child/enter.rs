@@ -64,6 +64,10 @@ impl ChildSetup<'_> {
         self.close_descriptors(forked).during(Stage::Descriptors)?;
         let counters = OwnCounters::open();
         let host_proc = locate(CWD, c"/proc").during(Stage::IdMap)?;
+        // These two come so early since the supervisor may still be mapping the ids.
+        capabilities::limit_gains(spec.capabilities).during(Stage::Capabilities)?;
+        let filter =
+            spec.guard.as_deref().map(guarded_filter).or_else(|| spec.seccomp.as_deref().map(SyscallRules::compile));
         identity::assume(spec.ids, &host_proc, &self.channel)?;
         if options.dies_with_parent {
             self.die_with_supervisor().during(Stage::Identity)?;
@@ -74,16 +78,12 @@ impl ChildSetup<'_> {
         if options.notifies {
             self.open_notify_socket().during(Stage::NotifySocket)?;
         }
-        capabilities::limit_gains(spec.capabilities).during(Stage::Capabilities)?;
         // Landlock forbids mounting, so it comes after the last mount.
         if let Some(landlock) = &spec.landlock {
             let mut files = self.fds.streams.map(Streams::reopenable).unwrap_or_default();
             files.extend(proc.iter().map(|proc| (proc.as_fd(), AccessFs::ReadFile | AccessFs::ReadDir)));
             landlock.restrict(&files).during(Stage::Landlock)?;
         }
-        // All that can comes before this wait, since the supervisor has more to do than we have.
-        let filter =
-            spec.guard.as_deref().map(guarded_filter).or_else(|| spec.seccomp.as_deref().map(SyscallRules::compile));
         self.join_network_and_cgroup()?;
         if options.asserts_no_userns && unshare(UnshareFlags::NEWUSER).is_ok() {
             return Err(StepError::new(Stage::AssertNoUserns, Errno::INVAL));
