@@ -177,9 +177,11 @@ impl Init<'_> {
         // In case the supervisor is stopped.
         let limits = &self.spec.limits;
         let backstop = limits.timeout.map(|timeout| Instant::now() + timeout + limits.grace + Duration::from_secs(1));
+        // The guard's filter hangs up as its last process begins to exit, well before that can be reaped.
+        let mut filter_has_hung_up = false;
         loop {
             let (mut poller, first_call) = (Poller::new(), self.guard.as_ref().and_then(GuardStarter::first_call));
-            if let Some(calls) = &first_call {
+            if let Some(calls) = first_call.as_ref().filter(|_| !filter_has_hung_up) {
                 poller.add(InitToken::FirstCall, calls, PollFlags::IN);
             }
             if self.has_supervisor {
@@ -197,7 +199,10 @@ impl Init<'_> {
             let mut must_end = backstop.is_some_and(|backstop| backstop <= Instant::now());
             for (token, events) in ready {
                 match token {
-                    InitToken::FirstCall => needs_guard |= events.contains(PollFlags::IN),
+                    InitToken::FirstCall => {
+                        needs_guard |= events.contains(PollFlags::IN);
+                        filter_has_hung_up = events.contains(PollFlags::HUP);
+                    }
                     InitToken::Supervisor => self.receive(),
                     InitToken::Signals => must_end |= signals.take() == Some(END_SIGNAL.as_raw()),
                 }
