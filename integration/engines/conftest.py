@@ -13,7 +13,7 @@ import pytest
 from mocks import Model, token
 
 # It only keeps a failure from hanging.
-PATIENCE = int(os.environ.get("JAIL_PATIENCE", "120"))
+TIMEOUT = int(os.environ.get("JAIL_TEST_TIMEOUT", "120"))
 # No account has this id.
 ORDINARY = 61234
 # An address of our own namespace that counts as public, and one that counts as the LAN.
@@ -144,7 +144,7 @@ requires_openai_auth = true
 
     def start(self, *words, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        limit = ["timeout", "--foreground", "--signal=KILL", str(PATIENCE)]
+        limit = ["timeout", "--foreground", "--signal=KILL", str(TIMEOUT)]
         identity = {"user": self.user, "group": self.user, "extra_groups": []}
         return subprocess.Popen([*limit, *words], env=self.env, cwd=self.work, **identity, **streams | options)
 

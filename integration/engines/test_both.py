@@ -11,7 +11,7 @@ import termios
 import time
 
 import pytest
-from conftest import PATIENCE
+from conftest import TIMEOUT
 from test_task import bash, command
 
 WHERE = "echo in-$JAIL_ENGINE"
@@ -55,7 +55,7 @@ def test_the_interactive_screen(host, engine, call):
         shown = b""
         try:
             while b"all-done" not in shown:
-                assert select.select([ours], [], [], PATIENCE)[0], re.sub(rb"\x1b\[[^a-zA-Z]*.", b" ", shown)[-1500:]
+                assert select.select([ours], [], [], TIMEOUT)[0], re.sub(rb"\x1b\[[^a-zA-Z]*.", b" ", shown)[-1500:]
                 shown += (piece := os.read(ours, 1 << 16))
                 # Codex says that the workspace's settings stay off, and waits for Enter.
                 if b"id=startup/trust" in piece:

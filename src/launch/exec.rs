@@ -178,7 +178,7 @@ impl<'a> Exec<'a> {
         command.variables = std::mem::take(&mut self.variables);
         if self.in_front {
             // The Rust runtime ignores SIGPIPE for itself.
-            let inherited = (1..=libc::SIGSYS).filter(|number| ![libc::SIGPIPE, libc::SIGCHLD].contains(number));
+            let inherited = (1..=libc::SIGRTMAX()).filter(|number| ![libc::SIGPIPE, libc::SIGCHLD].contains(number));
             command.ignored_signals = inherited.filter(|number| is_ignored(*number)).collect();
             let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
             rustix::process::umask(umask);

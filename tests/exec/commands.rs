@@ -100,14 +100,19 @@ fn a_signal_reaches_its_command_and_no_other() {
 
 #[test]
 fn a_command_starts_with_its_own_callers_ignored_signals() {
+    /// 32 and 33, which glibc keeps for itself and its `posix_spawn` leaves ignored.
+    const LIBC_SIGNALS: u64 = 0b11 << 31;
     as_each_user(|host| {
         let jail = start(host, &[]);
-        let show = "grep -E '^Sig(Blk|Ign)' /proc/self/status";
-        for trap in ["trap '' HUP", ":"] {
-            assert_eq!(
-                host.sh(&format!("{trap}; jail exec {} -- {show}", jail.name)).stdout(),
-                host.sh(&format!("{trap}; {show}")).stdout()
-            );
+        let masks = |prefix: &str| {
+            let shown = host.sh(&format!("{prefix} grep -E '^Sig(Blk|Ign)' /proc/self/status"));
+            let masks = shown.out.lines().map(|line| u64::from_str_radix(&line["SigBlk:\t".len()..], 16).unwrap());
+            masks.map(|mask| mask & !LIBC_SIGNALS).collect::<Vec<_>>()
+        };
+        for trap in ["trap '' HUP 40", ":"] {
+            let expected = masks(&format!("{trap};"));
+            assert_eq!(expected.len(), 2);
+            assert_eq!(masks(&format!("{trap}; jail exec {} --", jail.name)), expected);
         }
     });
 }
@@ -228,4 +233,18 @@ fn a_command_gets_its_callers_umask_and_the_jails_limit_on_descriptors() {
         );
         assert_eq!(host.sh(&script).stdout(), "0027\n500");
     });
+}
+
+#[test]
+fn a_command_past_the_limit_is_refused_until_another_ends() {
+    let host = Machine::new();
+    let jail = start(&host, &[]);
+    let script = format!("for _ in $(seq 399); do jail exec {} --detach -- sleep 600 || exit; done", jail.name);
+    assert_eq!(host.sh(&script).status, 0);
+    let last = jail.cat();
+    let refused = jail.sh("echo ran");
+    assert_eq!((refused.status, refused.out.as_str()), (125, ""));
+    assert!(refused.err.contains("the jail runs 400 commands already"), "{}", refused.err);
+    drop(last);
+    eventually("there is room again", || jail.sh("true").status == 0);
 }

@@ -93,3 +93,16 @@ fn the_guard_protects_on_a_terminal_too() {
         typed(&open, script, "").see("decoy").see("status-0");
     });
 }
+
+#[test]
+fn terminals_are_not_limited_by_the_soft_limit_on_descriptors() {
+    let host = Machine::new();
+    let jail = NamedJail::new(&host);
+    assert_eq!(host.sh(&format!("ulimit -Sn 64; jail start --name {}", jail.name)).status, 0);
+    let mut terminals = Vec::new();
+    for _ in 0..64 {
+        let mut terminal = typed(&jail, "echo limit-$(ulimit -n); read x", "");
+        terminal.see("limit-64");
+        terminals.push(terminal);
+    }
+}

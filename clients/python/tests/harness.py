@@ -24,11 +24,11 @@ BINARY = Path(os.environ.get("JAIL_BINARY", REPOSITORY / "target/debug/jail")).r
 # The ordinary user of a run as root. No account has this id.
 ORDINARY = 61234
 TOKEN = 'tokens.agent = { file = "agent.token", workspace = "work" }\n'
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
@@ -105,7 +105,7 @@ class Host:
         words = ("serve", "--config", "serve.toml", *flags)
         with self.spawn(self.binary, *words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
             try:
-                output, _ = process.communicate(timeout=PATIENCE)
+                output, _ = process.communicate(timeout=TIMEOUT)
             finally:
                 process.kill()
         return process.returncode, output
@@ -130,7 +130,7 @@ class Server:
             words = ("serve", "--config", "serve.toml", "--listen", "127.0.0.1:0")
             self.process = host.spawn(host.binary, *words, stdout=log, stderr=errors)
         self.clients: list[Client] = []
-        self.http = httpx.Client(trust_env=False, verify=False, timeout=PATIENCE)
+        self.http = httpx.Client(trust_env=False, verify=False, timeout=TIMEOUT)
         host.servers.append(self)
         until(lambda: "listening on" in self.errors.read_text() or self.process.poll() is not None)
         found = re.search(r"listening on (http://127.0.0.1:(\d+))", self.errors.read_text())
@@ -141,12 +141,12 @@ class Server:
         self.client = self.connect(host.token)
 
     def connect(self, token: str) -> Client:
-        self.clients.append(Client(self.url, token, timeout=PATIENCE))
+        self.clients.append(Client(self.url, token, timeout=TIMEOUT))
         return self.clients[-1]
 
     def send(self, line: str, rest: str) -> socket.socket:
         """Sends a request as it is written, with the token."""
-        stream = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        stream = socket.create_connection(("127.0.0.1", self.port), TIMEOUT)
         stream.sendall(f"{line} HTTP/1.1\r\nHost: x\r\nX-Access-Token: {self.host.token}\r\n{rest}".encode())
         return stream
 
@@ -171,6 +171,6 @@ class Server:
         self.http.close()
         self.process.terminate()
         try:
-            return self.process.wait(PATIENCE)
+            return self.process.wait(TIMEOUT)
         finally:
             self.process.kill()

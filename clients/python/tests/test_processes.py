@@ -5,7 +5,7 @@ import random
 import signal
 
 import pytest
-from harness import PATIENCE, Host, refused, until
+from harness import TIMEOUT, Host, refused, until
 
 from jail_client import Chunk, Client, Terminal
 
@@ -17,7 +17,7 @@ def sh(client: Client, script: str) -> bytes:
 def expect(terminal: Terminal, text: bytes) -> bytes:
     seen = b""
     while text not in seen:
-        output = terminal.read(PATIENCE)
+        output = terminal.read(TIMEOUT)
         assert output, seen
         seen += output
     return seen
@@ -76,7 +76,7 @@ def test_a_started_command_is_fed_and_read_by_cursor(host: Host) -> None:
     process = client.start(["sh", "-c", "head -n 1; cat >&2"])
     assert client.output(process).chunks == []
     assert client.stdin(process, b"one\n") == 4
-    first = client.output(process, wait=PATIENCE)
+    first = client.output(process, wait=TIMEOUT)
     assert (first.chunks, first.cursor, first.exit) == ([Chunk("stdout", b"one\n")], 4, None)
     client.stdin(process, b"two", close=True)
     rest = list(client.follow(process, cursor=first.cursor))
@@ -107,9 +107,9 @@ def test_a_signal_reaches_the_command_and_a_kill_the_whole_jail(host: Host) -> N
     server = host.serve()
     client = server.client
     process = client.start(["sh", "-c", "trap 'echo caught' TERM; setsid sleep 60 & echo ready; wait; wait"])
-    ready = client.output(process, wait=PATIENCE)
+    ready = client.output(process, wait=TIMEOUT)
     client.kill(process, signal=signal.SIGTERM)
-    assert client.output(process, cursor=ready.cursor, wait=PATIENCE).chunks == [Chunk("stdout", b"caught\n")]
+    assert client.output(process, cursor=ready.cursor, wait=TIMEOUT).chunks == [Chunk("stdout", b"caught\n")]
     assert client.kill(process)
     ended = client.output(process).exit
     assert ended is not None and (ended.outcome, ended.signal) == ("signaled", signal.SIGKILL)

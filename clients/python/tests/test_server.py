@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, TOKEN, Host, refused, until
+from harness import TIMEOUT, TOKEN, Host, refused, until
 
 from jail_client import Client, ConnectionFailed
 
@@ -241,7 +241,7 @@ def test_sigterm_lets_calls_finish_and_leaves_no_jail(host: Host) -> None:
     server = host.serve()
     client = server.client
     for trap in ("trap '' TERM", "trap 'touch said-goodbye; exit' TERM"):
-        client.output(client.start(["sh", "-c", f"{trap}; echo ready; sleep 600 & wait"]), wait=PATIENCE)
+        client.output(client.start(["sh", "-c", f"{trap}; echo ready; sleep 600 & wait"]), wait=TIMEOUT)
     terminal, watch = client.terminal(["sleep", "600"]), client.watch()
     jails = server.jails()
     assert len(jails) == 4
@@ -255,7 +255,7 @@ def test_sigterm_lets_calls_finish_and_leaves_no_jail(host: Host) -> None:
     assert client.upload("last", content()).size == (32 << 20) + 3
     assert terminal.exit is not None and terminal.exit.signal == signal.SIGTERM
     list(watch)
-    assert server.process.wait(PATIENCE) == 0
+    assert server.process.wait(TIMEOUT) == 0
     assert host.tree() == ["last", "said-goodbye"]
     assert not [pid for pid in jails if Path(f"/proc/{pid}").exists()]
     assert len(server.audit("stop")) == 1

@@ -37,7 +37,7 @@ pub(crate) struct Profile {
     #[serde(deserialize_with = "table")]
     pub limits: Limits,
     #[serde(deserialize_with = "table")]
-    pub engine: Engine,
+    pub engine: EngineTools,
 }
 
 /// What the jail sees of the host's files.
@@ -129,7 +129,7 @@ pub enum NetworkMode {
 /// The tools that an engine runs itself.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct Engine {
+pub(crate) struct EngineTools {
     pub unlisted: Option<Unlisted>,
     /// Allows search that runs at the vendor, whose queries can carry data out.
     pub web_search: Option<bool>,
