@@ -73,7 +73,7 @@ fn settings(policy: &Policy) -> Value {
     let aliases = network.indexes.keys().map(|index| index.alias().to_owned());
     settings["allowedHosts"] = network.hosts.allow.iter().map(ToString::to_string).chain(aliases).collect();
     settings["deniedHosts"] = network.hosts.deny.iter().map(ToString::to_string).collect();
-    settings["publish"] = json!(network.publish);
+    settings["publish"] = network.publish.keys().map(|port| json!(port)).collect();
     // Names only: the values may be secrets.
     settings["env"] = policy.environment().keys().map(|name| name.to_string_lossy()).collect();
     settings

@@ -59,7 +59,7 @@ impl Engine {
             (!switches.logins.is_empty(), "`logins`", "the engine gets its own profile without being told"),
             (switches.owns_data, "`ownsData`", "run `jail engine` inside the service's jail"),
             (switches.network_mode == NetworkMode::Host, "the host's network", "list hosts with --allow-host"),
-            (!network.publish.is_empty(), "--publish", "start the server with `jail run --publish`"),
+            (!network.publish.is_empty(), "published ports", "start the server with `jail run --publish`"),
         ];
         if let Some((_, what, fix)) = unsupported.into_iter().find(|(applies, ..)| *applies) {
             let error = Error::new(format_args!("the commands of an engine cannot have {what}"));

@@ -52,7 +52,8 @@ struct RelaySetup {
     user: Option<Ids>,
     supervisor: i32,
     inside: usize,
-    published: usize,
+    /// The jail's port for each listener on the host.
+    published: Vec<u16>,
 }
 
 pub(super) fn start(listeners: Listeners, hosts: &Hosts, user: Option<Ids>) -> std::io::Result<(Child, SeqPacket)> {
@@ -65,12 +66,12 @@ pub(super) fn start(listeners: Listeners, hosts: &Hosts, user: Option<Ids>) -> s
     command.process_group(0).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
     let relay = Child::of(Pid::from_child(&command.spawn()?))?;
     drop(command);
-    let (inside, published) = (listeners.inside.len(), listeners.published.len());
+    let (inside, published) = (listeners.inside.len(), listeners.published.iter().map(|(_, port)| *port).collect());
     channel.send(
         &RelaySetup { hosts: hosts.clone(), user, supervisor: process::getpid().as_raw_pid(), inside, published },
         None,
     )?;
-    for listener in listeners.inside.iter().chain(&listeners.published) {
+    for listener in listeners.iter() {
         channel.send(&(), [listener.as_fd()])?;
     }
     Ok((relay, channel))
@@ -84,9 +85,13 @@ fn main() -> i32 {
         let (setup, _): (RelaySetup, _) = channel.receive().ok_or(Errno::PIPE)?;
         let files = raise_descriptor_limit()?;
         let receive = |count| {
-            (0..count).map(|_| channel.receive::<()>().and_then(|(_, fd)| fd).ok_or(Errno::PIPE)).collect::<Result<_>>()
+            (0..count)
+                .map(|_| channel.receive::<()>().and_then(|(_, fd)| fd).ok_or(Errno::PIPE))
+                .collect::<Result<Vec<_>>>()
         };
-        let listeners = Listeners { inside: receive(setup.inside)?, published: receive(setup.published)? };
+        let inside = receive(setup.inside)?;
+        let published = receive(setup.published.len())?.into_iter().zip(setup.published.iter().copied()).collect();
+        let listeners = Listeners { inside, published };
         let syns = confine(&listeners, &setup)?;
         RelayLoop::new(listeners, syns, channel, &setup.hosts, files)?.serve()
     };
@@ -111,7 +116,7 @@ fn confine(listeners: &Listeners, setup: &RelaySetup) -> Result<OwnedFd> {
     }
     thread::set_name(NAME)?;
     thread::set_no_new_privs(true)?;
-    let filter = filter(setup.published > 0).or(Err(Errno::INVAL))?;
+    let filter = filter(!setup.published.is_empty()).or(Err(Errno::INVAL))?;
     let instruction =
         |each: seccompiler::sock_filter| Instruction { code: each.code, jt: each.jt, jf: each.jf, k: each.k };
     // The crate's own call would turn on speculation barriers before Linux 5.16.

@@ -15,7 +15,7 @@ use super::protocol::FromDialer;
 use super::proxy::Proxies;
 use super::relay::Listeners;
 use crate::error::{Context, Error, Result};
-use crate::policy::Policy;
+use crate::policy::{Policy, PublishedPort};
 use crate::rules::Hosts;
 use crate::sandbox::spec::{IdMap, Ids};
 use crate::sandbox::{Event, EventSink};
@@ -60,15 +60,20 @@ pub(crate) enum GatewayToken {
 impl Gateway {
     /// Does what can fail before the command runs.
     pub fn prepare(policy: &Policy, allowed: GatewayHosts, ids: IdMap, events: Arc<dyn EventSink>) -> Result<Self> {
-        let publish = |port: &u16| {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *port))
+        let publish = |port: &PublishedPort| {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.host))
                 .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
             listener
-                .map(OwnedFd::from)
-                .cannot(format_args!("publish port {port}"))
-                .map_err(|error| error.with_fix("choose a free port from 1024 up"))
+                .map(|listener| (listener.into(), port.jail))
+                .cannot(format_args!("publish port {}", port.host))
+                .map_err(|error| {
+                    error.with_fix(format_args!(
+                        "choose a free port of the host from 1024 up: `--publish HOSTPORT:{}`",
+                        port.jail
+                    ))
+                })
         };
-        let published = policy.network().publish.iter().map(publish).collect::<Result<_>>()?;
+        let published = policy.network().publish.keys().map(publish).collect::<Result<_>>()?;
         let proxies = if policy.network().allows_any() { Proxies::of(policy)? } else { Proxies::default() };
         let user = if let IdMap::Other(ids) = ids { Some(ids) } else { None };
         let listeners = Listeners { inside: Vec::new(), published };
@@ -84,7 +89,7 @@ impl Gateway {
         if self.completing.is_some() {
             return poller.wake_within(Some(TICK));
         }
-        for listener in self.listeners.inside.iter().chain(&self.listeners.published) {
+        for listener in self.listeners.iter() {
             poller.add(token(GatewayToken::Listener), listener, PollFlags::IN);
         }
         if let Some((relay, ..)) = &self.running {

@@ -33,8 +33,14 @@ const CHANNEL: u64 = 2;
 pub(super) struct Listeners {
     /// In the jail: the resolver's, then those for the addresses that entries give outright.
     pub inside: Vec<OwnedFd>,
-    /// On the host: the published ports.
-    pub published: Vec<OwnedFd>,
+    /// On the host: the published ports, each with the jail's port that it leads to.
+    pub published: Vec<(OwnedFd, u16)>,
+}
+
+impl Listeners {
+    pub fn iter(&self) -> impl Iterator<Item = &OwnedFd> {
+        self.inside.iter().chain(self.published.iter().map(|(socket, _)| socket))
+    }
 }
 
 pub(super) struct RelayLoop<'a> {
@@ -61,7 +67,8 @@ pub(super) struct RelayLoop<'a> {
 struct PortListener {
     socket: OwnedFd,
     address: SocketAddr,
-    published: bool,
+    /// For a published port, the jail's own.
+    jail_port: Option<u16>,
 }
 
 impl<'a> RelayLoop<'a> {
@@ -87,8 +94,8 @@ impl<'a> RelayLoop<'a> {
             tools: Tools::new(),
             last_id: CHANNEL,
         };
-        inside.try_for_each(|socket| relay.add_listener(socket, false))?;
-        listeners.published.into_iter().try_for_each(|socket| relay.add_listener(socket, true))?;
+        inside.try_for_each(|socket| relay.add_listener(socket, None))?;
+        listeners.published.into_iter().try_for_each(|(socket, port)| relay.add_listener(socket, Some(port)))?;
         Ok(relay)
     }
 
@@ -106,7 +113,7 @@ impl<'a> RelayLoop<'a> {
             let served = |id: u64| {
                 id != CHANNEL
                     && !self.connections.contains_key(&(id / 2 * 2))
-                    && self.listeners.get(&id).is_none_or(|at| !at.published)
+                    && self.listeners.get(&id).is_none_or(|at| at.jail_port.is_none())
             };
             if done && self.ready.is_empty() && !events.iter().any(|event| served(event.data.u64())) {
                 return Ok(());
@@ -143,9 +150,9 @@ impl<'a> RelayLoop<'a> {
         epoll::add(&self.poller, socket, EventData::new_u64(id), flags).map(|()| id)
     }
 
-    fn add_listener(&mut self, socket: OwnedFd, published: bool) -> Result<()> {
+    fn add_listener(&mut self, socket: OwnedFd, jail_port: Option<u16>) -> Result<()> {
         let (id, address) = (self.watch(&socket, None)?, net::getsockname(&socket)?.try_into()?);
-        self.listeners.insert(id, PortListener { socket, address, published });
+        self.listeners.insert(id, PortListener { socket, address, jail_port });
         Ok(())
     }
 
@@ -178,7 +185,7 @@ impl<'a> RelayLoop<'a> {
         let Some(address) = free.filter(|_| self.names.len() < MAX_NAMES) else { return Answer::Failed };
         self.names.insert(address.into(), name.clone());
         for port in ports {
-            match listen((address, port).into(), SocketType::STREAM).and_then(|socket| self.add_listener(socket, false))
+            match listen((address, port).into(), SocketType::STREAM).and_then(|socket| self.add_listener(socket, None))
             {
                 // A server in the jail has this port on all addresses.
                 Ok(()) | Err(Errno::ADDRINUSE) => {}
@@ -211,8 +218,8 @@ impl<'a> RelayLoop<'a> {
     }
 
     fn accept(&mut self, id: u64) {
-        let Some(PortListener { socket, address, published }) = self.listeners.get(&id) else { return };
-        let (address, published) = (*address, *published);
+        let Some(PortListener { socket, address, jail_port }) = self.listeners.get(&id) else { return };
+        let (address, jail_port) = (*address, *jail_port);
         let accepted = match self.connections.len() < self.most_connections {
             true => net::accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK),
             false => Err(Errno::MFILE),
@@ -222,11 +229,13 @@ impl<'a> RelayLoop<'a> {
             Err(Errno::CONNABORTED) => self.ready.push_back(id),
             Err(_) => drop(self.waiting.insert(id)),
             Ok((new, near)) => {
-                self.connections
-                    .insert(new, (Connection::new(near, self.host_at(address.ip()), address.port()), !published));
+                self.connections.insert(
+                    new,
+                    (Connection::new(near, self.host_at(address.ip()), address.port()), jail_port.is_none()),
+                );
                 self.ready.extend([id, new]);
-                if published {
-                    self.connect(new, connect_inside(address.port()), None);
+                if let Some(port) = jail_port {
+                    self.connect(new, connect_inside(port), None);
                 }
             }
         }

@@ -91,6 +91,7 @@ fn network(policy: &Policy, hosts: &Hosts) -> NetworkSpec {
     if policy.switches().network_mode == NetworkMode::Host {
         return network;
     }
+    network.lowest_port = policy.network().publish.keys().map(|port| port.jail).min().filter(|port| *port < 1024);
     // With no host allowed, the resolver is there only to say which one was asked for.
     if policy.switches().unix_sockets != UnixSockets::Listen {
         network.listeners.push(((Ipv4Addr::LOCALHOST, 53).into(), SocketType::DGRAM));

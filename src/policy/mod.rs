@@ -35,7 +35,8 @@ use environment::Environment;
 use files::FileSpecs;
 pub(crate) use files::{BASELINE, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec};
 pub use format::{
-    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, Size, Span, Unlisted, profile_schema, site_schema,
+    Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, PublishedPort, Size, Span, Unlisted, profile_schema,
+    site_schema,
 };
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};

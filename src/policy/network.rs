@@ -1,8 +1,8 @@
 //! The network half of a policy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::format::{Index, Key, NetworkMode};
+use super::format::{Index, Key, NetworkMode, PublishedPort};
 use super::{Request, Sources, Switches};
 use crate::error::{Error, Result, unknown};
 use crate::rules::{HostRule, Hosts, Layer, Origin, UnixSockets};
@@ -20,14 +20,14 @@ pub struct MergedNetwork {
     pub(crate) site_indexes: BTreeMap<Index, Vec<HostRule>>,
     /// For an inner jail, whose aliases were expanded outside.
     pub(crate) tool_configs: Vec<ToolConfig>,
-    pub publish: BTreeSet<u16>,
+    pub publish: BTreeMap<PublishedPort, Origin>,
     /// A profile has an `allow` list, if only an empty one.
     pub has_list: bool,
 }
 
 impl MergedNetwork {
     pub(super) fn merge(sources: &Sources, request: &Request, switches: &Switches) -> Result<Self> {
-        let mut network = Self { publish: request.publish.iter().copied().collect(), ..Self::default() };
+        let mut network = Self::default();
         for (document, site) in &sources.sites {
             for (index, key, entries) in site.indexes.each() {
                 let rules = network.site_indexes.entry(index).or_default();
@@ -47,6 +47,12 @@ impl MergedNetwork {
                 let origin = origin("network.deny", item);
                 network.hosts.deny.push(HostRule::parse(entry, &origin).map_err(|error| origin.annotate(error))?);
             }
+            for (item, port) in profile.network.publish.iter().enumerate() {
+                network.add_published(*port, origin("network.publish", item));
+            }
+        }
+        for port in &request.publish {
+            network.add_published(*port, Origin::flag("--publish"));
         }
         for entry in &request.allow_hosts {
             network.allow(entry, Origin::flag("--allow-host"))?;
@@ -65,6 +71,12 @@ impl MergedNetwork {
         Ok(())
     }
 
+    /// A port of the host leads to one place, so the later entry wins.
+    fn add_published(&mut self, port: PublishedPort, origin: Origin) {
+        self.publish.retain(|earlier, _| earlier.host != port.host);
+        self.publish.insert(port, origin);
+    }
+
     /// Whether anything outside can be reached.
     pub fn allows_any(&self) -> bool {
         !self.hosts.allow.is_empty() || !self.indexes.is_empty()
@@ -78,19 +90,22 @@ impl MergedNetwork {
         }
         if shared {
             let rules = self.hosts.allow.iter().chain(&self.hosts.deny).map(|rule| &rule.origin);
-            let publishing = (!self.publish.is_empty()).then_some(Origin::flag("--publish"));
             let error = Error::new("nothing is filtered on the host's network")
                 .with_fix("drop this, or set `network.mode = \"private\"`");
             // What a built-in add-on allows is there anyway.
-            let written =
-                rules.chain(self.indexes.values()).chain(&publishing).find(|origin| origin.is_user_supplied());
+            let written = rules
+                .chain(self.indexes.values())
+                .chain(self.publish.values())
+                .find(|origin| origin.is_user_supplied());
             return written.map_or(Ok(Self::default()), |origin| Err(origin.annotate(error)));
         }
         let addresses = self.hosts.addresses();
         if addresses.len() + self.publish.len() > MAX_FIXED {
             return Err(Error::new(format_args!("more than the limit of {MAX_FIXED} addresses and published ports")));
         }
-        match addresses.iter().find(|address| address.ip().is_loopback() && self.publish.contains(&address.port())) {
+        // Either end would lead a connection back into the gateway.
+        let is_published = |number| self.publish.keys().any(|port| port.host == number || port.jail == number);
+        match addresses.iter().find(|address| address.ip().is_loopback() && is_published(address.port())) {
             Some(address) => {
                 Err(Error::new(format_args!("port {} is both published and allowed on localhost", address.port()))
                     .with_fix("it is either the jail's or the host's: drop one of the two"))

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::format::Limits;
+use super::format::{Limits, PublishedPort};
 use crate::rules::UnixSockets;
 
 /// The profiles, site files and flags that a [`Policy`](crate::Policy) is merged from.
@@ -37,8 +37,8 @@ pub struct Request {
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     pub allow_hosts: Vec<String>,
     /// Make a port of the jail reachable on the host's loopback
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    pub publish: Vec<u16>,
+    #[arg(long, value_name = "[HOSTPORT:]PORT")]
+    pub publish: Vec<PublishedPort>,
     /// What the jail can do with Unix sockets
     #[arg(long, value_name = "MODE")]
     pub unix_sockets: Option<UnixSockets>,

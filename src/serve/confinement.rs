@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::config::{Config, EndpointSettings, Secret};
 use super::endpoint::Endpoint;
 use super::worker::Worker;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::policy::{Access, Layer, Operation, Origin, OriginKind, Policy, PolicyBuilder, Request, RuleKind};
 
 const SERVER: Origin = Origin::new(Layer::Profile, OriginKind::Application, "the server's config");
@@ -18,6 +18,10 @@ pub(super) fn for_token(
     worker: &Worker,
 ) -> Result<Policy> {
     let policy = Policy::load(request)?;
+    if let Some(origin) = policy.network().publish.values().next() {
+        let error = Error::new("a token's jails run side by side, so they cannot publish a port");
+        return Err(origin.annotate(error.with_fix("give the token a profile without `network.publish`")));
+    }
     let (rules, variables) = (policy.rules()?, policy.environment());
     let mut builder = PolicyBuilder::new(policy, SERVER);
     for (path, access) in config.own_files().into_iter().chain([(worker.program.clone(), Access::Protect)]) {

@@ -71,7 +71,7 @@ fn what_would_undo_the_jail_is_refused_by_name() {
         ("claude", &["--", "--setting-sources", ""], "self-test"),
         ("codex", &["--", "exec", "--ignore-user-config"], "`--ignore-user-config`"),
         ("codex", &["--profile", "claude"], "`logins`"),
-        ("codex", &["--publish", "8000"], "--publish"),
+        ("codex", &["--publish", "8000"], "published ports"),
     ] {
         pretend(&host, engine, "", flags).ends(125, &[complaint]);
     }

@@ -63,6 +63,46 @@ fn a_server_in_the_jail_is_reached_from_inside_and_when_published() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_profile_publishes_a_port_under_another_number_also_a_low_one() {
+    online(|host| {
+        host.file("work/index.html", "inside");
+        host.file("web.toml", "[network]\npublish = [3000, \"3080:81\"]\n");
+        let bind = |port| format!("python3 -c 'import socket; socket.create_server((\"127.0.0.1\", {port}))'");
+        let serve = "python3 -u -m http.server 80 2> /dev/null | { read up; echo up; cat > /dev/null; } & read end";
+        let flags = ["--profile", &host.at("web.toml"), "--publish", "3080:80"];
+        host.jail(&["--publish", "3000"]).sh(&bind(80)).ends(1, &["Permission denied"]);
+        host.jail(&flags).sh(&bind(79)).ends(1, &["Permission denied"]);
+        assert_eq!(
+            host.cli(&["check", "--json"]).args(flags).ran().json()["publish"].to_string(),
+            r#"[3000,"3080:80"]"#
+        );
+
+        let setting = "cat /proc/sys/net/ipv4/ip_unprivileged_port_start";
+        let before = host.sh(setting).out;
+        let mut jail = host.jail(&flags).start(serve);
+        assert_eq!(jail.line(), "up");
+        assert_eq!(host.sh("curl -s 127.0.0.1:3080").stdout(), "inside");
+        assert_eq!(host.sh(setting).out, before);
+    });
+}
+
+#[test]
+fn a_published_port_that_cannot_work_is_refused() {
+    let host = Machine::new();
+    for bad in ["0", "65536", "80:", "1:2:3", "0.0.0.0:80", "web"] {
+        host.file("web.toml", format!("[network]\npublish = [\"{bad}\"]\n"));
+        host.jail(&["--profile", &host.at("web.toml")]).sh("true").ends(125, &["web.toml", bad, "HOSTPORT:PORT"]);
+    }
+    for allowed in ["localhost:8080", "localhost:3000"] {
+        let flags = ["--publish", "8080:3000", "--allow-host", allowed];
+        host.jail(&flags).sh("true").ends(125, &["both published and allowed"]);
+    }
+    host.file("web.toml", "[network]\nmode = \"host\"\npublish = [3000]\n");
+    host.jail(&["--profile", &host.at("web.toml")]).sh("true").ends(125, &["web.toml", "host's network"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_hosts_proxies_are_used_and_their_password_stays_outside() {
     online(|host| {
         let proxy = "http://user:decoy%40@10.9.8.7:3128";

@@ -101,6 +101,17 @@ def test_the_policy_is_fixed_at_the_start_and_has_a_revision(one_host: Host) -> 
     assert client.capabilities().revision == first
 
 
+def test_a_tokens_profile_cannot_publish_a_port(one_host: Host) -> None:
+    config = TOKEN.replace(" }", ', profile = "agent.toml" }')
+    one_host.file("agent.toml", "network.publish = []")
+    assert one_host.jail(config, "--check")[0] == 0
+    one_host.file("agent.toml", "network.publish = [3000]")
+    status, output = one_host.jail(config, "--check")
+    assert status != 0
+    assert "agent.toml" in output
+    assert "cannot publish a port" in output
+
+
 def test_the_configs_that_we_ship_are_valid(one_host: Host) -> None:
     manifest = (REPOSITORY / "deploy/kubernetes.yaml").read_text()
     configs = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/serve.md").read_text(), re.DOTALL)

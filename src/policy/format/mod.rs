@@ -3,6 +3,7 @@
 mod document;
 mod engines;
 mod locate;
+mod ports;
 mod schema;
 pub(crate) mod shapes;
 mod units;
@@ -10,6 +11,7 @@ mod units;
 pub(crate) use document::{Document, Key};
 pub use engines::Login;
 pub(crate) use engines::{ENGINES, EngineFiles};
+pub use ports::PublishedPort;
 pub(crate) use schema::{Files, PathEntry, Profile, Site};
 pub use schema::{FilesMode, Index, Limits, NetworkMode, Unlisted, profile_schema, site_schema};
 pub use units::{Count, Percent, Size, Span};

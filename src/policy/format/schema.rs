@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::engines::Login;
+use super::ports::PublishedPort;
 use super::shapes::{TableVisitor, table, unique};
 use super::units::{Count, Percent, Size, Span};
 use crate::rules::UnixSockets;
@@ -112,6 +113,8 @@ pub(crate) struct Network {
     pub allow: Option<Vec<String>>,
     /// Hosts never to reach, whatever `allow` says.
     pub deny: Vec<String>,
+    /// Ports of the jail to make reachable on the host's loopback: `PORT` or `"HOSTPORT:PORT"`.
+    pub publish: Vec<PublishedPort>,
     pub unix_sockets: Option<UnixSockets>,
 }
 

@@ -69,6 +69,8 @@ pub(crate) struct NetworkSpec {
     pub addresses: Vec<(IpAddr, u8)>,
     /// The sockets on which the jail reaches the gateway, the resolver's first.
     pub listeners: Vec<(SocketAddr, SocketType)>,
+    /// The lowest port that the jail may bind, where that is to be below 1024.
+    pub lowest_port: Option<u16>,
 }
 
 #[derive(Debug)]

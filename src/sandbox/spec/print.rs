@@ -18,6 +18,9 @@ impl Display for Spec {
         for (address, prefix) in &self.network.addresses {
             line("network", format!("address {address}/{prefix}"))?;
         }
+        if let Some(port) = self.network.lowest_port {
+            line("network", format!("unprivileged ports start at {port}"))?;
+        }
         for (address, kind) in &self.network.listeners {
             line(
                 "network",

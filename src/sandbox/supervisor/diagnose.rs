@@ -94,6 +94,12 @@ pub(crate) fn step(failure: StepError, spec: &Spec, command: Option<&CommandSpec
         }
         Stage::IdMap => return mapping(&errno.into(), spec.ids),
         Stage::Network if errno == Errno::NOSPC => return used_up(&["net"]),
+        Stage::Network
+            if spec.network.lowest_port.is_some() && matches!(errno, Errno::ROFS | Errno::ACCESS | Errno::NOENT) =>
+        {
+            return Error::new("cannot let the jail bind a port below 1024: /proc/sys is not writable here")
+                .with_fix("have the server listen on a higher port, and publish that");
+        }
         Stage::Cgroup if errno == Errno::NOSPC => return used_up(&["cgroup"]),
         Stage::AssertNoUserns => return Error::new("the command could make a user namespace"),
         Stage::Descriptors => "set up the descriptors".into(),

@@ -2,12 +2,13 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::fs::CWD;
 use rustix::io::{Errno, Result};
 use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
 
 use crate::sandbox::spec::NetworkSpec;
-use crate::sys::net;
 use crate::sys::process::{self, Child};
+use crate::sys::{net, procfs};
 
 /// Returns the namespace, which the user namespace of `child` owns, and the spec's listeners in it.
 ///
@@ -15,10 +16,15 @@ use crate::sys::process::{self, Child};
 /// in there can reach our mounts through it.
 pub(super) fn make_for(child: &Child, spec: &NetworkSpec) -> Result<(OwnedFd, Vec<OwnedFd>)> {
     let mut listeners = Vec::with_capacity(spec.listeners.len());
+    let lowest_port = spec.lowest_port.map(|port| port.to_string());
     let mut make = || {
         move_into_thread_name_spaces(child.pidfd.as_fd(), ThreadNameSpaceType::USER)?;
         process::unshare(UnshareFlags::NEWNET)?;
         let socket = net::raise_loopback(&spec.addresses)?;
+        if let Some(port) = &lowest_port {
+            // This file is that of the writer's own network namespace.
+            procfs::write(CWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", port)?;
+        }
         for (address, kind) in &spec.listeners {
             match net::listen(*address, *kind) {
                 // `localhost` stands for both families, and this kernel has only one.
