@@ -16,6 +16,7 @@ mod manual;
 mod mcp;
 mod ps;
 mod run;
+mod save;
 mod schema;
 mod serve;
 mod start;
@@ -45,6 +46,8 @@ enum CliCommand {
     Exec(exec::Arguments),
     /// End a jail: SIGTERM to every process in it, and SIGKILL after 5 seconds
     Stop(stop::Arguments),
+    /// Use these flags in this workspace from now on
+    Save(save::Arguments),
     /// Validate a policy, warn of what looks wrong, and show it merged
     Check(check::Arguments),
     /// Say whether the policy allows something, and by which rule
@@ -91,6 +94,7 @@ pub fn main() -> u8 {
     let failure = failure_status(std::env::args_os().nth(1).unwrap_or_default().to_str());
     let done = match Arguments::try_parse().map(|arguments| arguments.action) {
         Ok(CliCommand::Run(arguments)) => return run::main(arguments),
+        Ok(CliCommand::Save(arguments)) => save::main(&arguments),
         Ok(CliCommand::Check(arguments)) => check::main(&arguments),
         Ok(CliCommand::Explain(arguments)) => explain::main(&arguments),
         Ok(CliCommand::Doctor(arguments)) => doctor::main(&arguments),
@@ -126,7 +130,7 @@ pub fn main() -> u8 {
 fn failure_status(subcommand: Option<&str>) -> u8 {
     match subcommand {
         Some("explain" | "serve" | "hook") => 2,
-        Some("check" | "doctor" | "ps" | "stop" | "kill" | "schema" | "export") => 1,
+        Some("save" | "check" | "doctor" | "ps" | "stop" | "kill" | "schema" | "export") => 1,
         _ => 125,
     }
 }

@@ -59,11 +59,14 @@ impl Engine {
             (!switches.logins.is_empty(), "`logins`", "the engine gets its own profile without being told"),
             (switches.owns_data, "`ownsData`", "run `jail engine` inside the service's jail"),
             (switches.network_mode == NetworkMode::Host, "the host's network", "list hosts with --allow-host"),
-            (!network.publish.is_empty(), "published ports", "start the server with `jail run --publish`"),
         ];
         if let Some((_, what, fix)) = unsupported.into_iter().find(|(applies, ..)| *applies) {
             let error = Error::new(format_args!("the commands of an engine cannot have {what}"));
             return Err(error.with_fix(format_args!("drop that: {fix}")));
+        }
+        if let Some(origin) = network.publish.values().next() {
+            let error = Error::new("the commands of an engine cannot have published ports");
+            return Err(origin.annotate(error.with_fix("drop that: start the server with `jail run --publish`")));
         }
         let has_rule = network.has_list || network.allows_any() || !network.hosts.deny.is_empty();
         match self == Self::Claude && !has_rule && switches.unix_sockets != UnixSockets::Listen {

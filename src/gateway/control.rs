@@ -15,7 +15,7 @@ use super::protocol::FromDialer;
 use super::proxy::Proxies;
 use super::relay::Listeners;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Policy, PublishedPort};
+use crate::policy::{Origin, Policy, PublishedPort};
 use crate::rules::Hosts;
 use crate::sandbox::spec::{IdMap, Ids};
 use crate::sandbox::{Event, EventSink};
@@ -60,20 +60,16 @@ pub(crate) enum GatewayToken {
 impl Gateway {
     /// Does what can fail before the command runs.
     pub fn prepare(policy: &Policy, allowed: GatewayHosts, ids: IdMap, events: Arc<dyn EventSink>) -> Result<Self> {
-        let publish = |port: &PublishedPort| {
+        let publish = |(port, origin): (&PublishedPort, &Origin)| {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.host))
                 .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-            listener
-                .map(|listener| (listener.into(), port.jail))
-                .cannot(format_args!("publish port {}", port.host))
-                .map_err(|error| {
-                    error.with_fix(format_args!(
-                        "choose a free port of the host from 1024 up: `--publish HOSTPORT:{}`",
-                        port.jail
-                    ))
-                })
+            let listener = listener.cannot(format_args!("publish port {}", port.host)).map_err(|error| {
+                let fix = format!("choose a free port of the host from 1024 up, as in HOSTPORT:{}", port.jail);
+                origin.annotate(error.with_fix(fix))
+            })?;
+            Ok((listener.into(), port.jail))
         };
-        let published = policy.network().publish.keys().map(publish).collect::<Result<_>>()?;
+        let published = policy.network().publish.iter().map(publish).collect::<Result<_>>()?;
         let proxies = if policy.network().allows_any() { Proxies::of(policy)? } else { Proxies::default() };
         let user = if let IdMap::Other(ids) = ids { Some(ids) } else { None };
         let listeners = Listeners { inside: Vec::new(), published };

@@ -70,9 +70,13 @@ impl Caller {
         self.path(variable).unwrap_or_else(|| self.home.join(usual))
     }
 
+    pub(crate) fn config_dir(&self) -> PathBuf {
+        self.dir("XDG_CONFIG_HOME", ".config").join("jail")
+    }
+
     /// The directories that hold a site file and `profiles/`, the user's first.
     pub(crate) fn config_dirs(&self) -> Vec<PathBuf> {
-        let mut dirs = vec![self.dir("XDG_CONFIG_HOME", ".config").join("jail"), self.home.join(".config/jail")];
+        let mut dirs = vec![self.config_dir(), self.home.join(".config/jail")];
         dirs.dedup();
         dirs.push(self.system_config_dir.clone());
         dirs

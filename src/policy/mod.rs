@@ -15,6 +15,7 @@ mod lint;
 mod network;
 mod request;
 mod revision;
+mod save;
 mod snapshot;
 mod sources;
 mod switches;
@@ -72,9 +73,11 @@ impl Policy {
     }
 
     fn merge(request: &Request, caller: Caller) -> Result<Self> {
-        let sources = Sources::read(request, &caller)?;
+        let workspace = files::workspace::choose(request.workspace.as_deref(), &caller);
+        // An error in a file is reported before one in the workspace.
+        let sources = Sources::read(request, workspace.as_ref().ok().map(|workspace| &*workspace.path), &caller)?;
         let switches = Switches::merge(&sources, request)?;
-        let workspace = files::workspace::choose(request.workspace.as_deref(), &caller)?;
+        let workspace = workspace?;
         let account = Account::choose(&caller, request.user.as_deref(), &workspace.path)?;
         let network = MergedNetwork::merge(&sources, request, &switches)?;
         let mut environment = Environment::merge(&sources, &request.env)?;

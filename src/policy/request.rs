@@ -15,6 +15,10 @@ pub struct Request {
     /// A profile, merged in order over `command`
     #[arg(long = "profile", value_name = "NAME|FILE")]
     pub profiles: Vec<PathBuf>,
+    /// Merges the user's `default` profile and the workspace's saved flags first.
+    #[arg(long = "no-saved", action = clap::ArgAction::SetFalse)]
+    #[arg(help = "Leave out your `default` profile, and what `jail save` has stored")]
+    pub saved: bool,
     /// A site file, added to the mandatory layer
     #[arg(long = "site", value_name = "FILE")]
     pub sites: Vec<PathBuf>,

@@ -8,6 +8,7 @@ use super::files::expand;
 use super::format::{Document, Key, Limits, Profile, Site};
 use super::request::Request;
 use crate::error::{Context, Error, Result, unknown};
+use crate::util::digest::digest;
 use crate::util::dir::children;
 use crate::util::small_file::is_missing;
 
@@ -47,12 +48,22 @@ impl Sources {
         Ok(sources)
     }
 
-    pub fn read(request: &Request, caller: &Caller) -> Result<Self> {
+    pub fn read(request: &Request, workspace: Option<&Path>, caller: &Caller) -> Result<Self> {
         let mut sources = Self::usual_sites(caller)?;
         for site in &request.sites {
             sources.add_site(&expand::absolute(site, &caller.cwd, caller)?)?;
         }
-        for profile in [Path::new("command")].into_iter().chain(request.profiles.iter().map(PathBuf::as_path)) {
+        let mut profiles = vec![PathBuf::from("command")];
+        if request.saved {
+            profiles.extend(stored_profile("default", caller)?);
+            if let Some(workspace) = workspace {
+                let (_, file) = saved_profile(workspace, caller);
+                if is_present(&file, caller)? {
+                    profiles.push(file);
+                }
+            }
+        }
+        for profile in profiles.iter().chain(&request.profiles) {
             let document = sources.find(profile, &caller.cwd, caller)?;
             sources.add_profile(document, caller, &mut Vec::new())?;
         }
@@ -125,16 +136,37 @@ impl Sources {
         if let Some((name, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
             return Ok(Document::built_in(name, text));
         }
-        let dirs: Vec<PathBuf> = caller.config_dirs().iter().map(|dir| dir.join("profiles")).collect();
-        for file in dirs.iter().flat_map(|dir| ["toml", "json"].map(|format| dir.join(format!("{name}.{format}")))) {
-            if is_present(&file, caller)? {
-                return Document::read(&file, &mut self.bytes);
-            }
+        if let Some(file) = stored_profile(&name, caller)? {
+            return Document::read(&file, &mut self.bytes);
         }
+        let dirs = profile_dirs(caller);
         let stored = dirs.iter().flat_map(|dir| children(dir));
         let stored: Vec<String> = stored.filter_map(|file| Some(file.file_stem()?.to_str()?.into())).collect();
         Err(unknown("profile", &name, BUILT_IN.iter().map(|(name, _)| *name).chain(stored.iter().map(String::as_str))))
     }
+}
+
+fn profile_dirs(caller: &Caller) -> Vec<PathBuf> {
+    caller.config_dirs().iter().map(|dir| dir.join("profiles")).collect()
+}
+
+fn stored_profile(name: &str, caller: &Caller) -> Result<Option<PathBuf>> {
+    for dir in profile_dirs(caller) {
+        for format in ["toml", "json"] {
+            let file = dir.join(format!("{name}.{format}"));
+            if is_present(&file, caller)? {
+                return Ok(Some(file));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The directory and the path of the file that holds the saved flags of `workspace`.
+pub(super) fn saved_profile(workspace: &Path, caller: &Caller) -> (PathBuf, PathBuf) {
+    let dir = caller.config_dir().join("workspaces");
+    let file = dir.join(format!("{}.toml", digest(workspace.as_os_str().as_encoded_bytes(), 16)));
+    (dir, file)
 }
 
 /// A profile with a slash or a format's extension is a file. Any other is a name.

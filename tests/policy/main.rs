@@ -13,4 +13,5 @@ mod globs;
 mod home;
 mod layers;
 mod merging;
+mod saved;
 mod toolchains;
