@@ -34,7 +34,7 @@ fn apparmors_restriction_is_named() {
     require_root();
     // Ubuntu's kernel has this setting, and then refuses the first use of a capability.
     let script = "mount -t tmpfs none /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns
-        $AS_USER strace -f -o /dev/null -e inject=unshare:error=EPERM jail run -- true";
+        $AS_USER strace -f -o /dev/null -e inject=unshare,mount:error=EPERM jail run -- true";
     on_host(&mut Machine::ordinary(), script)
         .ends(125, &["kernel.apparmor_restrict_unprivileged_userns", "apparmor_parser"]);
 }
