@@ -28,9 +28,9 @@ fn the_report_names_the_namespaces_that_proc_shows() {
     let kinds = ["cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"];
     let show = format!("cd /proc/self/ns && readlink {}", kinds.join(" "));
     as_each_user(|host| {
-        host.file("shared.toml", "network.mode = 'host'");
+        host.file("host-network.toml", "network.mode = 'host'");
         let outside = host.sh(&show);
-        for (flags, own_network) in [(&[][..], true), (&["--profile", "../shared.toml"], false)] {
+        for (flags, own_network) in [(&[][..], true), (&["--profile", "../host-network.toml"], false)] {
             let inside = host.jail(&[flags, &["--report", "../report"]].concat()).sh(&show);
             let new: BTreeSet<String> = (inside.stdout().lines())
                 .filter(|link| !outside.stdout().contains(link))
