@@ -73,7 +73,10 @@ impl MergedNetwork {
 
     /// A port of the host leads to one place, so the later entry wins.
     fn add_published(&mut self, port: PublishedPort, origin: Origin) {
-        self.publish.retain(|earlier, _| earlier.host != port.host);
+        let same_host = PublishedPort { jail: 0, ..port }..=PublishedPort { jail: u16::MAX, ..port };
+        if let Some((&earlier, _)) = self.publish.range(same_host).next() {
+            self.publish.remove(&earlier);
+        }
         self.publish.insert(port, origin);
     }
 
