@@ -1,8 +1,7 @@
 //! A command in a jail that stays, from its client's side.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use super::output::{Output, capture, null_streams};
 use super::registry::{ClientRequest, ExecRequest, Greeting, Reply, SupervisorConnection};
 use super::report::{Outcome, Report};
 use crate::error::{Context, Error, Result};
+use crate::policy::is_valid_variable;
 use crate::sandbox::Event;
 use crate::sandbox::protocol::SignalTarget;
 use crate::sandbox::spec::CommandSpec;
@@ -169,8 +169,7 @@ impl<'a> Exec<'a> {
         };
         let mut command = CommandSpec::new(std::mem::take(&mut self.words), Vec::from_iter(self.directory.take()))?;
         for (name, value) in &self.variables {
-            let has = |text: &OsStr, byte| text.as_bytes().contains(&byte);
-            if name.is_empty() || has(name, b'=') || has(name, 0) || has(value, 0) {
+            if !is_valid_variable(name, value) {
                 return Err(Error::new("a variable is not valid")
                     .with_fix("a name is not empty and has no `=`; nothing may hold a NUL"));
             }

@@ -44,8 +44,7 @@ impl Environment {
     }
 
     fn add(&mut self, name: &OsStr, value: Option<&OsStr>) -> Result<()> {
-        let has = |text: &OsStr, byte| text.as_bytes().contains(&byte);
-        if name.is_empty() || has(name, b'=') || has(name, 0) || value.is_some_and(|value| has(value, 0)) {
+        if !is_valid_variable(name, value.unwrap_or_default()) {
             // Whatever follows a `=` may be a secret.
             let name = name.to_string_lossy().split('=').next().unwrap_or_default().to_owned();
             let error = Error::new(format_args!("`{name}` is not a valid variable"));
@@ -82,6 +81,11 @@ impl Environment {
         }
         variables
     }
+}
+
+pub(crate) fn is_valid_variable(name: &OsStr, value: &OsStr) -> bool {
+    let has = |text: &OsStr, byte| text.as_bytes().contains(&byte);
+    !name.is_empty() && !has(name, b'=') && !has(name, 0) && !has(value, 0)
 }
 
 pub(super) fn is_api_key(name: &OsStr) -> bool {

@@ -33,6 +33,7 @@ pub use account::{Account, RESERVED_ID};
 pub(crate) use builder::PolicyBuilder;
 pub use caller::Caller;
 use environment::Environment;
+pub(crate) use environment::is_valid_variable;
 use files::FileSpecs;
 pub(crate) use files::{BASELINE, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec};
 pub use format::{
