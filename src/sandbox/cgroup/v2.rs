@@ -98,7 +98,9 @@ impl V2Group {
             rustix::fs::mkdir(&shared.0, 0o755.into())
                 .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
             let dir = Directory::create(&shared.0, id)?;
-            hand_down(&shared.0).map(|()| dir)
+            // While another start enables the controllers, they are listed before their files appear in `dir`.
+            // A write waits for that, and a read does not.
+            enable(&shared.0, &CONTROLLERS).map(|()| dir)
         };
         let lasting =
             std::iter::repeat_with(attempt).take(TRIES).find(|made| !matches!(made, Err(Errno::NOENT | Errno::NODEV)));
@@ -185,18 +187,29 @@ fn move_to_leaf(dir: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Enables, for the children of `dir`, those of our controllers that it has.
+/// Enables our controllers for the children that `dir` gets from now on.
 fn hand_down(dir: &Path) -> rustix::io::Result<()> {
-    let lists = |file, controller: &str| read(dir, file).split_whitespace().any(|name| name == controller);
     let enabled = read(dir, "cgroup.subtree_control");
-    let lacking = CONTROLLERS
-        .iter()
-        .filter(|name| !enabled.split_whitespace().any(|on| on == **name) && lists("cgroup.controllers", name));
-    let change: String = lacking.map(|name| format!("+{name} ")).collect();
+    let lacking: Vec<&str> = CONTROLLERS.into_iter().filter(|name| !lists(&enabled, name)).collect();
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    enable(dir, &lacking)
+}
+
+/// Enables, for the children of `dir`, those of `controllers` that it has.
+fn enable(dir: &Path, controllers: &[&str]) -> rustix::io::Result<()> {
+    let offered = read(dir, "cgroup.controllers");
+    let change: String =
+        controllers.iter().filter(|name| lists(&offered, name)).map(|name| format!("+{name} ")).collect();
     if change.is_empty() {
         return Ok(());
     }
     std::fs::write(dir.join("cgroup.subtree_control"), change).map_err(from_io)
+}
+
+fn lists(list: &str, controller: &str) -> bool {
+    list.split_whitespace().any(|name| name == controller)
 }
 
 fn is_writable(dir: &Path) -> bool {
