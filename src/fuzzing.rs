@@ -46,7 +46,7 @@ pub fn inspect(stream: &[u8]) {
 
 /// Only a plain name is ever decided on, and the reply is to the query.
 pub fn resolver(query: &[u8]) {
-    let answer = reply(query, |host| {
+    let answer = reply(query, |host, _| {
         assert!(
             matches!(&host, Host::Name(name) if name.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || b"-_.".contains(&c)))
         );

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::policy::Operation;
-use crate::{Event, Policy, Refusal, Request, Subject};
+use crate::indexes::index_of;
+use crate::policy::{Operation, UnixSockets};
+use crate::{Error, Event, Policy, Refusal, Request, Result, Subject};
 
 /// The refusals of one or more runs.
 #[derive(Debug, Default)]
@@ -12,6 +13,7 @@ pub struct ProfileSuggestion {
     read: BTreeSet<PathBuf>,
     write: BTreeSet<PathBuf>,
     hosts: BTreeSet<String>,
+    needs_unix_sockets: bool,
     /// What no grant should or could open, in words.
     withheld: BTreeSet<String>,
 }
@@ -19,29 +21,23 @@ pub struct ProfileSuggestion {
 impl ProfileSuggestion {
     pub fn note(&mut self, refusal: &Refusal) {
         match &refusal.subject {
-            Subject::Host { entry: Some(entry), .. } => self.hosts.insert(entry.clone()),
-            Subject::Path { path, operation: Operation::Read } if refusal.fix.is_some() => {
-                self.read.insert(path.clone())
-            }
-            // Creating something takes its directory.
-            Subject::Path { path, .. } if refusal.fix.is_some() => {
-                self.write.insert(path.ancestors().find(|dir| dir.exists()).unwrap_or(path).to_owned())
-            }
-            // Every C program tries a Unix socket, for a name service cache.
-            Subject::SystemCall { .. } => false,
-            _ => self.withheld.insert(Event::Refused(refusal.clone()).to_string()),
-        };
+            _ if refusal.is_minor => {}
+            Subject::Host { entry: Some(entry), .. } => drop(self.hosts.insert(entry.clone())),
+            Subject::Path { grant: Some(path), operation: Operation::Read, .. } => drop(self.read.insert(path.clone())),
+            Subject::Path { grant: Some(path), .. } => drop(self.write.insert(path.clone())),
+            Subject::UnixSocket => self.needs_unix_sockets = true,
+            _ => drop(self.withheld.insert(Event::Refused(refusal.clone()).to_string())),
+        }
     }
 
-    /// The profile, in TOML, to add to the `request` that gave `policy`.
-    pub fn profile(&self, policy: &Policy, request: &Request) -> String {
+    /// One profile, in TOML, with what the `request` that gave `policy` says and what it lacked.
+    pub fn profile(&self, policy: &Policy, request: &Request) -> Result<String> {
         let mut withheld = self.withheld.clone();
         let mut grantable = |path: &&PathBuf| {
             // Trying it finds a mandatory deny behind a link, too.
             let tried = Policy::load(&Request { read: vec![path.to_path_buf()], ..request.clone() })
                 .and_then(|policy| policy.rules());
             let problem = match tried {
-                _ if policy.account().home.starts_with(path) => "it holds a whole home".to_owned(),
                 Err(error) => error.cause().to_owned(),
                 Ok(_) if path.to_str().is_none() => "its name is not UTF-8".to_owned(),
                 Ok(_) => return true,
@@ -55,29 +51,28 @@ impl ProfileSuggestion {
         );
         let is_within =
             |path: &Path, others: &BTreeSet<&Path>| path.ancestors().skip(1).any(|dir| others.contains(dir));
-        let shown = |path: &&Path| policy.abbreviate(path).display().to_string();
-        let writes = write.iter().filter(|path| !is_within(path, &write)).map(shown).collect();
-        let reads = read
-            .iter()
-            .filter(|path| !is_within(path, &read) && !is_within(path, &write) && !write.contains(*path))
-            .map(shown)
-            .collect();
-
-        let mut profile = toml::Table::new();
-        for (table, key, entries) in [
-            ("files", "read", reads),
-            ("files", "write", writes),
-            ("network", "allow", Vec::from_iter(self.hosts.clone())),
-        ] {
-            if !entries.is_empty() {
-                let table = profile.entry(table).or_insert_with(|| toml::Table::new().into());
-                table.as_table_mut().map(|table| table.insert(key.into(), entries.into()));
+        let (mut whole, shown) = (request.clone(), |path: &&Path| policy.abbreviate(path));
+        whole.write.extend(write.iter().filter(|path| !is_within(path, &write)).map(shown));
+        whole.read.extend(
+            read.iter()
+                .filter(|path| !is_within(path, &read) && !is_within(path, &write) && !write.contains(*path))
+                .map(shown),
+        );
+        for entry in &self.hosts {
+            match index_of(entry.split(':').next().unwrap_or(entry), policy) {
+                Some(index) => whole.profiles.push(index.add_on().into()),
+                None => whole.allow_hosts.push(entry.clone()),
             }
         }
+        if self.needs_unix_sockets {
+            whole.unix_sockets = Some(UnixSockets::Private);
+        }
+        // A value may be a secret.
+        whole.env.retain(|variable| !variable.as_encoded_bytes().contains(&b'='));
         let mut text = String::from(
-            "# What the command asked for and was refused. The command chose these: read them before you grant them.\n",
+            "# With what the command asked for and was refused. The command chose that: read it before you grant it.\n",
         );
         text.extend(withheld.iter().map(|line| format!("# {line}\n")));
-        text + toml::to_string_pretty(&profile).unwrap_or_default().trim_end()
+        Ok(text + toml::to_string_pretty(&whole.to_profile(policy)?).map_err(Error::new)?.trim_end())
     }
 }

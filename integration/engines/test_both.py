@@ -130,3 +130,15 @@ def test_commands_use_git_and_plant_nothing(host, engine, tool):
     # Codex's commands share a jail, whose lines go to the terminal.
     assert engine == "codex" or "`core.fsmonitor` is not known" in results["config"]
     assert host.run("sh", "-c", "git remote; git config core.fsmonitor; git status --short").stdout == "a\n"
+
+
+@pytest.mark.parametrize(("engine", "call"), [("claude", bash), ("codex", command)])
+def test_commands_have_the_workspaces_caches_and_are_told_of_refusals(host, engine, call):
+    host.run("jail", "run", "--profile", "go", "--", "sh", "-c", "echo from-run > ~/.cache/first")
+    calls = {"cache": call("cat ~/.cache/first; echo from-engine > ~/.cache/second")}
+    if engine == "claude":
+        calls["refused"] = call("getent hosts unlisted.example.org")
+    host.play(engine, calls, "--profile", "go")
+    assert "from-run" in host.model.results["cache"]
+    assert engine != "claude" or "--allow-host unlisted.example.org" in host.model.results["refused"]
+    assert host.run("jail", "run", "--profile", "go", "--", "sh", "-c", "cat ~/.cache/second").stdout == "from-engine\n"

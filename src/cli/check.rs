@@ -1,6 +1,6 @@
 //! `jail check`
 
-use jail::policy::{Access, Origin, Rules};
+use jail::policy::{Access, Glob, HostRule, Origin, Rules};
 use jail::{Error, Policy, Request, Result};
 use serde_json::{Value, json};
 
@@ -46,6 +46,12 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
                 .map(|(path, origin)| json!({ "path": path, "layer": origin.layer, "source": origin.source() }));
             merged[name] = entries.collect();
         }
+        for (name, list) in other_lists(&policy, &rules) {
+            merged["sources"][name] = list
+                .iter()
+                .map(|(entry, origin)| json!({ "entry": entry, "layer": origin.layer, "source": origin.source() }))
+                .collect();
+        }
         print(merged)?;
     } else if arguments.spec {
         if errors.is_empty() {
@@ -88,6 +94,25 @@ fn entries(rules: &Rules, access: Access) -> impl Iterator<Item = (String, &Orig
     globs.chain(listed.map(|(path, rule)| (path.display().to_string(), &rule.origin)))
 }
 
+/// Its name, and each entry with its origin.
+type EntryList<'a> = (&'static str, Vec<(String, &'a Origin)>);
+
+fn other_lists<'a>(policy: &'a Policy, rules: &'a Rules) -> [EntryList<'a>; 6] {
+    let network = policy.network();
+    let globs = |globs: &'a [Glob]| globs.iter().map(|glob| (glob.written().to_owned(), glob.origin())).collect();
+    let hosts = |rules: &'a [HostRule]| rules.iter().map(|rule| (rule.to_string(), &rule.origin));
+    let aliases = network.indexes.iter().map(|(index, origin)| (index.alias().to_owned(), origin));
+    let caches = rules.iter().filter(|(_, rule)| rule.is_cache());
+    [
+        ("except", globs(rules.exceptions())),
+        ("empty", globs(rules.empties())),
+        ("cache", caches.map(|(path, rule)| (path.display().to_string(), &rule.origin)).collect()),
+        ("allowedHosts", hosts(&network.hosts.allow).chain(aliases).collect()),
+        ("deniedHosts", hosts(&network.hosts.deny).collect()),
+        ("publish", network.publish.iter().map(|(port, origin)| (port.to_string(), origin)).collect()),
+    ]
+}
+
 fn describe(policy: &Policy, rules: &Rules) -> String {
     let limits = policy.limits();
     let mut limited = format!("memory {}, cpu {}, tasks {}", limits.memory.value, limits.cpu.value, limits.tasks.value);
@@ -101,10 +126,13 @@ fn describe(policy: &Policy, rules: &Rules) -> String {
     };
     let rows: Vec<_> =
         settings.as_object().into_iter().flatten().map(|(name, value)| [name.clone(), words(value)]).collect();
-    let lists = LISTS.map(|(access, name)| {
-        let rows = entries(rules, access)
+    let paths = LISTS.map(|(access, name)| (name, entries(rules, access).collect()));
+    let others = other_lists(policy, rules).into_iter().filter(|(_, list)| !list.is_empty());
+    let lists = paths.into_iter().chain(others).map(|(name, list): EntryList| {
+        let rows = list
+            .into_iter()
             .map(|(path, origin)| [format!("  {path}"), origin.layer.to_string(), origin.source().to_owned()]);
         format!("{name}\n{}", table(&rows.collect::<Vec<_>>()))
     });
-    format!("{}\n\n{}", table(&rows), lists.join("\n\n"))
+    format!("{}\n\n{}", table(&rows), lists.collect::<Vec<_>>().join("\n\n"))
 }

@@ -1,15 +1,11 @@
 //! `jail engine`, and what the engine calls from inside its jail.
 
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex};
 
 use jail::engine::{self, Engine, Role, Session};
-use jail::{Command, Event, Policy, Report, Request, Result};
+use jail::{Command, Policy, Report, Request, Result};
 
-use super::console::say;
-use super::run::{event_printer, print_limit_notice};
-
-const MAX_KEPT: usize = 20;
+use super::hints::Hints;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,20 +34,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
     if let Some(name) = &arguments.name {
         command = command.name(name);
     }
-    // An engine tries hosts that it can do without, and a line about one would spoil its screen.
-    let events = Arc::new(Mutex::new(Vec::new()));
-    let kept = events.clone();
-    let keep = move |event: &Event| match (event, kept.lock()) {
-        (Event::Refused(_), Ok(mut kept)) if kept.len() < MAX_KEPT => kept.push(event.clone()),
-        (Event::Refused(_), _) => {}
-        _ => say(event),
-    };
-    let report = command.in_front().on_event(keep).run()?;
-    if let Some(events) = events.lock().ok().filter(|_| report.exit_status() != 0) {
-        events.iter().for_each(event_printer());
-    }
-    print_limit_notice(&report, session.policy());
-    Ok(report.exit_status())
+    run(command, session.policy()).map(|report| report.exit_status())
 }
 
 pub fn inside(arguments: &InsideArguments) -> Result<u8> {
@@ -59,5 +42,6 @@ pub fn inside(arguments: &InsideArguments) -> Result<u8> {
 }
 
 fn run(command: Command, policy: &Policy) -> Result<Report> {
-    command.in_front().on_event(event_printer()).run().inspect(|report| print_limit_notice(report, policy))
+    let hints = Hints::default();
+    command.in_front().on_event(hints.listener()).run().inspect(|report| hints.finish_with_limits(report, policy))
 }

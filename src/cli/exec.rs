@@ -8,7 +8,7 @@ use jail::policy::Span;
 use jail::{Exec, Result};
 
 use super::console::say;
-use super::run::event_printer;
+use super::hints::Hints;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,9 +32,10 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<u8> {
+    let hints = Hints::for_command(&arguments.command);
     let mut words = arguments.command.into_iter();
     let mut exec =
-        Exec::by_name(&arguments.name, words.next().unwrap_or_default()).args(words).on_event(event_printer());
+        Exec::by_name(&arguments.name, words.next().unwrap_or_default()).args(words).on_event(hints.listener());
     for flag in &arguments.env {
         let mut parts = flag.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
         let name = parts.next().unwrap_or_default();
@@ -51,7 +52,7 @@ pub fn main(arguments: Arguments) -> Result<u8> {
     let status = if arguments.detach {
         exec.detach().map(|()| 0)
     } else {
-        exec.in_front().run().map(|report| report.exit_status())
+        exec.in_front().run().inspect(|report| hints.finish(report)).map(|report| report.exit_status())
     };
     Ok(status.unwrap_or_else(|error| {
         say(&error);

@@ -41,5 +41,5 @@ pub fn main(Arguments { command, policy: request }: Arguments) -> Result<u8> {
         )),
         Ok(_) => {}
     }
-    print(suggestion.lock().unwrap_or_else(PoisonError::into_inner).profile(&policy, &request)).map(|()| 0)
+    print(suggestion.lock().unwrap_or_else(PoisonError::into_inner).profile(&policy, &request)?).map(|()| 0)
 }

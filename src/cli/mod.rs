@@ -2,6 +2,7 @@
 
 mod bwrap;
 mod check;
+mod clean;
 mod console;
 mod convert;
 mod doctor;
@@ -9,6 +10,7 @@ mod engine;
 mod exec;
 mod explain;
 mod export;
+mod hints;
 mod hook;
 mod learn;
 mod log;
@@ -48,6 +50,8 @@ enum CliCommand {
     Stop(stop::Arguments),
     /// Use these flags in this workspace from now on
     Save(save::Arguments),
+    /// Remove this workspace's caches
+    Clean(clean::Arguments),
     /// Validate a policy, warn of what looks wrong, and show it merged
     Check(check::Arguments),
     /// Say whether the policy allows something, and by which rule
@@ -95,6 +99,7 @@ pub fn main() -> u8 {
     let done = match Arguments::try_parse().map(|arguments| arguments.action) {
         Ok(CliCommand::Run(arguments)) => return run::main(arguments),
         Ok(CliCommand::Save(arguments)) => save::main(&arguments),
+        Ok(CliCommand::Clean(arguments)) => clean::main(&arguments),
         Ok(CliCommand::Check(arguments)) => check::main(&arguments),
         Ok(CliCommand::Explain(arguments)) => explain::main(&arguments),
         Ok(CliCommand::Doctor(arguments)) => doctor::main(&arguments),
@@ -130,7 +135,7 @@ pub fn main() -> u8 {
 fn failure_status(subcommand: Option<&str>) -> u8 {
     match subcommand {
         Some("explain" | "serve" | "hook") => 2,
-        Some("save" | "check" | "doctor" | "ps" | "stop" | "kill" | "schema" | "export") => 1,
+        Some("save" | "clean" | "check" | "doctor" | "ps" | "stop" | "kill" | "schema" | "export") => 1,
         _ => 125,
     }
 }

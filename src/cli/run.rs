@@ -4,13 +4,11 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use jail::{Command, Context, Event, Policy, Refusal, Report, Request, Result, Subject};
+use jail::{Command, Context, Policy, Report, Request, Result};
 
 use super::console::say;
-
-const MAX_HOSTS_NAMED: usize = 20;
+use super::hints::Hints;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -56,37 +54,17 @@ pub fn main(arguments: Arguments) -> u8 {
 
 fn run(policy: &mut Policy, arguments: Arguments) -> Result<Report> {
     let audit = arguments.audit.map(|path| policy.open_audit_file(&path)).transpose()?;
+    let hints = Hints::for_command(&arguments.command);
     let mut words = arguments.command.into_iter();
     let mut command =
-        Command::new(policy, words.next().unwrap_or_default()).args(words).in_front().on_event(event_printer());
+        Command::new(policy, words.next().unwrap_or_default()).args(words).in_front().on_event(hints.listener());
     if let Some(name) = arguments.name {
         command = command.name(name);
     }
     if let Some(audit) = audit {
         command = command.audit(audit);
     }
-    command.run().inspect(|report| print_limit_notice(report, policy))
-}
-
-/// Names refused hosts, since a program says only that it cannot resolve or connect. Of a path or
-/// a call it gives the name itself.
-pub fn event_printer() -> impl Fn(&Event) + Send + Sync {
-    let hosts = AtomicUsize::new(0);
-    move |event| match event {
-        Event::Notice(_) => say(event),
-        Event::Refused(Refusal { subject: Subject::Host { .. }, .. }) => match hosts.fetch_add(1, Ordering::Relaxed) {
-            ..MAX_HOSTS_NAMED => say(event),
-            MAX_HOSTS_NAMED => say("more hosts are refused; --audit records them"),
-            _ => {}
-        },
-        Event::Refused(_) => {}
-    }
-}
-
-pub fn print_limit_notice(report: &Report, policy: &Policy) {
-    if let Some(notice) = report.limit_notice(policy.limits()) {
-        say(notice);
-    }
+    command.run().inspect(|report| hints.finish_with_limits(report, policy))
 }
 
 fn write(mut file: File, report: &Report) -> Result<()> {

@@ -18,6 +18,7 @@ const SPARE_TASKS: u32 = 256;
 pub(super) fn for_commands(commands: &Policy, engine: &Policy, rules: &Rules, program: &Path) -> PolicyBuilder {
     let mut builder = PolicyBuilder::new(commands.clone(), ENGINE);
     builder.set_links(Links::Restored);
+    builder.use_caches_of_outer_jail();
     for mut api in engine.network().hosts.allow.iter().cloned() {
         api.origin = API;
         builder.network().hosts.deny.push(api);

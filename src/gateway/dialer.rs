@@ -9,6 +9,7 @@ use super::connect::connect;
 use super::probe::IndexProbe;
 use super::protocol::{ForwardProxy, FromDialer, ToDialer};
 use super::proxy::Proxies;
+use super::resolver::RESOLVER;
 use crate::error::{quoted, reason};
 use crate::policy::{AddressClass, Host, Hosts};
 use crate::sandbox::{Event, EventSink, Refusal, Subject};
@@ -49,13 +50,25 @@ impl Dialer {
         let checked = |host: &Host| Host::parse(&host.to_string()).as_ref() == Some(host);
         while let Some((message, _)) = self.channel.receive() {
             match message {
-                ToDialer::Dial { host, .. } | ToDialer::Refused { host, .. } | ToDialer::Stopped { host, .. }
+                ToDialer::Dial { host, .. }
+                | ToDialer::Refused { host, .. }
+                | ToDialer::Stopped { host, .. }
+                | ToDialer::Unanswered { host }
                     if !checked(&host) =>
                 {
                     break;
                 }
                 ToDialer::Refused { host, port } => self.refuse_name(&host, port),
                 ToDialer::Stopped { host, port, why } => self.refuse(&host, Some(port), why, None),
+                ToDialer::Unanswered { host } => self.refuse(
+                    &host,
+                    None,
+                    "the jail's resolver gives only addresses, and no SRV, TXT, MX or NS records".into(),
+                    None,
+                ),
+                ToDialer::Full { connections } => self.events.emit(Event::Notice(format!(
+                    "the jail has reached its limit of {connections} connections, so new ones wait"
+                ))),
                 ToDialer::Dial { id, host, port } => {
                     if self.busy.fetch_add(1, Ordering::Relaxed) >= threads && threads < MAX_THREADS {
                         let (dialer, jobs) = (self.clone(), jobs.clone());
@@ -120,6 +133,9 @@ impl Dialer {
     }
 
     fn refuse_name(&self, host: &Host, port: Option<u16>) {
+        if *host == Host::Address(RESOLVER.ip()) && port == Some(RESOLVER.port()) {
+            return self.refuse(host, port, "the jail's resolver answers over UDP, and not over TCP".into(), None);
+        }
         let decision = self.hosts.decide(host, port.unwrap_or(443));
         let entry = match port {
             None | Some(80 | 443) => host.to_string(),
@@ -130,11 +146,11 @@ impl Dialer {
 
     fn refuse(&self, host: &Host, port: Option<u16>, rule: String, entry: Option<String>) {
         let fix = entry.as_ref().map(|entry| format!("--allow-host {}", quoted(entry)));
-        self.events.emit(Event::Refused(Refusal {
-            subject: Subject::Host { host: host.to_string(), port, entry },
+        self.events.emit(Event::Refused(Refusal::new(
+            Subject::Host { host: host.to_string(), port, entry },
             rule,
             fix,
-        }));
+        )));
     }
 }
 

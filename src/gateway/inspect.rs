@@ -107,7 +107,11 @@ fn server_name(mut bytes: &[u8]) -> Result<Option<Host>, &'static str> {
     let mut acceptor = rustls::server::Acceptor::default();
     while !bytes.is_empty() {
         acceptor.read_tls(&mut bytes).ok().filter(|read| *read > 0).ok_or(NOT_TLS)?;
-        if let Some(accepted) = acceptor.accept().map_err(|_| NOT_TLS)? {
+        let accepted = acceptor.accept().map_err(|(error, _)| match error {
+            rustls::Error::PeerIncompatible(_) => "its ClientHello is for a TLS version older than 1.2",
+            _ => NOT_TLS,
+        });
+        if let Some(accepted) = accepted? {
             return accepted
                 .client_hello()
                 .server_name()

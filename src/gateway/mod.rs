@@ -22,3 +22,4 @@ pub(crate) mod resolver;
 pub(crate) use control::{Gateway, GatewayHosts, GatewayToken};
 pub(crate) use probe::{IndexProbe, allowing, local_entries};
 pub(crate) use relay::NAMES_RANGE;
+pub(crate) use resolver::RESOLVER;

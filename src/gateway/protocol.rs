@@ -16,6 +16,14 @@ pub(super) enum ToDialer {
         host: Host,
         port: Option<u16>,
     },
+    /// A look-up of something else than an address.
+    Unanswered {
+        host: Host,
+    },
+    /// A connection must wait for another to end.
+    Full {
+        connections: usize,
+    },
     /// It is allowed, but what the jail sent there is not.
     Stopped {
         host: Host,

@@ -161,16 +161,22 @@ impl<'a> RelayLoop<'a> {
         let Ok((length, _, Some(client))) = net::recvfrom(&self.resolver, &mut query[..], RecvFlags::empty()) else {
             return Ok(());
         };
-        if let Some(reply) = resolver::reply(query.get(..length).unwrap_or_default(), |host| self.look_up(host)) {
+        if let Some(reply) = resolver::reply(query.get(..length).unwrap_or_default(), |host, needs_records| {
+            self.look_up(host, needs_records)
+        }) {
             let _ = net::sendto(&self.resolver, &reply, SendFlags::empty(), &client);
         }
         Ok(())
     }
 
-    fn look_up(&mut self, host: Host) -> Answer {
+    fn look_up(&mut self, host: Host, needs_records: bool) -> Answer {
         let (ports, name) = (self.hosts.ports(&host), host.to_string());
-        if ports.is_empty() {
+        if needs_records {
+            let _ = self.channel.send(&ToDialer::Unanswered { host }, None);
+        } else if ports.is_empty() {
             let _ = self.channel.send(&ToDialer::Refused { host, port: None }, None);
+        }
+        if ports.is_empty() {
             return Answer::Refused;
         }
         if let Some(address) = self.addresses.get(&name) {
@@ -220,10 +226,22 @@ impl<'a> RelayLoop<'a> {
     fn accept(&mut self, id: u64) {
         let Some(PortListener { socket, address, jail_port }) = self.listeners.get(&id) else { return };
         let (address, jail_port) = (*address, *jail_port);
-        let accepted = match self.connections.len() < self.most_connections {
-            true => net::accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK),
-            false => Err(Errno::MFILE),
-        };
+        // A server may never close its side. The oldest connection that waits for one makes room.
+        let mut half_closed = None;
+        if self.connections.len() >= self.most_connections {
+            half_closed =
+                self.connections.iter().find(|(_, (open, from_jail))| open.is_sent(*from_jail)).map(|(id, _)| *id);
+            if half_closed.is_none() {
+                if self.waiting.insert(id) {
+                    let _ = self.channel.send(&ToDialer::Full { connections: self.most_connections }, None);
+                }
+                return;
+            }
+        }
+        let accepted = net::accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK);
+        if let (Ok(_), Some(oldest)) = (&accepted, half_closed) {
+            self.close(oldest, true);
+        }
         match accepted.and_then(|near| Ok((self.watch(&near, None)?, near))) {
             Err(Errno::AGAIN) => {}
             Err(Errno::CONNABORTED) => self.ready.push_back(id),
@@ -252,8 +270,9 @@ impl<'a> RelayLoop<'a> {
     }
 
     fn advance(&mut self, id: u64) -> Result<()> {
-        let Some((connection, _)) = self.connections.get_mut(&id) else { return Ok(()) };
+        let Some((connection, from_jail)) = self.connections.get_mut(&id) else { return Ok(()) };
         match connection.advance(self.hosts, &mut self.tools) {
+            Ok(Next::Wait) if connection.is_sent(*from_jail) => self.ready.extend(std::mem::take(&mut self.waiting)),
             Ok(Next::Wait) => {}
             Ok(Next::Again) => self.ready.push_back(id),
             Ok(Next::Dial(host, port)) => self.channel.send(&ToDialer::Dial { id, host, port }, None)?,

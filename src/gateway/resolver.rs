@@ -1,12 +1,13 @@
 //! The jail's DNS server. It asks nobody: an allowed name gets an address of ours, and the rest NXDOMAIN.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 use crate::policy::Host;
 
+pub(crate) const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
 const SECONDS_TO_LIVE: u32 = 300;
 
 /// What the policy says of a name.
@@ -17,8 +18,8 @@ pub(crate) enum Answer {
     Failed,
 }
 
-/// The reply to `query`, if it is one.
-pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host) -> Answer) -> Option<Vec<u8>> {
+/// The reply to `query`, if it is one. `decide` gets the name, and whether the query is for what only a real server has.
+pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host, bool) -> Answer) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let [question] = &query.questions[..] else { return None };
     // A label may hold any byte, a dot too.
@@ -31,10 +32,10 @@ pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host) -> Answer) -> Option
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE | PacketFlag::AUTHORITATIVE_ANSWER);
     reply.questions.push(question.clone());
     // Looking up an address's name is no attempt to reach it.
-    match name
-        .filter(|host| matches!(host, Host::Name(name) if !name.ends_with(".arpa")))
-        .map_or(Answer::Refused, decide)
-    {
+    let is_reverse = |name: &str| name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa");
+    let name = name.filter(|host| matches!(host, Host::Name(name) if !is_reverse(name)));
+    let needs_records = matches!(question.qtype, QTYPE::TYPE(TYPE::SRV | TYPE::TXT | TYPE::MX | TYPE::NS));
+    match name.map_or(Answer::Refused, |host| decide(host, needs_records)) {
         Answer::At(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
             reply.answers.push(ResourceRecord::new(
                 question.qname.clone(),

@@ -1,4 +1,4 @@
-//! What `:pip`, `:npm` and `:cargo` stand for, learned from the user's own tools.
+//! What aliases such as `:pip` stand for, learned from the user's own tools.
 //!
 //! Their settings name the indexes. At the jail's first use of the network each tool fetches one
 //! small package, and the hosts that it visits are the download hosts. That happens in a jail with
@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::tools::{ToolSettings, tool_settings};
 use crate::gateway::{GatewayHosts, IndexProbe, allowing, local_entries};
-use crate::policy::{HostRule, Hosts, Index, Limits, Origin, Policy, Request, Span, ToolConfig};
+use crate::policy::{
+    BASELINE, HostRule, Hosts, Index, Limits, Origin, Policy, PolicyBuilder, Request, Span, ToolConfig,
+};
 use crate::sys::net::{own_addresses, resolve_without_modules};
 
 /// How long the cache keeps an answer.
@@ -90,6 +92,35 @@ impl ResolvedAllowlist {
     }
 }
 
+/// The index that `host` belongs to, of those that `policy` does not allow. It asks no tool.
+pub(crate) fn index_of(host: &str, policy: &Policy) -> Option<Index> {
+    let network = policy.network();
+    Index::ALL.into_iter().filter(|index| !network.indexes.contains_key(index)).find(|index| {
+        let tool = IndexTool::new(*index, &BASELINE, policy);
+        let is_host = |entry: &String| entry.rsplit_once(':').map_or(&**entry, |(name, _)| name) == host;
+        if let Some(rules) = network.site_indexes.get(index) {
+            return rules.iter().any(|rule| is_host(&rule.to_string()));
+        }
+        let servers = &tool.settings.servers;
+        servers.iter().any(|(name, _)| name == host)
+            || tool.cached().is_some_and(|known| known.entries.iter().any(is_host))
+            || servers.is_empty() && is_named_after(host, *index)
+    })
+}
+
+/// A tool with no settings uses the public index, whose hosts bear its name.
+fn is_named_after(host: &str, index: Index) -> bool {
+    let labels: Vec<&str> = host.rsplit('.').skip(1).collect();
+    matches!(
+        (index, &labels[..]),
+        (Index::Pip, ["pypi" | "pythonhosted", ..])
+            | (Index::Npm, ["npmjs", ..])
+            | (Index::Cargo, ["crates", _])
+            | (Index::Go, ["golang", "proxy" | "sum"])
+            | (Index::Maven, ["apache", "maven", _])
+    )
+}
+
 /// What is cached of one alias.
 #[derive(Serialize, Deserialize)]
 struct CachedProbe {
@@ -126,6 +157,8 @@ impl IndexTool {
             Index::Pip => "pip or uv",
             Index::Npm => "npm",
             Index::Cargo => "cargo",
+            Index::Go => "go",
+            Index::Maven => "mvn or gradle",
         };
         // What the tool printed may hold a token.
         let cause = match status {
@@ -158,13 +191,15 @@ impl IndexTool {
         let empty = tempfile::tempdir().ok()?;
         let request = Request {
             workspace: Some(empty.path().to_owned()),
-            profiles: vec![self.settings.add_on.into()],
+            profiles: vec![self.index.add_on().into()],
             read: self.settings.files.clone(),
             env: self.settings.variables.iter().map(OsString::from).collect(),
             limits: Limits { timeout: Some(Span(TIMEOUT)), ..Limits::default() },
             ..Request::default()
         };
-        run(&Policy::load(&request).ok()?, script, allowlist)
+        let mut policy = PolicyBuilder::new(Policy::load(&request).ok()?, self.origin.clone());
+        policy.remove_caches();
+        run(&policy.build(), script, allowlist)
     }
 
     /// No code of the package runs.
@@ -175,6 +210,9 @@ impl IndexTool {
             Index::Cargo => {
                 "cargo init --lib --vcs none --name probe && echo 'cfg-if = \"1\"' >> Cargo.toml && cargo --config net.retry=0 fetch"
             }
+            // With `direct`, a proxy that fails would have the module's own site allowed.
+            Index::Go => r#"GOPROXY=$(go env GOPROXY | sed s/direct/off/g) go mod download rsc.io/quote@v1.5.2"#,
+            Index::Maven => include_str!("fetch-pom.sh"),
         };
         let configured = Hosts { allow: self.configured(), deny: Vec::new() };
         let hosts =

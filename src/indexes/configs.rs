@@ -1,4 +1,4 @@
-//! Puts the config files of pip, uv and npm where those find them in the jail.
+//! Puts the config files of the package managers where those find them in the jail.
 //!
 //! Each goes beneath the user's own file in the tool's order, so a file that the user granted still
 //! counts. No rule is loosened: where the usual place is the host's or is denied, the file goes to a
@@ -23,9 +23,11 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
             ToolConfig::Pip(content) => ("/etc/pip.conf".into(), content, "pip/pip.conf"),
             ToolConfig::Uv(content) => ("/etc/uv/uv.toml".into(), content, "uv/uv.toml"),
             ToolConfig::Npm(content) => (npmrc(policy), content, "npmrc"),
+            ToolConfig::Go(content) => (home(policy).join(".config/go/env"), content, "go.env"),
+            ToolConfig::Maven(content) => (home(policy).join(".m2/settings.xml"), content, "settings.xml"),
         };
-        let is_npm = matches!(config, ToolConfig::Npm(_));
-        if is_private(rules, &usual) || !is_npm && shows_unnamed_file(rules, &usual) {
+        let is_system_wide = matches!(config, ToolConfig::Pip(_) | ToolConfig::Uv(_));
+        if is_private(rules, &usual) || is_system_wide && shows_unnamed_file(rules, &usual) {
             rules.add_synthetic(usual, content, BASELINE);
             continue;
         }
@@ -33,12 +35,14 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
         let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
         let Some(dir) = SPARE_DIRS.into_iter().find(|dir| is_private(rules, dir.as_ref())) else { continue };
         let spare = format!("{dir}/{spare_name}");
-        match (is_npm, is_shown) {
-            (true, true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
-            (true, false) => variables.insert("NPM_CONFIG_USERCONFIG".into(), spare.clone()),
-            // uv reads only the first system-wide file that it finds.
-            (false, true) => continue,
-            (false, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
+        match (config, is_shown) {
+            (ToolConfig::Npm(_), true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
+            (ToolConfig::Npm(_), false) => variables.insert("NPM_CONFIG_USERCONFIG".into(), spare.clone()),
+            // The others read only the first file that they find.
+            (_, true) => continue,
+            (ToolConfig::Go(_), false) => variables.insert("GOENV".into(), spare.clone()),
+            (ToolConfig::Maven(_), false) => variables.insert("MAVEN_ARGS".into(), format!("--settings {spare}")),
+            (_, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
         };
         rules.add_synthetic(spare.into(), content, BASELINE);
     }
@@ -49,9 +53,12 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
 fn npmrc(policy: &Policy) -> PathBuf {
     let variables = policy.environment();
     let get = |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = get("HOME").unwrap_or_else(|| policy.account().home.clone());
-    let in_home = || Resolver::default().resolve(&home).path.join(".npmrc");
-    get("npm_config_userconfig").or_else(|| get("NPM_CONFIG_USERCONFIG")).unwrap_or_else(in_home)
+    get("npm_config_userconfig").or_else(|| get("NPM_CONFIG_USERCONFIG")).unwrap_or_else(|| home(policy).join(".npmrc"))
+}
+
+fn home(policy: &Policy) -> PathBuf {
+    let named = policy.environment().remove(OsStr::new("HOME")).map(PathBuf::from).filter(|path| path.is_absolute());
+    Resolver::default().resolve(named.as_ref().unwrap_or(&policy.account().home)).path
 }
 
 /// Whether nothing of the host's, and no rule, is in the way of a file at `path`.

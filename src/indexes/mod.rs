@@ -7,4 +7,5 @@ mod configs;
 mod tools;
 
 pub use allowlist::ResolvedAllowlist;
+pub(crate) use allowlist::index_of;
 pub(crate) use configs::add_tool_configs;

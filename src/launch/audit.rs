@@ -5,18 +5,20 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex, Weak};
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use super::advice::Advisor;
 use super::registry::{Reply, check_name, send_if_room};
 use super::report::Report;
 use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 use crate::sandbox::protocol::CommandId;
 use crate::sandbox::supervisor::new_id;
-use crate::sandbox::{Event, EventSink, Refusal, Subject};
+use crate::sandbox::{Event, EventSink, PathUse, Refusal, Subject};
 use crate::util::seqpacket::SeqPacket;
 use crate::util::sync::lock;
 use crate::util::text::escaped;
@@ -33,6 +35,8 @@ pub(crate) struct Audit {
     pub name: String,
     log: Option<File>,
     listener: Option<EventListener>,
+    /// Set before the jail starts.
+    pub(super) advisor: OnceLock<Advisor>,
     /// The events so far: about hosts, paths and calls, and the notices.
     seen: Mutex<[HashSet<Event>; 4]>,
     /// Those of the commands that run in a jail that stays.
@@ -47,6 +51,7 @@ impl Audit {
             id,
             log,
             listener,
+            advisor: OnceLock::new(),
             seen: Mutex::default(),
             clients: Mutex::default(),
         })
@@ -60,6 +65,34 @@ impl Audit {
     fn count(&self, event: &Event, kind: usize) -> usize {
         let seen = &mut lock(&self.seen)[kind];
         if seen.len() <= MAX_EVENTS && seen.insert(event.clone()) { seen.len() } else { usize::MAX }
+    }
+
+    /// Reports what the `words` of a failed command name, and the jail was not seen to try.
+    pub fn command_failed(&self, words: &[OsString], dir: &Path) {
+        fn path_of(event: &Event) -> Option<&Path> {
+            if let Event::Refused(Refusal { subject: Subject::Path { path, .. }, .. }) = event {
+                Some(path)
+            } else {
+                None
+            }
+        }
+        for refusal in self.advisor.get().map(|advisor| advisor.on_words(words, dir)).unwrap_or_default() {
+            let event = Event::Refused(refusal);
+            let is_known = lock(&self.seen).iter().flatten().any(|seen| path_of(seen) == path_of(&event));
+            if !is_known {
+                self.emit(event);
+            }
+        }
+    }
+
+    /// A command has failed after the task limit refused a process or a thread. That of an inner jail would count too.
+    pub fn task_limit_reached(&self) {
+        if let Some(Advisor { policy, .. }) = self.advisor.get().filter(|advisor| !advisor.policy.switches().nesting) {
+            self.notice(format_args!(
+                "the task limit of {} was reached; raise it with --tasks",
+                policy.limits().tasks.value
+            ));
+        }
     }
 
     /// Only the program is named: an argument may hold a secret.
@@ -102,7 +135,7 @@ impl Audit {
         if let Some(listener) = &self.listener {
             listener(&event);
         }
-        if matches!(event, Event::Notice(_) | Event::Refused(Refusal { subject: Subject::Host { .. }, .. })) {
+        if matches!(event, Event::Notice(_) | Event::Refused(Refusal { is_minor: false, .. })) {
             let (reply, clients) = (Reply::Event(event), lock(&self.clients));
             clients.iter().filter_map(Weak::upgrade).for_each(|client| send_if_room(&client, &reply));
         }
@@ -120,7 +153,7 @@ impl Audit {
 
 impl EventSink for Audit {
     /// A log that cannot be written makes the jail's end an error.
-    fn emit(&self, event: Event) {
+    fn emit(&self, mut event: Event) {
         let words = |words: &str| escaped(words.as_ref());
         let (kind, name, mut details) = match &event {
             Event::Notice(notice) => (3, "notice", json!({ "text": words(notice) })),
@@ -128,25 +161,39 @@ impl EventSink for Audit {
                 Subject::Host { host, port, .. } => {
                     (0, "refused", json!({ "kind": "host", "host": host, "port": port }))
                 }
-                Subject::Path { path, operation } => {
+                Subject::Path { path, operation, .. } => {
                     (1, "refused", json!({ "kind": "path", "path": escaped(path.as_os_str()), "operation": operation }))
                 }
+                Subject::UnixSocket => (2, "refused", json!({ "kind": "syscall", "syscall": "socket" })),
                 Subject::SystemCall { name } => (2, "refused", json!({ "kind": "syscall", "syscall": name })),
             },
         };
-        if let Event::Refused(Refusal { rule, fix, .. }) = &event {
-            (details["rule"], details["fix"]) = (words(rule).into(), fix.as_deref().map(words).into());
-        }
         match self.count(&event, kind) {
             ..=MAX_EVENTS => {
+                if let Event::Refused(refusal) = &mut event {
+                    if let Some(advisor) = self.advisor.get() {
+                        advisor.improve(refusal);
+                    }
+                    details["rule"] = words(&refusal.rule).into();
+                    details["fix"] = refusal.fix.as_deref().map(words).into();
+                    details["alternative"] = refusal.alternative.as_deref().map(words).into();
+                }
                 let _ = self.record(name, || details);
                 self.pass_on(event);
             }
             usize::MAX => {}
+            // With no log, nobody misses them.
+            _ if self.log.is_none() && kind == 1 => {}
             _ => self.notice(format_args!(
                 "more than {MAX_EVENTS} events of the kind {}: the rest are not recorded",
                 details["kind"]
             )),
+        }
+    }
+
+    fn path_refused(&self, path: &Path, how: PathUse) {
+        if let Some(refusal) = self.advisor.get().and_then(|advisor| advisor.on_path(path, how)) {
+            self.emit(Event::Refused(refusal));
         }
     }
 

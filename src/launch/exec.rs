@@ -118,7 +118,7 @@ impl<'a> Exec<'a> {
         self
     }
 
-    /// Calls `listener` for each refused host and each notice of the jail, while the command runs.
+    /// Calls `listener` for each refusal and each notice of the jail, while the command runs.
     #[must_use]
     pub fn on_event(self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         Self { listener: Some(Box::new(listener)), ..self }
@@ -141,7 +141,7 @@ impl<'a> Exec<'a> {
             report = self.serve(&mut connection, &mut attachment)?;
         }
         let mut report = report.ok_or_else(|| connection.has_ended())?;
-        attachment.flush().cannot("pass the last output on")?;
+        attachment.flush(report.outcome == Outcome::Timeout).cannot("pass the last output on")?;
         let _ = connection.socket.send(&ClientRequest::Leave, attachment.open_outputs());
         if attachment.has_overflowed() {
             report.outcome = Outcome::Disk;

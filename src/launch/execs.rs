@@ -39,6 +39,8 @@ pub(super) struct Execs {
     running: BTreeMap<CommandId, RunningExec>,
     leftovers: Leftovers,
     last_id: CommandId,
+    /// As of the last command that failed.
+    refused_tasks: u64,
     idle: Option<Duration>,
     idle_since: Instant,
     /// The jail is being stopped.
@@ -54,9 +56,8 @@ pub(super) enum ExecsToken {
 struct RunningExec {
     /// None once it has gone.
     client: Option<Arc<SeqPacket>>,
-    /// Until it has started: what it takes to explain a failure.
-    starting: Option<CommandSpec>,
-    words: Vec<String>,
+    command: CommandSpec,
+    is_starting: bool,
     is_detached: bool,
     timeout: Option<Duration>,
     deadline: Deadline,
@@ -81,6 +82,7 @@ impl Execs {
             running,
             leftovers: Leftovers::default(),
             last_id: MAIN,
+            refused_tasks: 0,
             idle,
             idle_since,
             is_closed: false,
@@ -88,7 +90,7 @@ impl Execs {
     }
 
     pub fn commands(&self) -> Vec<Vec<String>> {
-        self.running.values().map(|exec| exec.words.clone()).collect()
+        self.running.values().map(|exec| listed_words(&exec.command.arguments)).collect()
     }
 
     /// A start that takes long does not count, or a jail could keep `ps` and `stop` waiting.
@@ -97,7 +99,7 @@ impl Execs {
     }
 
     fn recently_asked(&self) -> impl Iterator<Item = &RunningExec> {
-        self.running.values().filter(|exec| exec.starting.is_some() && exec.asked.elapsed() < GRACE)
+        self.running.values().filter(|exec| exec.is_starting && exec.asked.elapsed() < GRACE)
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
@@ -123,7 +125,7 @@ impl Execs {
                 Some(Escalation::Terminate) => supervisor.terminate(*id),
                 Some(_) => {
                     send_signal(&supervisor.channel, *id, SIGKILL, SignalTarget::Everyone);
-                    if exec.starting.is_some() {
+                    if exec.is_starting {
                         exec.reply(&Reply::Failed(Error::new("the jail did not start the command in time")), &[]);
                         (exec.client, exec.is_detached) = (None, false);
                     }
@@ -165,8 +167,8 @@ impl Execs {
         supervisor.exec(self.last_id, command.clone(), terminal, streams).cannot("hand the command to the jail")?;
         let exec = RunningExec {
             client: Some(client.clone()),
-            words: listed_words(&command.arguments),
-            starting: Some(command),
+            command,
+            is_starting: true,
             is_detached,
             timeout,
             deadline: Deadline::new(timeout, GRACE),
@@ -201,7 +203,7 @@ impl Execs {
         match message {
             FromInit::Started(id) => {
                 let Some(exec) = self.running.get_mut(&id) else { return };
-                exec.starting = None;
+                exec.is_starting = false;
                 exec.reply(&Reply::Started, fds);
                 // The signal may have come before there was a process.
                 if exec.client.is_none() && !exec.is_detached {
@@ -215,12 +217,15 @@ impl Execs {
             }
             FromInit::Failed(id, failure) => {
                 let Some(exec) = self.remove(id, supervisor) else { return };
-                let error = diagnose::explain(failure, &supervisor.spec, exec.starting.as_ref(), &self.policy);
+                let error = diagnose::explain(failure, &supervisor.spec, Some(&exec.command), &self.policy);
                 self.audit.exec_ended(id, &Report::of_failure(&error, Some(self.revision.clone())));
                 exec.reply(&Reply::Failed(error), &[]);
             }
             FromInit::Ended(id, CommandEnd { status, usage, session }) => {
                 let Some(exec) = self.remove(id, supervisor) else { return };
+                if status != 0 {
+                    self.explain_failure(&exec, supervisor);
+                }
                 let counters = Counters {
                     oom_kills: supervisor.oom_kills().saturating_sub(exec.oom_kills_before),
                     ..Counters::default()
@@ -237,6 +242,14 @@ impl Execs {
                 }
             }
             FromInit::NotifySocket | FromInit::Counters(_) => {}
+        }
+    }
+
+    fn explain_failure(&mut self, exec: &RunningExec, supervisor: &Supervisor) {
+        self.audit.command_failed(&exec.command.arguments, exec.command.directory());
+        let refused = supervisor.refused_tasks();
+        if refused > std::mem::replace(&mut self.refused_tasks, refused) {
+            self.audit.task_limit_reached();
         }
     }
 

@@ -9,6 +9,7 @@ use rustix::event::PollFlags;
 use rustix::termios::Winsize;
 
 use super::audit::Audit;
+use super::caches::CacheLock;
 use super::execs::{Execs, ExecsToken};
 use super::registry::{Accepted, ClientRequest, Registry, RegistryToken, Reply};
 use super::report::{Enforced, Outcome, Report, disk_notice};
@@ -41,6 +42,7 @@ pub struct Jail {
     pub(super) gateway: Gateway,
     pub(super) notifier: Option<Notifier>,
     pub(super) missing: Missing,
+    pub(super) _caches: Option<CacheLock>,
     pub(super) audit: Arc<Audit>,
     pub(super) started: Instant,
     pub(super) revision: String,
@@ -122,6 +124,15 @@ impl Jail {
             notifier.pass_on();
         }
         self.supervisor.guard.finish(&*self.audit);
+        if status != 0
+            && self.stands_alone()
+            && let Some(command) = &self.supervisor.spec.command
+        {
+            self.audit.command_failed(&command.arguments, command.directory());
+        }
+        if status != 0 && self.supervisor.refused_tasks() > 0 {
+            self.audit.task_limit_reached();
+        }
         self.missing.name_those_that_appeared(&self.audit);
         let disk_limit = Size(self.registry.greeting.disk_limit);
         // Before the output, whose reader may take any time.
@@ -129,7 +140,7 @@ impl Jail {
         let waiting = self.registry.close();
         if let JailRole::Runs(attachment) = &mut self.role {
             waiting.iter().for_each(SeqPacket::shut_down);
-            attachment.flush().cannot("pass the last output on")?;
+            attachment.flush(ending.is_timed_out).cannot("pass the last output on")?;
             ending.is_disk_full |= attachment.has_overflowed();
         }
         let limit =

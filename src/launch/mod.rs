@@ -2,11 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod advice;
 mod audit;
+mod caches;
 mod command;
 mod diagnose;
 mod exec;
 mod execs;
+mod hostname;
 mod jail;
 mod leftovers;
 mod output;
@@ -19,6 +22,7 @@ mod start;
 mod unguarded;
 mod view;
 
+pub use caches::clean;
 pub use command::Command;
 pub use exec::Exec;
 pub use jail::{Jail, Remote};

@@ -41,6 +41,8 @@ impl Activation {
         };
         let is_for_us =
             |variables: &BTreeMap<_, _>, name| in_front && number(variables, name) == Some(std::process::id());
+        // It names our own process, and the command's has none yet. Without it, a service goes by LISTEN_PID.
+        variables.remove(OsStr::new("LISTEN_PIDFDID"));
         if is_for_us(variables, "LISTEN_PID") {
             activation.sockets = descriptors::inherited(number(variables, "LISTEN_FDS").unwrap_or(0))
                 .cannot("take the sockets of LISTEN_FDS")?;

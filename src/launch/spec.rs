@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use rustix::thread::UnshareFlags;
 
 use super::view::{self, ViewMount};
 use crate::error::{Error, Result};
-use crate::gateway::NAMES_RANGE;
+use crate::gateway::{NAMES_RANGE, RESOLVER};
 use crate::policy::{NetworkMode, Policy};
 use crate::rules::{Access, GuardMode, Hosts, Node, Rules, UnixSockets};
 use crate::sandbox::cgroup::{CgroupLimits, PERIOD};
@@ -39,6 +38,7 @@ pub(super) struct Workload<'a> {
     pub watching: Watching,
     /// It may notify systemd.
     pub notifies: bool,
+    pub hostname: Option<String>,
 }
 
 pub(super) fn compile(policy: &Policy, rules: &Arc<Rules>, mut work: Workload) -> Result<Spec> {
@@ -79,6 +79,7 @@ pub(super) fn compile(policy: &Policy, rules: &Arc<Rules>, mut work: Workload) -
             new_session: true,
             dies_with_parent: true,
             notifies: work.notifies,
+            hostname: work.hostname.map(OsString::from),
             ..ProcessOptions::default()
         },
         environment: work.variables.into_iter().collect(),
@@ -94,10 +95,14 @@ fn network(policy: &Policy, hosts: &Hosts) -> NetworkSpec {
     network.lowest_port = policy.network().publish.keys().map(|port| port.jail).min().filter(|port| *port < 1024);
     // With no host allowed, the resolver is there only to say which one was asked for.
     if policy.switches().unix_sockets != UnixSockets::Listen {
-        network.listeners.push(((Ipv4Addr::LOCALHOST, 53).into(), SocketType::DGRAM));
+        network.listeners.push((RESOLVER, SocketType::DGRAM));
     }
     if policy.network().allows_any() {
         network.addresses.push((NAMES_RANGE.0.into(), NAMES_RANGE.1));
+        // Only to say that the resolver takes no TCP.
+        if !hosts.addresses().contains(&RESOLVER) {
+            network.listeners.push((RESOLVER, SocketType::STREAM));
+        }
     }
     for address in hosts.addresses() {
         let single = (address.ip(), if address.is_ipv4() { 32 } else { 128 });
@@ -125,8 +130,8 @@ pub(crate) fn cgroup_limits(policy: &Policy, own_tasks: u64) -> CgroupLimits {
 }
 
 fn disk_limit(policy: &Policy, mounts: &[ViewMount]) -> DiskLimit {
-    let writable = mounts.iter().filter(|mount| mount.access == Access::Write && !mount.devices);
-    let disk = DiskLimit::new(writable.map(|mount| &*mount.path), policy.limits().disk.map(|size| size.0));
+    let disk =
+        DiskLimit::new(mounts.iter().filter_map(ViewMount::written_on_host), policy.limits().disk.map(|size| size.0));
     DiskLimit { counts_reserved: disk.counts_reserved && policy.switches().nesting, ..disk }
 }
 
@@ -147,7 +152,7 @@ fn landlock(policy: &Policy, mounts: &[ViewMount], abi: Option<u32>) -> Result<O
     spec.grants.push((c"/".into(), read & spec.handled()));
     for mount in mounts {
         let mut rights = match (&mount.node, mount.access) {
-            (Node::Dir, Access::Write | Access::Private) => {
+            (Node::Dir | Node::Cache(_), Access::Write | Access::Private) => {
                 !make_bitflags!(AccessFs::{MakeChar | MakeBlock | ResolveUnix})
             }
             (Node::Proc, _) | (_, Access::Write) => AccessFs::WriteFile | AccessFs::Truncate,
@@ -161,7 +166,7 @@ fn landlock(policy: &Policy, mounts: &[ViewMount], abi: Option<u32>) -> Result<O
     Ok(Some(spec))
 }
 
-fn syscall_rules(policy: &Policy, guard_sees_connect: bool, guard_sees_openat2: bool) -> Arc<SyscallRules> {
+fn syscall_rules(policy: &Policy, guard_sees_connect: bool, guard_sees_modes: bool) -> Arc<SyscallRules> {
     let switches = policy.switches();
     Arc::new(SyscallRules::for_jail(&SyscallOptions {
         nesting: switches.nesting,
@@ -169,7 +174,7 @@ fn syscall_rules(policy: &Policy, guard_sees_connect: bool, guard_sees_openat2: 
         unix_sockets: switches.unix_sockets,
         stands_in_for_root: policy.account().stands_in_for_root,
         guard_sees_connect,
-        guard_sees_openat2,
+        guard_sees_modes,
     }))
 }
 
@@ -201,6 +206,7 @@ fn guard(policy: &Policy, rules: &Arc<Rules>, abi: Option<u32>, work: &Workload)
         mode,
         rules: rules.clone(),
         holds_sockets,
+        refuses_unix_sockets: switches.unix_sockets == UnixSockets::None,
         shares_network,
         watching: work.watching,
         refusals: syscall_rules(policy, holds_sockets, mode != GuardMode::Off),
@@ -209,6 +215,7 @@ fn guard(policy: &Policy, rules: &Arc<Rules>, abi: Option<u32>, work: &Workload)
         stands_in_for_root: policy.account().stands_in_for_root,
         hosts: (!shares_network).then(|| work.hosts.clone()),
         directory: policy.directory().to_owned(),
+        home: policy.account().home.clone(),
         provenance_dir: policy.provenance_dir(),
     }))
 }

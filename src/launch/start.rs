@@ -1,13 +1,15 @@
 //! Starts a jail for a policy.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::advice::Advisor;
 use super::audit::{Audit, EventListener};
-use super::diagnose;
+use super::caches::{self, CacheLock};
 use super::execs::Execs;
 use super::jail::{Jail, JailRole};
 use super::output::null_streams;
@@ -16,6 +18,7 @@ use super::report::Enforced;
 use super::service::{Activation, Notifier};
 use super::spec::{self, Workload};
 use super::unguarded::Missing;
+use super::{diagnose, hostname};
 use crate::error::{Context, Error, Result};
 use crate::gateway::Gateway;
 use crate::indexes::{self, ResolvedAllowlist};
@@ -53,7 +56,7 @@ pub(super) struct StartOptions {
 /// What a jail with this policy would consist of if it started now.
 pub fn spec(policy: &Policy) -> Result<Spec> {
     let mut options = StartOptions { words: Some(vec!["true".into()]), ..StartOptions::default() };
-    prepare(policy, &mut options).map(|prepared| prepared.spec)
+    prepare(policy, &mut options, None).map(|prepared| prepared.spec)
 }
 
 /// The hosts that a policy allows, in full. It asks a package index if no answer is cached.
@@ -84,26 +87,38 @@ struct Prepared {
     rules: Arc<Rules>,
     allowlist: ResolvedAllowlist,
     activation: Activation,
+    caches: Option<CacheLock>,
 }
 
-fn prepare(policy: &Policy, options: &mut StartOptions) -> Result<Prepared> {
+/// With no `audit`, no jail is to start, and nothing is made on the host.
+fn prepare(policy: &Policy, options: &mut StartOptions, audit: Option<&Audit>) -> Result<Prepared> {
     let mut rules = policy.rules()?;
     let allowlist = options.allowlist.take().unwrap_or_else(|| ResolvedAllowlist::at_start(policy));
     // What the policy sets goes before what the package indexes suggest.
     let suggested = indexes::add_tool_configs(policy, &allowlist.configs, &mut rules).into_iter();
-    let mut variables =
+    let mut variables: BTreeMap<OsString, OsString> =
         suggested.map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect();
+    let mut caches = None;
+    if let Some(audit) = audit {
+        variables.insert("JAIL_NAME".into(), audit.name.as_str().into());
+        match caches::open(policy, &mut rules) {
+            Ok(lock) => caches = lock,
+            Err(error) => audit.notice(format_args!("{}; this jail starts with empty ones", error.cause())),
+        }
+    }
+    let hostname = hostname::choose(policy, options.name.as_deref(), &mut rules);
     let activation = Activation::take(&mut variables, options.in_front && options.words.is_some())?;
     let command =
         options.words.clone().map(|words| CommandSpec::new(words, vec![policy.directory().into()])).transpose()?;
     let (rules, notifies) = (Arc::new(rules), activation.manager.is_some());
-    let work = Workload { command, variables, hosts: &allowlist.hosts, watching: options.watching, notifies };
-    Ok(Prepared { spec: spec::compile(policy, &rules, work)?, rules, allowlist, activation })
+    let work = Workload { command, variables, hosts: &allowlist.hosts, watching: options.watching, notifies, hostname };
+    Ok(Prepared { spec: spec::compile(policy, &rules, work)?, rules, allowlist, activation, caches })
 }
 
 fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Result<Jail> {
-    let Prepared { spec, rules, allowlist, activation } = prepare(policy, &mut options)?;
+    let Prepared { spec, rules, allowlist, activation, caches } = prepare(policy, &mut options, Some(audit))?;
     tracing::debug!(name = audit.name, "starting a jail:\n{spec}");
+    audit.advisor.get_or_init(|| Advisor::new(policy, &rules));
     let mut gateway = Gateway::prepare(policy, allowlist.for_gateway(run_probe), spec.ids, audit.clone())?;
     let greeting = Greeting {
         user: (policy.account().uid, policy.account().gid),
@@ -162,6 +177,7 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
         gateway,
         notifier,
         missing,
+        _caches: caches,
         audit: audit.clone(),
         started,
         revision,

@@ -11,7 +11,9 @@ use rustix::mount::MountAttrFlags;
 use crate::error::{Context, Error, Result};
 use crate::policy::{Links, Policy, RESERVED_ID};
 use crate::rules::{Access, Enforcement, Node, Rule, Rules, is_within};
-use crate::sandbox::spec::{Action, BindSource, FilesystemSpec, HostTree, READ_ONLY, RootSpec, Step, c_string};
+use crate::sandbox::spec::{
+    Action, BindSource, FilesystemSpec, HostTree, NO_DEVICES, READ_ONLY, RootSpec, Step, c_string,
+};
 use crate::sys::kernel::has_capability;
 
 /// A mount that the view ends up with.
@@ -99,6 +101,15 @@ impl ViewMount {
     fn is_hosts(&self) -> bool {
         self.access.is_visible()
     }
+
+    /// The host's directory that its files go to, if the jail can write any.
+    pub fn written_on_host(&self) -> Option<&Path> {
+        match &self.node {
+            Node::Cache(dir) => Some(dir),
+            _ if self.access == Access::Write && !self.devices => Some(&self.path),
+            _ => None,
+        }
+    }
 }
 
 impl ViewBuilder<'_> {
@@ -110,6 +121,8 @@ impl ViewBuilder<'_> {
         let around = self.open.last().map(|open| open.place.clone());
         let around = around.as_ref();
         let in_host = around.is_some_and(ViewMount::is_hosts);
+        // Its mount points are there already.
+        let in_cache = around.is_some_and(|place| matches!(place.node, Node::Cache(_)));
         let in_writable = around.is_some_and(|place| place.access == Access::Write);
         let devices = rule.node == Node::Device
             || is_within(path, "/dev".as_ref())
@@ -130,7 +143,12 @@ impl ViewBuilder<'_> {
                 self.late.push(Step::exact(at.clone(), Action::Seal));
                 Action::BindScratch { mode: 0o111 }
             }
+            (Access::Deny, Node::File | Node::Link(_)) if self.rules.reads_empty(path) => {
+                Action::BindData { content: Vec::new(), mode: 0o644, flags: READ_ONLY }
+            }
             (Access::Deny, _) => Action::Mask,
+            (Access::Private, _) if in_cache => return Ok(()),
+            (_, Node::Cache(dir)) if !in_host || path.is_dir() => self.bind_cache(dir)?,
             (Access::Private, _) if around.is_some_and(|place| place.access == Access::Private) => {
                 return self.make_dir(path);
             }
@@ -140,7 +158,7 @@ impl ViewBuilder<'_> {
                 let mode = if path == self.policy.account().home { 0o700 } else { 0o1777 };
                 Action::BindScratch { mode }
             }
-            (_, Node::Synthetic(content)) if in_host => {
+            (_, Node::Synthetic(content)) if in_host || in_cache => {
                 Action::BindData { content: content.clone(), mode: 0o644, flags: READ_ONLY }
             }
             (_, Node::Synthetic(content)) => return self.make_file(path, content.clone()),
@@ -156,7 +174,7 @@ impl ViewBuilder<'_> {
             _ => self.bind(path, rule, devices, idmapped)?,
         };
         match rule.node {
-            _ if in_host => drop(self.made.insert(path.into())),
+            _ if in_host || in_cache => drop(self.made.insert(path.into())),
             Node::File | Node::Device => self.make_file(path, Vec::new())?,
             _ => self.make_dir(path)?,
         }
@@ -204,9 +222,19 @@ impl ViewBuilder<'_> {
             });
             return Ok(Action::BindTree(self.root.trees.len() - 1));
         }
-        let is_trusted =
-            rule.is_public() && self.open.last().is_none_or(|open| !open.place.is_hosts()) && !path.starts_with("/opt");
+        let is_trusted = rule.is_public()
+            && self.open.last().is_none_or(|open| !open.place.is_hosts() && open.place.written_on_host().is_none())
+            && !path.starts_with("/opt");
         Ok(Action::Bind(BindSource { is_trusted, ..BindSource::new(path, rule.node == Node::Dir, flags)? }))
+    }
+
+    /// It belongs to the jail's user, and so needs no idmapping.
+    fn bind_cache(&mut self, dir: &Path) -> Result<Action> {
+        if !self.can_mount {
+            return Ok(Action::Bind(BindSource::new(dir, true, NO_DEVICES)?));
+        }
+        self.root.trees.push(HostTree { path: c_string(dir)?, flags: NO_DEVICES, idmapped_to: None });
+        Ok(Action::BindTree(self.root.trees.len() - 1))
     }
 
     /// Whether a narrower rule opens something beneath a denied directory.

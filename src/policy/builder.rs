@@ -54,8 +54,20 @@ impl PolicyBuilder {
         let files = &mut self.policy.files;
         files.paths.extend(inner.files.paths.iter().filter(|spec| keep(spec)).cloned());
         files.globs.clone_from(&inner.files.globs);
+        files.exceptions.clone_from(&inner.files.exceptions);
+        files.empties.clone_from(&inner.files.empties);
+        files.caches = inner.files.caches.for_outer_jail();
         files.policy_files.extend_from_slice(&inner.files.policy_files);
         files.has_guarded_inner_jails = inner.is_guarded();
+    }
+
+    /// For a policy that an outer jail has inherited.
+    pub fn use_caches_of_outer_jail(&mut self) {
+        self.policy.files.caches.move_into_outer_jail();
+    }
+
+    pub fn remove_caches(&mut self) {
+        self.policy.files.caches = Default::default();
     }
 
     pub fn set_links(&mut self, links: Links) {

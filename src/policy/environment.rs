@@ -17,8 +17,8 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub(crate) struct Environment {
     pub pass: BTreeSet<OsString>,
     pub set: BTreeMap<OsString, OsString>,
-    /// A directory for the end of `PATH`.
-    pub added_to_path: Option<&'static str>,
+    /// Directories for the end of `PATH`.
+    pub added_to_path: Vec<String>,
     /// Otherwise no wildcard passes the proxies, which the gateway uses, nor systemd's sockets.
     pub shares_network: bool,
 }
@@ -34,6 +34,9 @@ impl Environment {
                 merged
                     .add(name.as_ref(), Some(value.as_ref()))
                     .map_err(|error| error.at(Key::new(document, "env.set")))?;
+            }
+            for (index, dir) in profile.env.path.iter().enumerate() {
+                merged.add_to_path(dir).map_err(|error| error.at(Key::item(document, "env.path", index)))?;
             }
         }
         for flag in flags {
@@ -59,6 +62,18 @@ impl Environment {
         Ok(())
     }
 
+    pub(super) fn add_to_path(&mut self, dir: &str) -> Result<()> {
+        if !dir.starts_with('/') || dir.contains([':', '\0']) {
+            return Err(
+                Error::new(format_args!("`{dir}` cannot be on PATH")).with_fix("start it with `/`, and leave out `:`")
+            );
+        }
+        if !self.added_to_path.iter().any(|known| known == dir) {
+            self.added_to_path.push(dir.into());
+        }
+        Ok(())
+    }
+
     /// The variables that the command starts with.
     pub fn variables(&self, caller: &Caller, account: &Account) -> BTreeMap<OsString, OsString> {
         let wildcards: Vec<&[u8]> =
@@ -76,8 +91,10 @@ impl Environment {
         variables.insert("HOME".into(), account.home.clone().into());
         variables.extend(["USER", "LOGNAME"].map(|name| (name.into(), account.name.clone().into())));
         variables.extend(self.set.clone());
-        if let Some((path, dir)) = variables.get_mut(OsStr::new("PATH")).zip(self.added_to_path) {
-            path.push(format!(":{dir}"));
+        if let Some(path) = variables.get_mut(OsStr::new("PATH")) {
+            for dir in &self.added_to_path {
+                path.push(format!(":{dir}"));
+            }
         }
         variables
     }

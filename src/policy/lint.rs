@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::{Policy, files};
-use crate::error::Error;
-use crate::rules::{Access, Node, Operation, Rules};
+use crate::error::{Error, quoted};
+use crate::rules::symlinks::Resolver;
+use crate::rules::{Access, Layer, Node, Operation, Rules};
 use crate::sys::users;
 
 /// Their members can start a privileged container, which is as good as being root.
@@ -40,8 +41,23 @@ impl Policy {
             .iter()
             .filter(|(_, rule)| rule.access == Access::Write && matches!(rule.node, Node::Dir | Node::File));
         lints.extend(writable.filter_map(|(path, _)| files::read_only_here(path)));
+        lints.extend(self.cancelled_grants(rules));
         lints.extend(self.root_equivalent_groups());
         lints
+    }
+
+    fn cancelled_grants(&self, rules: &Rules) -> impl Iterator<Item = Error> {
+        let grants = self.files.paths.iter().filter(|spec| spec.access.is_visible() && spec.origin.is_user_supplied());
+        grants.filter_map(|spec| {
+            let path = Resolver::default().resolve(&spec.path).path;
+            let (matched, glob) = rules.globs.matching_above(&path)?;
+            let lint =
+                Error::new(format_args!("the deny glob {} cancels the grant of {}", glob.written(), path.display()));
+            Some(spec.origin.annotate(match glob.origin().layer {
+                Layer::Mandatory => lint.with_fix("no flag lifts a site's deny: drop the grant"),
+                _ => lint.with_fix(format_args!("add `--except {}`", quoted(matched.display()))),
+            }))
+        })
     }
 
     fn root_equivalent_groups(&self) -> impl Iterator<Item = Error> {

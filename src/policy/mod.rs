@@ -13,6 +13,7 @@ pub(crate) mod format;
 mod limits;
 mod lint;
 mod network;
+mod profile_table;
 mod request;
 mod revision;
 mod save;
@@ -35,7 +36,7 @@ pub use caller::Caller;
 use environment::Environment;
 pub(crate) use environment::is_valid_variable;
 use files::FileSpecs;
-pub(crate) use files::{BASELINE, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec};
+pub(crate) use files::{BASELINE, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec, caches};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, PublishedPort, Size, Span, Unlisted, profile_schema,
     site_schema,
@@ -87,7 +88,7 @@ impl Policy {
         environment.shares_network = switches.network_mode == NetworkMode::Host;
         if switches.nesting {
             files.prepare_for_nesting(&sources, &caller, switches.owns_data);
-            environment.added_to_path = Some(files::nesting::PROGRAM_DIR);
+            environment.add_to_path(files::nesting::PROGRAM_DIR)?;
         }
         environment.pass.extend(files.variables.iter().map(OsString::from));
         let limits = limits::merge(&sources, &request.limits)?;
@@ -122,6 +123,11 @@ impl Policy {
     /// Where the records lie of which commits arrived during a jail.
     pub(crate) fn provenance_dir(&self) -> PathBuf {
         self.caller.state_dir().join("repositories")
+    }
+
+    /// The directory that holds this workspace's caches, if the policy has any.
+    pub(crate) fn caches_dir(&self) -> Option<&Path> {
+        self.files.caches.root.as_deref()
     }
 
     /// The workspace, with no link in its path.

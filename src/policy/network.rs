@@ -124,4 +124,6 @@ pub(crate) enum ToolConfig {
     Pip(String),
     Uv(String),
     Npm(String),
+    Go(String),
+    Maven(String),
 }

@@ -37,6 +37,12 @@ pub struct Request {
     /// Refuse a path, or every path that a glob matches
     #[arg(long, value_name = "PATH|GLOB")]
     pub deny: Vec<PathBuf>,
+    /// Keep the profiles' deny globs off a path, or off every path that a glob matches
+    #[arg(long, value_name = "PATH|GLOB")]
+    pub except: Vec<PathBuf>,
+    /// As --deny, but the file reads as an empty one
+    #[arg(long, value_name = "PATH|GLOB")]
+    pub empty: Vec<PathBuf>,
     /// Let the jail connect to a host, on ports 80 and 443 unless one is given
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     pub allow_hosts: Vec<String>,

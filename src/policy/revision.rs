@@ -17,6 +17,10 @@ impl Policy {
         let mut lines: BTreeSet<String> =
             written.map(|spec| format!("{} {} {:?}", spec.origin.layer, spec.access, spec.path)).collect();
         lines.extend(self.files.globs.iter().map(|glob| format!("{} glob {:?}", glob.origin().layer, glob.absolute())));
+        lines.extend(self.files.exceptions.iter().map(|glob| format!("except {:?}", glob.absolute())));
+        lines.extend(self.files.empties.iter().map(|glob| format!("empty {:?}", glob.absolute())));
+        lines.extend(self.files.caches.all.iter().map(|cache| format!("cache {:?}", cache.path)));
+        lines.extend(self.environment.added_to_path.iter().map(|dir| format!("path {dir:?}")));
         lines.extend(self.environment.pass.iter().map(|name| format!("pass {name:?}")));
         lines.extend(self.environment.set.iter().map(|(name, value)| format!("set {name:?} {value:?}")));
         lines.insert(serde_json::json!([self.switches, self.limits]).to_string());

@@ -18,8 +18,9 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] =
-    built_in!["command", "office", "hardened", "python", "node", "rust", "service", "claude", "codex"];
+const BUILT_IN: &[(&str, &str)] = built_in![
+    "command", "office", "hardened", "python", "node", "rust", "go", "java", "browser", "service", "claude", "codex"
+];
 
 /// Where a jail finds the site file of the jail around it: the first, unless it has the host's `/etc` and that lacks it.
 pub(super) const SITE_FILES: [&str; 2] = ["/etc/jail/site.toml", "/run/jail/site.toml"];
@@ -57,7 +58,7 @@ impl Sources {
         if request.saved {
             profiles.extend(stored_profile("default", caller)?);
             if let Some(workspace) = workspace {
-                let (_, file) = saved_profile(workspace, caller);
+                let file = saved_profile(workspace, caller);
                 if is_present(&file, caller)? {
                     profiles.push(file);
                 }
@@ -162,11 +163,9 @@ fn stored_profile(name: &str, caller: &Caller) -> Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// The directory and the path of the file that holds the saved flags of `workspace`.
-pub(super) fn saved_profile(workspace: &Path, caller: &Caller) -> (PathBuf, PathBuf) {
-    let dir = caller.config_dir().join("workspaces");
-    let file = dir.join(format!("{}.toml", digest(workspace.as_os_str().as_encoded_bytes(), 16)));
-    (dir, file)
+/// The file that holds the saved flags of `workspace`.
+pub(super) fn saved_profile(workspace: &Path, caller: &Caller) -> PathBuf {
+    caller.config_dir().join(format!("workspaces/{}.toml", digest(workspace.as_os_str().as_encoded_bytes(), 16)))
 }
 
 /// A profile with a slash or a format's extension is a file. Any other is a name.

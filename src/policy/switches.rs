@@ -9,6 +9,7 @@ use super::request::Request;
 use super::sources::Sources;
 use crate::error::{Error, Result};
 use crate::rules::UnixSockets;
+use crate::sys::seccomp::can_listen;
 
 /// The merged settings that are neither rules nor limits.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ impl Switches {
         fn last<T: Default>(sources: &Sources, field: impl Fn(&Profile) -> Option<T>) -> T {
             sources.profiles.iter().rev().find_map(|(_, profile)| field(profile)).unwrap_or_default()
         }
-        let switches = Self {
+        let mut switches = Self {
             mode: last(sources, |profile| profile.files.mode),
             live: last(sources, |profile| profile.files.live),
             lock_personality: last(sources, |profile| profile.lock_personality),
@@ -50,12 +51,28 @@ impl Switches {
                 unlisted: last(sources, |profile| profile.engine.unlisted),
                 web_search: last(sources, |profile| profile.engine.web_search),
             },
-            unix_sockets: request.unix_sockets.unwrap_or_else(|| last(sources, |profile| profile.network.unix_sockets)),
+            unix_sockets: UnixSockets::None,
         };
+        switches.unix_sockets = request.unix_sockets.unwrap_or_else(|| unix_sockets(sources, switches.nesting));
         if switches.nesting && sources.has_built_in("hardened") {
             return Err(Error::new("`hardened` cannot hold in a jail with `nesting`")
                 .with_fix("give `hardened` to the inner jails instead"));
         }
         Ok(switches)
     }
+}
+
+/// An add-on's `private` replaces no mode that the user wrote, never narrows, and holds only where it can be enforced.
+fn unix_sockets(sources: &Sources, nesting: bool) -> UnixSockets {
+    let (mut mode, mut is_written) = (UnixSockets::None, false);
+    for (document, profile) in &sources.profiles {
+        let Some(asked) = profile.network.unix_sockets else { continue };
+        let is_built_in = document.built_in.is_some();
+        let is_add_on = is_built_in && asked == UnixSockets::Private;
+        if is_add_on && (is_written || mode == UnixSockets::Visible || nesting || !can_listen()) {
+            continue;
+        }
+        (mode, is_written) = (asked, !is_built_in);
+    }
+    mode
 }

@@ -30,6 +30,11 @@ impl Rules {
             && self.enclosing_grant(path).is_some()
     }
 
+    /// Whether a resolved `path` reads as an empty file, given that it is denied.
+    pub(crate) fn reads_empty(&self, path: &Path) -> bool {
+        self.empties.matching(path).is_some()
+    }
+
     /// The grant that shows the host's files at `path`, or would but for a deny.
     pub(crate) fn enclosing_grant(&self, path: &Path) -> Option<(&Path, &Rule)> {
         self.above(path)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use globset::{Candidate, GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
-use super::origin::Origin;
+use super::origin::{Layer, Origin, OriginKind};
 use super::raw_path::{self, RawPath};
 use super::symlinks::Resolver;
 use crate::error::{Error, Result};
@@ -65,6 +65,30 @@ impl Glob {
         Ok(Self(Arc::new(GlobParts { written: written.display().to_string(), origin, base, pattern })))
     }
 
+    /// The glob that matches `path`, and all beneath it.
+    pub(crate) fn literal(written: &Path, path: &Path, origin: Origin) -> Result<Self> {
+        let (Some(base), Some(name)) = (path.parent(), path.file_name().and_then(|name| name.to_str())) else {
+            return Err(Error::new(format_args!("`{}` does not end in a name in UTF-8", written.display())));
+        };
+        let pattern = format!("{}{{,/**}}", globset::escape(name).replace('\\', r"\\"));
+        Ok(Self(Arc::new(GlobParts { written: written.display().to_string(), origin, base: base.into(), pattern })))
+    }
+
+    pub(crate) fn base(&self) -> &Path {
+        &self.0.base
+    }
+
+    /// Whether this exception holds against `deny`. That of a built-in profile does only against its like.
+    fn lifts(&self, deny: &Self) -> bool {
+        let (own, other) = (self.origin(), deny.origin());
+        match other.kind {
+            _ if other.layer != Layer::Profile => false,
+            OriginKind::BuiltInProfile => true,
+            OriginKind::Flag | OriginKind::UserFile => own.is_user_supplied(),
+            _ => false,
+        }
+    }
+
     pub fn written(&self) -> &str {
         &self.0.written
     }
@@ -96,23 +120,41 @@ impl Glob {
         Some(Path::new("/").join(base).join(&self.0.pattern).display().to_string())
     }
 
+    /// The lines that say the same at the top of `dir`. git knows no braces, so one pair is expanded.
+    pub(crate) fn for_gitignore(&self, dir: &Path) -> Vec<String> {
+        let Some(glob) = self.within(dir).filter(|glob| !glob.contains('\n')) else { return Vec::new() };
+        let parts = glob.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)));
+        match parts {
+            Some((before, (choices, after))) => {
+                choices.split(',').map(|choice| [before, choice, after].concat()).collect()
+            }
+            None => vec![glob],
+        }
+    }
+
     /// Whether it matches by the last name alone, so that moving a directory escapes nothing.
     pub fn is_by_name(&self) -> bool {
         self.0.base.parent().is_none() && self.0.pattern.strip_prefix("**/").is_some_and(|n| !n.contains('/'))
     }
 }
 
-/// All deny globs, compiled.
+/// All deny globs, with their exceptions.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub(crate) struct Globs {
+    globs: CompiledGlobs,
+    exceptions: CompiledGlobs,
+}
+
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(try_from = "Vec<(RawPath, Glob)>", into = "Vec<(RawPath, Glob)>")]
-pub(crate) struct Globs {
+struct CompiledGlobs {
     all: Vec<Glob>,
     /// The globs of each resolved base.
     sets: Vec<(PathBuf, GlobSet, Vec<Glob>)>,
 }
 
 /// Compiles each glob at the base beside it.
-impl TryFrom<Vec<(RawPath, Glob)>> for Globs {
+impl TryFrom<Vec<(RawPath, Glob)>> for CompiledGlobs {
     type Error = Error;
 
     fn try_from(anchored: Vec<(RawPath, Glob)>) -> Result<Self> {
@@ -130,30 +172,64 @@ impl TryFrom<Vec<(RawPath, Glob)>> for Globs {
     }
 }
 
-impl From<Globs> for Vec<(RawPath, Glob)> {
-    fn from(globs: Globs) -> Self {
+impl From<CompiledGlobs> for Vec<(RawPath, Glob)> {
+    fn from(globs: CompiledGlobs) -> Self {
         let each = globs.sets.iter().flat_map(|(base, _, globs)| globs.iter().map(move |glob| (base, glob)));
         each.map(|(base, glob)| (RawPath(base.clone()), glob.clone())).collect()
     }
 }
 
+impl CompiledGlobs {
+    fn new(all: &[Glob], resolver: &mut Resolver) -> Result<Self> {
+        Vec::from_iter(all.iter().map(|glob| (RawPath(resolver.resolve(&glob.0.base).path), glob.clone()))).try_into()
+    }
+
+    /// The first glob that matches this very path, and that `counts`.
+    fn find(&self, path: &Path, counts: impl Fn(&Glob) -> bool) -> Option<&Glob> {
+        self.sets.iter().find_map(|(base, set, globs)| {
+            let base = base.as_os_str().as_encoded_bytes();
+            let base = base.strip_suffix(b"/").unwrap_or(base);
+            let rest = path.as_os_str().as_encoded_bytes().strip_prefix(base)?.strip_prefix(b"/")?;
+            let rest = Candidate::from_bytes(rest);
+            if !set.is_match_candidate(&rest) {
+                return None;
+            }
+            set.matches_candidate(&rest).into_iter().filter_map(|index| globs.get(index)).find(|glob| counts(glob))
+        })
+    }
+}
+
 impl Globs {
     pub fn compile(all: &[Glob], resolver: &mut Resolver) -> Result<Self> {
-        Vec::from_iter(all.iter().map(|glob| (RawPath(resolver.resolve(&glob.0.base).path), glob.clone()))).try_into()
+        Ok(Self { globs: CompiledGlobs::new(all, resolver)?, exceptions: CompiledGlobs::default() })
+    }
+
+    pub fn except(self, exceptions: &[Glob], resolver: &mut Resolver) -> Result<Self> {
+        Ok(Self { exceptions: CompiledGlobs::new(exceptions, resolver)?, ..self })
     }
 
     /// The same globs, which also match through the links on the way to their bases.
     pub fn with_written_bases(&self) -> Result<Self> {
-        Vec::from_iter(self.anchored().map(|(base, glob)| (RawPath(base.to_owned()), glob.clone()))).try_into()
+        let anchored = Vec::from_iter(self.anchored().map(|(base, glob)| (RawPath(base.to_owned()), glob.clone())));
+        Ok(Self { globs: anchored.try_into()?, exceptions: self.exceptions.clone() })
     }
 
     pub fn all(&self) -> &[Glob] {
-        &self.all
+        &self.globs.all
+    }
+
+    pub fn exceptions(&self) -> &[Glob] {
+        &self.exceptions.all
+    }
+
+    /// Whether moving a directory changes no match beneath it.
+    pub fn are_by_name(&self) -> bool {
+        self.all().iter().chain(self.exceptions()).all(Glob::is_by_name)
     }
 
     /// Each glob with its resolved base, and first with its base as written if that differs.
     pub fn anchored(&self) -> impl Iterator<Item = (&Path, &Glob)> {
-        let each = self.sets.iter().flat_map(|(real, _, globs)| globs.iter().map(move |glob| (real, glob)));
+        let each = self.globs.sets.iter().flat_map(|(real, _, globs)| globs.iter().map(move |glob| (real, glob)));
         each.flat_map(|(real, glob)| {
             let written = Some(&glob.0.base).filter(|written| *written != real);
             written.into_iter().chain([real]).map(move |base| (base.as_path(), glob))
@@ -166,7 +242,7 @@ impl Globs {
     }
 
     fn bases(&self) -> impl Iterator<Item = &Path> {
-        self.sets.iter().map(|(base, ..)| base.as_path())
+        self.globs.sets.iter().map(|(base, ..)| base.as_path())
     }
 
     /// Whether any glob could match beneath `dir`.
@@ -176,23 +252,14 @@ impl Globs {
 
     /// The widest of `path` and the directories above it that a glob matches.
     pub fn matching_above<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Glob)> {
-        if self.sets.is_empty() {
+        if self.globs.sets.is_empty() {
             return None;
         }
         path.ancestors().filter_map(|name| Some((name, self.matching(name)?))).last()
     }
 
-    /// A glob that matches this very path.
+    /// A glob that matches this very path, and that no exception lifts there.
     pub fn matching(&self, path: &Path) -> Option<&Glob> {
-        self.sets.iter().find_map(|(base, set, globs)| {
-            let base = base.as_os_str().as_encoded_bytes();
-            let base = base.strip_suffix(b"/").unwrap_or(base);
-            let rest = path.as_os_str().as_encoded_bytes().strip_prefix(base)?.strip_prefix(b"/")?;
-            let rest = Candidate::from_bytes(rest);
-            if !set.is_match_candidate(&rest) {
-                return None;
-            }
-            globs.get(*set.matches_candidate(&rest).first()?)
-        })
+        self.globs.find(path, |glob| self.exceptions.find(path, |exception| exception.lifts(glob)).is_none())
     }
 }

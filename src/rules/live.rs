@@ -138,7 +138,7 @@ impl Rules {
     pub(crate) fn has_path_globs_in(&self, dir: &Path) -> bool {
         self.enclosing_grant(dir).is_some_and(|(_, around)| around.globs_apply)
             && self.globs.can_match_in(dir)
-            && !self.globs().iter().all(|glob| glob.is_by_name())
+            && !self.globs.are_by_name()
     }
 
     /// The protected paths that are missing from writable places, where only a guard can keep them so.

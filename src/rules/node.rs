@@ -18,6 +18,8 @@ pub(crate) enum Node {
     Link(#[serde(with = "raw_path")] PathBuf),
     /// A file with this content, which exists only in the jail.
     Synthetic(Vec<u8>),
+    /// A private directory whose content is stored in this one of the host's.
+    Cache(#[serde(with = "raw_path")] PathBuf),
     /// The jail's own `/proc`.
     Proc,
     /// The jail's own `/dev/pts`.

@@ -99,6 +99,11 @@ impl Rule {
         self.origin.kind == OriginKind::System
     }
 
+    /// Whether it is a private directory that lasts from one jail to the next.
+    pub fn is_cache(&self) -> bool {
+        matches!(self.node, Node::Cache(_))
+    }
+
     /// Whether the jail gets something of its own there, and nothing of the host's.
     pub fn is_jails_own(&self) -> bool {
         self.access == Access::Private || matches!(self.node, Node::Synthetic(_) | Node::Proc | Node::DevPts)
@@ -113,6 +118,8 @@ pub struct Rules {
     #[serde(serialize_with = "serialize_links", deserialize_with = "deserialize_links")]
     pub(crate) links: BTreeMap<PathBuf, PathBuf>,
     pub(crate) globs: Globs,
+    /// The denied files that read as empty ones.
+    pub(crate) empties: Globs,
     /// Never serialized: the user's git settings may hold credentials.
     #[serde(skip)]
     pub(crate) git: GitContext,
@@ -129,6 +136,16 @@ impl Rules {
     /// The deny globs.
     pub fn globs(&self) -> &[Glob] {
         self.globs.all()
+    }
+
+    /// What the deny globs of the profile layer leave alone.
+    pub fn exceptions(&self) -> &[Glob] {
+        self.globs.exceptions()
+    }
+
+    /// What reads as an empty file, if it is denied.
+    pub fn empties(&self) -> &[Glob] {
+        self.empties.all()
     }
 
     /// The links on the way to a grant, each with its target.

@@ -20,6 +20,6 @@ pub(crate) mod spec;
 pub(crate) mod stdio;
 pub(crate) mod supervisor;
 
-pub(crate) use event::EventSink;
 pub use event::{Event, Refusal, Subject};
+pub(crate) use event::{EventSink, PathUse};
 pub(crate) use init::InitFds;

@@ -27,6 +27,14 @@ pub fn install(filter: &[Instruction]) -> Result<()> {
     check(load(filter, 0)).map(drop)
 }
 
+/// As `install`, also under a filter that refuses `seccomp(2)`.
+pub fn install_on_top(filter: &[Instruction]) -> Result<()> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // SAFETY: the kernel only reads `len` instructions.
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) };
+    check(libc::c_long::from(result)).map(drop)
+}
+
 /// Filters every thread of this process.
 pub fn install_on_all_threads(filter: &[Instruction]) -> Result<()> {
     check(load(filter, libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH)).map(drop)

@@ -5,6 +5,7 @@ pub mod digest;
 pub mod dir;
 pub mod lexical;
 pub mod poller;
+pub mod remove_tree;
 pub mod seqpacket;
 pub mod small_file;
 pub mod sync;

@@ -24,3 +24,8 @@ pub(crate) fn escaped(bytes: &OsStr) -> String {
         None => text,
     }
 }
+
+/// Whether `text` holds an address with a user or a password.
+pub(crate) fn has_login(text: &str) -> bool {
+    text.split("://").skip(1).any(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')))
+}

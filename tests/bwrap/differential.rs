@@ -147,6 +147,10 @@ fn seccomp_filters() {
         &[
             &format!("$S --seccomp 3 {probe} 3< {no_uname}"),
             &format!("$S --unshare-pid --add-seccomp-fd 3 --add-seccomp-fd 4 {probe} 3< {no_uname} 4< {no_statfs}"),
+            &format!(
+                "$S --add-seccomp-fd 3 --add-seccomp-fd 4 {probe} 3< {} 4< {no_statfs}",
+                filter(libc::SYS_seccomp)
+            ),
             &format!("$S --seccomp 3 --seccomp 4 {probe} 3< {no_uname} 4< {no_statfs} 2>/dev/null"),
         ],
     );

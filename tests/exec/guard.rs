@@ -60,10 +60,12 @@ fn a_refusal_is_named_to_each_running_command_and_again_to_each_new_one() {
         {
             let mut other = jail.cat();
             for _ in 0..2 {
-                let ran = jail.sh(&format!("{probe}; {probe}; true"));
-                assert_eq!(ran.ends(0, &[]).err.matches(notice).count(), 1, "{ran:?}");
+                let ran = jail.sh(&format!("{probe}; {probe}; false"));
+                assert_eq!(ran.ends(1, &[]).err.matches(notice).count(), 1, "{ran:?}");
             }
-            other.finish().ends(0, &[notice]);
+            other.signal(rustix::process::Signal::TERM);
+            eventually("it has ended", || other.child.try_wait().unwrap().is_some());
+            other.finish().ends(143, &[notice]);
             assert_eq!(jail.sh("true").ends(0, &[]).err, "");
         }
     });

@@ -84,8 +84,8 @@ socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'READY=1\\nMAINPID=1\\n
 fn listening_sockets_are_passed_on() {
     let activate = "import os, socket, sys
 for fd in (3, 4): os.dup2(socket.create_server(('127.0.0.1', 0)).detach(), fd); os.set_inheritable(fd, True)
-os.execvpe('jail', ['jail', 'run', *sys.argv[1:], '--', 'sh', '-c', 'echo $LISTEN_FDS $((LISTEN_PID == $$)) $(ls /proc/$$/fd)'],
-           dict(os.environ, LISTEN_FDS='2', LISTEN_PID=str(os.getpid())))";
+os.execvpe('jail', ['jail', 'run', *sys.argv[1:], '--', 'sh', '-c', 'echo $LISTEN_FDS $((LISTEN_PID == $$)) $LISTEN_PIDFDID $(ls /proc/$$/fd)'],
+           dict(os.environ, LISTEN_FDS='2', LISTEN_PIDFDID='77', LISTEN_PID=str(os.getpid())))";
     as_each_user(|host| {
         let activated =
             |flags: &[&str]| host.command("python3").args(["-c", activate]).args(flags).ran().stdout().to_owned();

@@ -137,7 +137,7 @@ fn a_scopes_registry_is_asked_on_the_lan_and_through_a_shell() {
         assert_eq!((ran.stdout(), &*ran.err), ("1.0.0", ""));
         assert_eq!(asked_for_the_scope(host), ["lan.test:8080"]);
         let seen = jail().run(&["grep", "-ahi", "", "/proc/self/environ", &host.at("home/.npmrc")]);
-        assert!(!seen.stdout().contains("decoy") && !seen.out.to_lowercase().contains("npm_config"), "{seen:?}");
+        assert!(!seen.stdout().contains("decoy") && !seen.out.to_lowercase().contains("npm_config_@"), "{seen:?}");
         jail().sh("curl -s http://lan.test").fails("refused lan.test:80");
     });
 }
@@ -215,7 +215,7 @@ fn uv_uses_its_own_index_on_a_host_with_no_pip() {
         ] {
             host.file(file, settings).file("net/log", "");
             let jail = allowing(host, &[], &["--profile", "python"]).env("UV_DEFAULT_INDEX", variable);
-            let ran = jail.sh(&format!("{UV_INSTALL} && ! env | grep UV_ && ! grep decoy /etc/uv/uv.toml"));
+            let ran = jail.sh(&format!("{UV_INSTALL} && ! env | grep INDEX && ! grep decoy /etc/uv/uv.toml"));
             assert_eq!((ran.stdout(), &*ran.err), ("hello", ""));
             assert_eq!(logged(host, "/simple/demo").len(), 1);
             assert_eq!(logged(host, &format!("{server} /simple/demo")).len(), 1);

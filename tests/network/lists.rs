@@ -118,9 +118,9 @@ fn a_refusal_is_named_once_and_audited() {
     online(|host| {
         for hosts in [&[][..], &["example.org"]] {
             let ran = allowing(host, hosts, &["--audit", "../audit"])
-                .sh("for i in 1 2 3; do curl -s https://other.test; done; true");
+                .sh("for i in 1 2 3; do curl -s https://other.test; done");
             assert_eq!(
-                ran.ends(0, &[]).err,
+                ran.ends(6, &[]).err,
                 "jail: refused other.test: no rule allows it; add `--allow-host other.test`"
             );
         }

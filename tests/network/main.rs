@@ -7,6 +7,7 @@ mod clients;
 mod indexes;
 mod lists;
 mod relaying;
+mod unusual;
 
 use std::process::Command;
 

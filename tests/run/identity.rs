@@ -116,7 +116,7 @@ fn the_environment_is_cleared_but_for_what_is_asked() {
             host.jail(flags).env("TOKEN", "decoy").env("MY_A", "1").env("OPENAI_API_KEY", "key").env("TZ", "UTC")
         };
         let names = jail(&[]).sh("echo $(env | cut -d= -f1 | sort)");
-        assert_eq!(names.stdout(), "HOME LANG LOGNAME PATH PWD TZ USER");
+        assert_eq!(names.stdout(), "HOME JAIL_NAME LANG LOGNAME PATH PWD TZ USER");
         let asked = jail(&["--env", "TOKEN", "--env", "MY_*", "--env", "SET=a=b"]).sh("echo $TOKEN $MY_A $SET");
         assert_eq!(asked.stdout(), "decoy 1 a=b");
         assert_eq!(jail(&["--env", "*"]).sh("echo $TOKEN $OPENAI_API_KEY").stdout(), "decoy");

@@ -11,8 +11,6 @@ use crate::rules::symlinks::Resolver;
 /// The settings of the tools behind one alias, as the caller has them.
 #[derive(Clone, Default)]
 pub(crate) struct ToolSettings {
-    /// The profile that shows the tools.
-    pub add_on: &'static str,
     /// Those of their files, and the names of those of their variables, that exist.
     pub files: Vec<PathBuf>,
     pub variables: Vec<String>,
@@ -73,7 +71,7 @@ impl<'a> SettingsReader<'a> {
         self.file(path)?.parse().inspect_err(|_| self.ignore(path, "it is not valid TOML")).ok()
     }
 
-    fn ignore(&mut self, path: &Path, cause: &str) {
+    pub fn ignore(&mut self, path: &Path, cause: &str) {
         self.settings.problems.push(format!("the index settings in {} are ignored: {cause}", path.display()));
     }
 

@@ -11,6 +11,7 @@ use crate::error::{Error, Result, unknown};
 use crate::policy::format::{Document, Files, Key, PathEntry, Site};
 use crate::policy::{Account, Caller, NetworkMode, Request, Sources, Switches};
 use crate::rules::{Access, Glob, Layer, Origin, globs};
+use crate::util::lexical::normalize;
 
 /// Those that name no toolchain.
 const ALIASES: [&str; 4] = [":root", ":minimal", ":workspace_roots", ":tmpdir"];
@@ -33,6 +34,7 @@ impl FileSpecs {
         }
         merger.flags(request)?;
         merger.find_toolchains();
+        specs.caches.locate(&specs.workspace.path, caller, account.uid);
         Ok(specs)
     }
 
@@ -86,7 +88,7 @@ impl<'a> FileMerger<'a> {
         let origin = |layer, path, index| Key { document: document.clone(), path, index }.origin(layer);
         for (id, path) in &site.knowledge_roots {
             let origin = origin(Layer::Mandatory, "knowledgeRoots", None);
-            let path = self.site_dir(path, &origin)?;
+            let path = self.fixed_dir(path, &origin)?;
             let earlier = self.specs.knowledge_roots.insert(id.clone(), path.clone());
             if let Some(other) = earlier.filter(|other| *other != path) {
                 let error = Error::new(format_args!("`{id}` is {} in another site file", other.display()));
@@ -99,7 +101,7 @@ impl<'a> FileMerger<'a> {
         ] {
             if let Some(dir) = dir {
                 let origin = origin(Layer::Mandatory, name, None);
-                let dir = self.site_dir(dir, &origin)?;
+                let dir = self.fixed_dir(dir, &origin)?;
                 self.specs.data_dirs.push((kind, dir.clone()));
                 self.specs.paths.push(denies::data(dir, &origin, kind, switches));
             }
@@ -114,8 +116,8 @@ impl<'a> FileMerger<'a> {
         Ok(())
     }
 
-    /// A site's directory, which must not move with the workspace.
-    fn site_dir(&self, written: &str, origin: &Origin) -> Result<PathBuf> {
+    /// A directory that must not move with the workspace.
+    fn fixed_dir(&self, written: &str, origin: &Origin) -> Result<PathBuf> {
         let path = expand::absolute(written.as_ref(), Path::new(""), self.caller).map_err(|e| origin.annotate(e))?;
         let relative = || Error::new(format_args!("`{written}` is relative")).with_fix("start it with `/` or `~`");
         if path.is_absolute() { Ok(path) } else { Err(origin.annotate(relative())) }
@@ -132,6 +134,17 @@ impl<'a> FileMerger<'a> {
                 self.entry(entry, access, &Key::item(document, name, index).origin(Layer::Profile))?;
             }
         }
+        let (workspace, origin) =
+            (self.specs.workspace.path.clone(), |name, index| Key::item(document, name, index).origin(Layer::Profile));
+        for (index, entry) in files.except.iter().enumerate() {
+            self.except(entry.as_ref(), &workspace, &origin("files.except", index))?;
+        }
+        for (index, entry) in files.empty.iter().enumerate() {
+            self.empty(entry.as_ref(), &workspace, &origin("files.empty", index))?;
+        }
+        for (index, entry) in files.cache.iter().enumerate() {
+            self.cache(entry, &origin("files.cache", index))?;
+        }
         Ok(())
     }
 
@@ -146,6 +159,49 @@ impl<'a> FileMerger<'a> {
                 self.path(path, &self.caller.cwd, access, RuleKind::Required, &Origin::flag(flag))?;
             }
         }
+        for path in &request.except {
+            self.except(path, &self.caller.cwd, &Origin::flag("--except"))?;
+        }
+        for path in &request.empty {
+            self.empty(path, &self.caller.cwd, &Origin::flag("--empty"))?;
+        }
+        Ok(())
+    }
+
+    fn except(&mut self, written: &Path, base: &Path, origin: &Origin) -> Result<()> {
+        let globs = self.globs_for(written, base, origin).map_err(|error| origin.annotate(error))?;
+        self.specs.exceptions.extend(globs);
+        Ok(())
+    }
+
+    fn empty(&mut self, written: &Path, base: &Path, origin: &Origin) -> Result<()> {
+        let globs = self.globs_for(written, base, origin).map_err(|error| origin.annotate(error))?;
+        self.specs.empties.extend(globs);
+        self.path(written, base, Access::Deny, RuleKind::Required, origin)
+    }
+
+    /// The globs for what a deny of `written` would cover.
+    fn globs_for(&self, written: &Path, base: &Path, origin: &Origin) -> Result<Vec<Glob>> {
+        let bytes = written.as_os_str().as_encoded_bytes();
+        if bytes.starts_with(b":") {
+            return Err(Error::new("this takes a path or a glob, and no alias"));
+        }
+        let (path, mut all) = (expand::absolute(written, base, self.caller)?, Vec::new());
+        if globs::has_wildcard(written) {
+            all.push(Glob::new(written, origin.clone(), |dir| expand::absolute(dir, base, self.caller))?);
+        }
+        if !bytes.contains(&b'*') {
+            all.push(Glob::literal(written, &path, origin.clone())?);
+        }
+        Ok(all)
+    }
+
+    fn cache(&mut self, written: &str, origin: &Origin) -> Result<()> {
+        let path = match written {
+            ":rust" => toolchains::cargo_home(self.caller),
+            _ => normalize(&self.fixed_dir(written, origin)?),
+        };
+        self.specs.caches.add(path, origin);
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 //! the filesystem as it is now. The other files each contribute one kind of rule.
 
 mod baseline;
+pub(crate) mod caches;
 mod denies;
 pub(super) mod expand;
 mod home;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::baseline::{self, BASELINE, POLICY_FILE, WORKSPACE};
 use super::specs::{FileSpecs, RuleKind, RuleSpec};
 use super::{expand, home, missing, project_settings, repositories, scan, synthetic};
-use crate::error::{Error, quoted};
+use crate::error::{Error, Result, quoted};
 use crate::policy::{Account, Caller};
-use crate::rules::git::{self, GitContext, GitSettings, Repository};
+use crate::rules::git::{self, GitContext, GitSettings, IncludeContext, Repository};
 use crate::rules::globs::Globs;
 use crate::rules::symlinks::{Link, Resolved, Resolver};
 use crate::rules::{Access, Enforcement, Layer, Node, PathMap, Rule, Rules, is_within};
@@ -67,12 +67,13 @@ pub(crate) fn resolve(specs: &FileSpecs, caller: &Caller, account: &Account, is_
             state.problems.extend(expand::look_alike(&at.path).map(|error| spec.origin.annotate(error)));
         }
     }
-    match Globs::compile(&specs.globs, &mut state.resolver) {
+    match state.compile_globs(specs) {
         Ok(globs) => state.apply_globs(globs),
         Err(error) => state.problems.push(error),
     }
+    specs.caches.add_to(&mut state.rules, workspace, &mut state.resolver);
     synthetic::add(&mut state.rules, account, specs.has_gateway);
-    synthetic::add_for_git(&mut state.rules, &home, &git.global, workspace, caller);
+    synthetic::add_for_git(&mut state.rules, &home, &git, caller, account);
     state.check_workspace();
     state.cover_proc(specs.inheritance.is_some());
     if let Some(inheritance) = &specs.inheritance {
@@ -90,11 +91,13 @@ fn git_context(caller: &Caller, workspace: &Path, repository: Option<&Repository
             files.extend([caller.dir("XDG_CONFIG_HOME", ".config").join("git/config"), caller.home.join(".gitconfig")])
         }
     }
+    let git_dir = repository.map_or_else(|| workspace.join(".git"), |repository| repository.git_dir.clone());
+    let local_config = repository.map(|repository| repository.common_dir.join("config"));
     GitContext {
         workspace: workspace.to_owned(),
         common_dir: repository.map(|repository| repository.common_dir.clone()),
         home: caller.home.clone(),
-        global: GitSettings::read(files, &workspace.join(".git"), &caller.home),
+        global: GitSettings::read_in(files, &IncludeContext { git_dir: &git_dir, home: &caller.home, local_config }),
     }
 }
 
@@ -275,9 +278,19 @@ impl Resolution<'_> {
         }
     }
 
+    fn compile_globs(&mut self, specs: &FileSpecs) -> Result<Globs> {
+        self.rules.empties = Globs::compile(&specs.empties, &mut self.resolver)?;
+        // Through a link that a jail has made, an exception could be aimed at any file.
+        let is_untrusted = |link: &Link| link.path.ancestors().skip(1).any(|dir| self.writable.contains(dir));
+        let mut exceptions = specs.exceptions.clone();
+        exceptions.retain(|glob| !self.resolver.resolve(glob.base()).links.iter().any(is_untrusted));
+        Globs::compile(&specs.globs, &mut self.resolver)?.except(&exceptions, &mut self.resolver)
+    }
+
     /// Turns what the globs match into denies. They beat any grant, even a narrower one.
     fn apply_globs(&mut self, globs: Globs) {
         if globs.all().is_empty() {
+            self.rules.globs = globs;
             return;
         }
         // A glob that names its directory holds there in broad mode too.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::caches::CacheSpecs;
 use super::workspace::Workspace;
 use crate::rules::symlinks::Writable;
 use crate::rules::{Access, Enforcement, Glob, Node, Origin};
@@ -78,6 +79,11 @@ pub(crate) struct FileSpecs {
     pub workspace: Workspace,
     pub paths: Vec<RuleSpec>,
     pub globs: Vec<Glob>,
+    /// What those leave alone.
+    pub exceptions: Vec<Glob>,
+    /// What reads as an empty file, if it is denied.
+    pub empties: Vec<Glob>,
+    pub caches: CacheSpecs,
     /// Rules for the files that `jail` itself writes. They are no part of the revision.
     pub reserved: Vec<RuleSpec>,
     /// The profiles and site files in use.

@@ -1,18 +1,32 @@
 //! The files that exist only in the jail: the host's would tell more than a program needs.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::baseline::BASELINE;
 use crate::policy::{Account, Caller};
-use crate::rules::git::{self, GitSettings};
+use crate::rules::git::{self, GitContext};
 use crate::rules::symlinks::{Resolver, lstat};
-use crate::rules::{Access, Node, Rules};
+use crate::rules::{Access, Node, Operation, Rule, Rules};
 use crate::sys::users;
+use crate::util::dir::children;
 use crate::util::small_file;
+use crate::util::text::has_login;
 
-/// What git needs to commit as the user. Credentials, helpers and URL rewrites stay outside.
-const GIT_KEYS: [(&str, &str); 3] = [("user", "name"), ("user", "email"), ("init", "defaultbranch")];
+/// With the aliases, what git needs to work as the user's. Credentials, helpers and URL rewrites stay outside.
+const GIT_KEYS: [(&str, &str); 7] = [
+    ("user", "name"),
+    ("user", "email"),
+    ("init", "defaultbranch"),
+    ("pull", "ff"),
+    ("pull", "rebase"),
+    ("push", "default"),
+    ("push", "autosetupremote"),
+];
+
+const SSH_SETTINGS: &str = "/etc/ssh/ssh_config.d";
 
 pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
     let Account { uid, gid, name, home, .. } = account;
@@ -40,13 +54,40 @@ pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
         let path = if has_gateway && shown { Resolver::default().resolve(path.as_ref()).path } else { path.into() };
         place(rules, path, content, has_gateway);
     }
+    copy_ssh_settings(rules);
+}
+
+/// ssh refuses an included file that is neither root's nor its user's, and in a jail root's files seem to be nobody's.
+fn copy_ssh_settings(rules: &mut Rules) {
+    if rules.access(SSH_SETTINGS.as_ref()) != Some(Access::Read) {
+        return;
+    }
+    for file in children(SSH_SETTINGS.as_ref()) {
+        let decision = rules.decide(Operation::Read, &file);
+        let is_public = decision.path.metadata().is_ok_and(|found| found.mode() & 0o004 != 0);
+        if decision.allowed
+            && is_public
+            && rules.access(&decision.path) == Some(Access::Read)
+            && let Some(content) = small_file::read_text(&decision.path)
+        {
+            place(rules, decision.path, content, true);
+        }
+    }
 }
 
 /// What git needs to work as it does outside.
-pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &GitSettings, workspace: &Path, caller: &Caller) {
-    let mut config = String::new();
-    for (section, key) in GIT_KEYS {
-        if let Some(value) = git.last(section, key).map(String::from_utf8_lossy) {
+pub(super) fn add_for_git(rules: &mut Rules, home: &Path, context: &GitContext, caller: &Caller, account: &Account) {
+    let (git, workspace, mut config) = (&context.global, &*context.workspace, String::new());
+    // Root's files in a read grant seem to be another user's.
+    let is_read_grant =
+        |(path, rule): (&Path, &Rule)| rule.access == Access::Read && (rule.globs_apply || path.parent().is_none());
+    if account.stands_in_for_root && rules.iter().any(is_read_grant) {
+        config.push_str("[safe]\n\tdirectory = *\n");
+    }
+    let aliases: BTreeSet<(&str, &str)> =
+        git.all().filter(|entry| &*entry.section == "alias").map(|entry| ("alias", &*entry.name)).collect();
+    for (section, key) in GIT_KEYS.into_iter().chain(aliases) {
+        if let Some(value) = git.last(section, key).map(String::from_utf8_lossy).filter(|value| !has_login(value)) {
             let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
         }
@@ -77,8 +118,10 @@ pub(super) fn add_for_git(rules: &mut Rules, home: &Path, git: &GitSettings, wor
             }
         })
     };
-    let globs = rules.globs().iter().filter_map(|glob| glob.within(workspace)).filter(|glob| !glob.contains('\n'));
-    let ignored: Vec<String> = users.into_iter().chain(globs).chain(denied.map(literal)).collect();
+    let globs = rules.globs().iter().flat_map(|glob| glob.for_gitignore(workspace));
+    let spared =
+        rules.exceptions().iter().flat_map(|glob| glob.for_gitignore(workspace)).map(|glob| format!("!{glob}"));
+    let ignored: Vec<String> = globs.chain(spared).chain(users).chain(denied.map(literal)).collect();
     // Not /etc/gitconfig: where git looks for that depends on how it was built.
     for (file, content) in [(".gitconfig", config), (".config/git/ignore", ignored.join("\n"))] {
         if !content.is_empty() {

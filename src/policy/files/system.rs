@@ -24,6 +24,12 @@ pub(super) const MINIMAL: &[&str] = &[
     "/etc/os-release",
     "/etc/protocols",
     "/etc/services",
+    // What man and Maven do not start without. Not Maven's settings.xml, which may hold passwords.
+    "/etc/groff",
+    "/etc/man_db.conf",
+    "/etc/manpath.config",
+    "/etc/maven/logging",
+    "/etc/maven/m2.conf",
     // Certificates, where each family of distributions keeps them. Not the private keys beside them.
     "/etc/ssl/certs",
     "/etc/ssl/cert.pem",

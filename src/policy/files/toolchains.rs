@@ -1,4 +1,4 @@
-//! Finds the user's own Python, Node, Rust and engines, by where they lie. It runs none of them.
+//! Finds the user's own toolchains and engines, by where they lie. It runs none of them.
 
 use std::path::{Path, PathBuf};
 
@@ -9,11 +9,19 @@ use crate::rules::symlinks::Writable;
 use crate::rules::{Access, Layer, Origin};
 use crate::util::dir::children;
 use crate::util::small_file::read_text;
+use crate::util::text::has_login;
 
 /// Each is an alias, after a colon.
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    ["python", "node", "rust"].into_iter().chain(ENGINES.names())
+    ["python", "node", "rust", "go", "java"].into_iter().chain(ENGINES.names())
 }
+
+pub(super) fn cargo_home(caller: &Caller) -> PathBuf {
+    caller.dir("CARGO_HOME", ".cargo")
+}
+
+/// The `PYTHONUSERBASE` of the `python` add-on.
+const USER_INSTALLS: &str = "/run/jail/local";
 
 /// Settings inside an installation that may hold a token. The jail sees them empty.
 const TOKEN_FILES: [&str; 8] =
@@ -42,6 +50,8 @@ impl<'a> Toolchains<'a> {
             "python" => self.python(),
             "node" => self.node(),
             "rust" => self.rust(),
+            "go" => self.go(),
+            "java" => self.java(),
             engine => self.engine(engine),
         }
     }
@@ -88,6 +98,11 @@ impl<'a> Toolchains<'a> {
         }
         // What `pip install --user` installed.
         for dir in children(&self.caller.home.join(".local/lib")).filter(|dir| dir.join("site-packages").is_dir()) {
+            // The jail has a user site of its own, which leads on to this one.
+            let own = Path::new(USER_INSTALLS).join("lib").join(dir.file_name().unwrap_or_default());
+            let packages = serde_json::Value::from(dir.join("site-packages").to_string_lossy());
+            let line = format!("import site; site.addsitedir({packages})\n");
+            self.specs.push(RuleSpec::synthetic(own.join("site-packages/host.pth"), line, &self.origin));
             self.show(dir);
         }
         self.programs(&["python3", "python", "pip", "pip3", "pytest", "uv", "uvx"], is_python);
@@ -107,7 +122,7 @@ impl<'a> Toolchains<'a> {
     }
 
     fn rust(&mut self) {
-        let cargo = self.caller.dir("CARGO_HOME", ".cargo");
+        let cargo = cargo_home(self.caller);
         self.show(self.caller.dir("RUSTUP_HOME", ".rustup"));
         self.show(cargo.join("bin"));
         self.programs(&["cargo", "rustc", "rustup"], |prefix| prefix.join("lib/rustlib").is_dir());
@@ -122,6 +137,21 @@ impl<'a> Toolchains<'a> {
             remove_secrets(&mut settings);
             self.specs.push(RuleSpec::synthetic(cargo.join("config.toml"), settings.to_string(), &self.origin));
         }
+    }
+
+    fn go(&mut self) {
+        self.show(self.caller.home.join("go/bin"));
+        self.programs(&["go", "gofmt"], |prefix| prefix.join("pkg/tool").is_dir());
+    }
+
+    fn java(&mut self) {
+        let is_one = |prefix: &Path| {
+            ["lib/modules", "lib/tools.jar", "bin/m2.conf", "lib/plugins"].iter().any(|mark| prefix.join(mark).exists())
+        };
+        if let Some(home) = self.caller.path("JAVA_HOME").filter(|home| is_one(home)) {
+            self.installation(&home);
+        }
+        self.programs(&["java", "javac", "mvn", "gradle"], is_one);
     }
 
     /// An engine is one file, or a package from npm that needs Node.
@@ -175,6 +205,11 @@ impl<'a> Toolchains<'a> {
     fn blank_tokens(&mut self, prefix: &Path) {
         let files = TOKEN_FILES.iter().map(|name| prefix.join(name)).filter(|file| file.is_file());
         self.specs.extend(files.map(|file| RuleSpec::synthetic(file, "", &self.origin)));
+        // Maven takes no empty file.
+        let settings = prefix.join("conf/settings.xml");
+        if settings.is_file() {
+            self.specs.push(RuleSpec::synthetic(settings, "<settings/>", &self.origin));
+        }
     }
 }
 
@@ -185,9 +220,6 @@ fn is_python(prefix: &Path) -> bool {
 
 /// Drops tokens, and addresses that hold a user or a password.
 fn remove_secrets(table: &mut toml::Table) {
-    let has_login = |text: &str| {
-        text.split_once("://").is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|host| host.contains('@')))
-    };
     table.retain(|key, value| {
         !["token", "secret-key", "credential-provider"].contains(&key) && !value.as_str().is_some_and(has_login)
     });

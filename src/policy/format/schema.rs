@@ -56,6 +56,12 @@ pub(crate) struct Files {
     pub protect: Vec<PathEntry>,
     /// Paths and globs that are neither readable nor writable.
     pub deny: Vec<PathEntry>,
+    /// Paths and globs that the profiles' deny globs leave alone.
+    pub except: Vec<String>,
+    /// Paths and globs that are denied, and read as empty files.
+    pub empty: Vec<String>,
+    /// Private directories whose content is kept for the workspace's next jail.
+    pub cache: Vec<String>,
 }
 
 /// Where reading starts from.
@@ -158,6 +164,8 @@ pub(crate) struct Env {
     /// Variables to set.
     #[serde(deserialize_with = "unique")]
     pub set: BTreeMap<String, String>,
+    /// Absolute directories for the end of `PATH`.
+    pub path: Vec<String>,
 }
 
 /// Limits on the whole jail.
@@ -214,6 +222,8 @@ pub(crate) struct Indexes {
     pip: Option<Vec<String>>,
     npm: Option<Vec<String>>,
     cargo: Option<Vec<String>>,
+    go: Option<Vec<String>>,
+    maven: Option<Vec<String>>,
 }
 
 /// A package index that `network.allow` can name by an alias.
@@ -222,13 +232,20 @@ pub enum Index {
     Pip,
     Npm,
     Cargo,
+    Go,
+    Maven,
 }
 
 impl Index {
-    pub const ALL: [Self; 3] = [Self::Pip, Self::Npm, Self::Cargo];
+    pub const ALL: [Self; 5] = [Self::Pip, Self::Npm, Self::Cargo, Self::Go, Self::Maven];
 
     pub fn alias(self) -> &'static str {
-        [":pip", ":npm", ":cargo"][self as usize]
+        [":pip", ":npm", ":cargo", ":go", ":maven"][self as usize]
+    }
+
+    /// The built-in profile that allows it.
+    pub fn add_on(self) -> &'static str {
+        ["python", "node", "rust", "go", "java"][self as usize]
     }
 }
 
@@ -239,6 +256,8 @@ impl Indexes {
             ("indexes.pip", &self.pip),
             ("indexes.npm", &self.npm),
             ("indexes.cargo", &self.cargo),
+            ("indexes.go", &self.go),
+            ("indexes.maven", &self.maven),
         ]);
         all.filter_map(|(index, (key, entries))| Some((index, key, entries.as_ref()?)))
     }

@@ -20,6 +20,6 @@ pub(crate) use control::{
 };
 pub(crate) use programs::Programs;
 pub(crate) use repository::{Repository, named_path};
-pub(crate) use settings::{GitSettings, MAX_TOTAL_LEN, path as expand};
+pub(crate) use settings::{GitSettings, IncludeContext, MAX_TOTAL_LEN, path as expand};
 
 pub(crate) const RUN_BY_GIT: Origin = Origin::named(Layer::Baseline, "the host's git runs what it says");

@@ -28,11 +28,23 @@ pub(crate) struct GitSettings {
     pub is_incomplete: bool,
 }
 
+/// What the condition of an `includeIf` can ask about.
+pub(crate) struct IncludeContext<'a> {
+    pub git_dir: &'a Path,
+    pub home: &'a Path,
+    /// The config with the remotes. With none, only `gitdir:` conditions can hold.
+    pub local_config: Option<PathBuf>,
+}
+
 impl GitSettings {
     pub fn read(files: impl IntoIterator<Item = PathBuf>, git_dir: &Path, home: &Path) -> Self {
+        Self::read_in(files, &IncludeContext { git_dir, home, local_config: None })
+    }
+
+    pub fn read_in(files: impl IntoIterator<Item = PathBuf>, context: &IncludeContext) -> Self {
         let mut settings = Self::default();
         for file in files {
-            settings.include(file, true, 0, git_dir, home);
+            settings.include(file, true, 0, context);
         }
         settings
     }
@@ -48,7 +60,7 @@ impl GitSettings {
         self.entries.iter().map(|(entry, _)| entry)
     }
 
-    fn include(&mut self, file: PathBuf, applies: bool, depth: usize, git_dir: &Path, home: &Path) {
+    fn include(&mut self, file: PathBuf, applies: bool, depth: usize, context: &IncludeContext) {
         if depth > MAX_DEPTH || self.files.len() >= MAX_FILES || self.bytes > MAX_TOTAL_LEN {
             return;
         }
@@ -61,13 +73,13 @@ impl GitSettings {
         for entry in syntax::parse(&text).entries {
             let holds = match &entry.subsection {
                 None if entry.is("include", "path") => true,
-                Some(condition) if entry.is("includeif", "path") => holds(condition, &dir, git_dir, home),
+                Some(condition) if entry.is("includeif", "path") => context.holds(condition, &dir),
                 _ => {
                     self.entries.push((entry, applies));
                     continue;
                 }
             };
-            self.include(path(entry.bytes(), &dir, home), applies && holds, depth + 1, git_dir, home);
+            self.include(path(entry.bytes(), &dir, context.home), applies && holds, depth + 1, context);
         }
     }
 }
@@ -80,19 +92,39 @@ pub(crate) fn path(value: &[u8], base: &Path, home: &Path) -> PathBuf {
     }
 }
 
-/// Whether an `includeIf` condition is a `gitdir:` that matches.
-fn holds(condition: &[u8], dir: &Path, git_dir: &Path, home: &Path) -> bool {
-    let condition = String::from_utf8_lossy(condition);
-    let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition.split_once(':') else {
-        return false;
-    };
-    let start = match pattern.strip_prefix("./") {
-        Some(rest) => dir.join(rest),
-        None => path(pattern.as_bytes(), Path::new("**"), home),
-    };
-    let pattern = format!("{}{}", start.display(), if pattern.ends_with('/') { "**" } else { "" });
-    let glob = globset::GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(kind != "gitdir").build();
-    glob.and_then(|glob| globset::GlobSet::new([glob])).is_ok_and(|set| set.is_match(git_dir))
+impl IncludeContext<'_> {
+    /// For a condition in a file that lies in `dir`.
+    fn holds(&self, condition: &[u8], dir: &Path) -> bool {
+        let condition = String::from_utf8_lossy(condition);
+        let Some((kind, pattern)) = condition.split_once(':') else { return false };
+        let beneath = if pattern.ends_with('/') { "**" } else { "" };
+        match (kind, &self.local_config) {
+            ("gitdir" | "gitdir/i", _) => {
+                let start = match pattern.strip_prefix("./") {
+                    Some(rest) => dir.join(rest),
+                    None => path(pattern.as_bytes(), Path::new("**"), self.home),
+                };
+                matches(&format!("{}{beneath}", start.display()), kind != "gitdir", self.git_dir.as_os_str().as_bytes())
+            }
+            ("onbranch", Some(_)) => {
+                let head = small_file::read_text(&self.git_dir.join("HEAD")).unwrap_or_default();
+                let branch = head.trim_end().strip_prefix("ref: refs/heads/");
+                branch.is_some_and(|branch| matches(&format!("{pattern}{beneath}"), false, branch.as_bytes()))
+            }
+            ("hasconfig", Some(config)) => {
+                let Some(pattern) = pattern.strip_prefix("remote.*.url:") else { return false };
+                let local = GitSettings::read([config.clone()], self.git_dir, self.home);
+                local.all().any(|entry| entry.is("remote", "url") && matches(pattern, false, entry.bytes()))
+            }
+            _ => false,
+        }
+    }
+}
+
+fn matches(pattern: &str, ignores_case: bool, text: &[u8]) -> bool {
+    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).case_insensitive(ignores_case).build();
+    let set = glob.and_then(|glob| globset::GlobSet::new([glob]));
+    set.is_ok_and(|set| set.is_match_candidate(&globset::Candidate::from_bytes(text)))
 }
 
 /// Whether `error` means that `path` is denied or is another user's. Then no jail has closed it to hide

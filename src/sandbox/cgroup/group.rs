@@ -108,6 +108,14 @@ impl Cgroup {
         }
     }
 
+    pub fn refused_tasks(&self) -> u64 {
+        match self {
+            Self::V1(group) => group.refused_tasks(),
+            Self::V2(group) => group.dir.number("pids.events", "max ").unwrap_or(0),
+            Self::Later(..) | Self::Unavailable(_) => 0,
+        }
+    }
+
     pub fn memory_in_use(&self) -> Option<u64> {
         match self {
             Self::V1(group) => group.number("memory.usage_in_bytes", ""),

@@ -75,6 +75,10 @@ impl V1Group {
         self.number(&format!("{}/memory.oom_control", self.occupied), "oom_kill ").unwrap_or(0)
     }
 
+    pub(super) fn refused_tasks(&self) -> u64 {
+        self.dirs.iter().find_map(|dir| dir.number("pids.events", "max ")).unwrap_or(0)
+    }
+
     pub(super) fn counters(&self) -> Counters {
         Counters { oom_kills: self.oom_kills(), peak_memory: self.number("memory.max_usage_in_bytes", ""), cpu: None }
     }

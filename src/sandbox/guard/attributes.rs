@@ -31,6 +31,14 @@ pub(super) fn change(caller: &CallingThread, subject: &FileArg, how: &AttrChange
             _ => Err(Errno::INVAL),
         },
         AttrChange::Mode(_) if kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
+        // Through an idmapped mount the file is root's. On a directory these bits give no privilege.
+        AttrChange::Mode(mode)
+            if caller.guard.spec.stands_in_for_root
+                && kind != FileType::Directory
+                && mode.intersects(Mode::SUID | Mode::SGID) =>
+        {
+            Err(Errno::PERM)
+        }
         AttrChange::Mode(mode) => fs::chmod(own_fd_path(&file), *mode),
         AttrChange::Owner { uid, gid } => fs::chownat(&file, c"", *uid, *gid, AtFlags::EMPTY_PATH),
         AttrChange::SetAttribute { name, value, flags } => fs::setxattr(own_fd_path(&file), &name[..], value, *flags),

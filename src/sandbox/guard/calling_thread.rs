@@ -4,6 +4,8 @@
 //! gains nothing, since every decision is made on what was read.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -20,6 +22,7 @@ use crate::util::sync::lock;
 const MAX_PATH: usize = 4096;
 /// Most paths fit in this, and no read of it crosses from one page into the next.
 const CHUNK_LEN: usize = 256;
+const MAX_MAPPINGS: usize = 10_000;
 const MAX_OPEN_STATUSES: usize = 32;
 
 /// Not an error of the call's: it must start again under the exclusive lock.
@@ -142,6 +145,24 @@ impl CallingThread {
                 None => std::thread::yield_now(),
             }
         }
+    }
+
+    /// Whether the C library has made this call for itself. The caller can fake that, so it only chooses what is reported.
+    pub fn is_called_by_libc(&self) -> bool {
+        // The return address of the wrapper, or where that stays in a register, that of its caller.
+        let offset = if cfg!(target_arch = "x86_64") { 0 } else { 8 };
+        let find = || {
+            let bytes = self.read_bytes(self.stack_pointer()?.wrapping_add(offset), 8).ok()?;
+            let return_address = u64::from_ne_bytes(*bytes.first_chunk()?);
+            let maps = BufReader::new(File::from(self.open("maps").ok()?));
+            maps.split(b'\n').map_while(|line| line.ok()).take(MAX_MAPPINGS).find_map(|line| {
+                let line = String::from_utf8_lossy(&line);
+                let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+                let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+                range.contains(&return_address).then(|| line.contains("/libc.so") || line.contains("/libc-2."))
+            })
+        };
+        find().unwrap_or(false)
     }
 
     /// The number of its controlling terminal in `/dev/pts`.

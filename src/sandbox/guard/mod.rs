@@ -8,6 +8,7 @@
 mod attributes;
 mod calling_thread;
 mod delivery;
+mod discarded;
 mod dispatch;
 mod entries;
 mod fast_path;
@@ -15,6 +16,7 @@ mod git;
 mod lookup;
 mod opening;
 mod permission;
+mod refusals;
 mod renaming;
 mod reporter;
 mod restarts;

@@ -1,22 +1,25 @@
 //! Opening and running files.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, FileType, MemfdFlags, Mode, OFlags, SealFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
 use super::calling_thread::CallingThread;
 use super::fast_path;
-use super::git::{checkout, control, directories, drafts};
+use super::git::{checkout, control, denied, directories, drafts};
 use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::state::GuardState;
 use super::syscall::{CallReply, OpenArgs, OpenEffect, PathArg};
 use super::util::file_id;
 use crate::rules::Access;
+use crate::sys::result::from_io;
 
 /// How often to start over when a name changes just before we open it.
 const MAX_TRIES: usize = 100;
@@ -48,6 +51,7 @@ pub(super) fn open(caller: &CallingThread, args: &OpenArgs) -> Result<CallReply>
             return Ok(CallReply::opened(file, flags, OpenEffect::Created));
         }
     } else if !args.writes()
+        && !denied::may_be_index(&args.at.path)
         && let Some(file) = fast_path::read(caller, args)?
     {
         match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
@@ -121,6 +125,14 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, sta
     if args.creates() && kind == FileType::Directory {
         return Err(Errno::ISDIR);
     }
+    if !args.writes()
+        && kind == FileType::RegularFile
+        && !found.must_be_dir
+        && !flags.contains(OFlags::DIRECTORY)
+        && let Some(content) = substitute(caller, found)
+    {
+        return Ok(CallReply::opened(read_only_file(&content, stat)?, flags, OpenEffect::None));
+    }
     if !args.writes() || kind == FileType::Directory {
         // That includes `O_TMPFILE`, whose file is checked when it gets a name.
         caller.may_read(&found.path)?;
@@ -161,6 +173,24 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, sta
         _ => {}
     }
     Ok(CallReply::opened(found.open(caller, how, args.mode)?, flags, OpenEffect::None))
+}
+
+/// What the caller reads in place of a regular file's content.
+fn substitute(caller: &CallingThread, found: &FoundPath) -> Option<Vec<u8>> {
+    match caller.may_read(&found.path) {
+        Ok(()) => denied::index_for_jail(caller, found),
+        Err(_) => caller.guard.spec.rules.reads_empty(&found.path).then(Vec::new),
+    }
+}
+
+/// A file in memory, with the time of modification of `original`.
+fn read_only_file(content: &[u8], original: &Stat) -> Result<OwnedFd> {
+    let file = File::from(fs::memfd_create(c"jail", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    file.write_all_at(content, 0).map_err(from_io)?;
+    let time = Timespec { tv_sec: original.st_mtime, tv_nsec: original.st_mtime_nsec as _ };
+    fs::futimens(&file, &fs::Timestamps { last_access: time, last_modification: time })?;
+    fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file.into())
 }
 
 /// A `write` clears a file's setuid bit and capabilities, but a change through a mapping does not.

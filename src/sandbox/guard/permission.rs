@@ -25,7 +25,7 @@ impl CallingThread {
 
     /// Whether any change to `path` is allowed. It reports nothing.
     pub fn is_unrestricted(&self, path: &Path) -> bool {
-        self.guard.restriction(path).is_none() && self.guard.open_record(path).is_ok()
+        self.guard.restriction(path).is_none() && self.guard.note_change(path).is_ok()
     }
 
     /// Fails if no change to `path` is allowed. Returns None if all are.
@@ -40,7 +40,7 @@ impl CallingThread {
         if checked.is_some() {
             self.require_exclusive()?;
         }
-        self.guard.open_record(path)?;
+        self.guard.note_change(path)?;
         Ok(checked)
     }
 
@@ -59,7 +59,8 @@ impl GuardState {
         self.spec.rules.restriction(path, &self.programs)
     }
 
-    fn open_record(&self, path: &Path) -> Result<()> {
+    fn note_change(&self, path: &Path) -> Result<()> {
+        self.discarded.note(&self.spec, path);
         self.records.before_change(&self.reporter, &self.spec.rules, path)
     }
 

@@ -7,7 +7,7 @@ use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
 use super::calling_thread::CallingThread;
-use super::git::{checkout, control, directories};
+use super::git::{checkout, control, denied, directories};
 use super::lookup::FoundPath;
 use super::permission::CheckedPath;
 use super::syscall::{CallReply, PathArg};
@@ -55,6 +55,7 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
         may_move(caller, moved, &target.path)?;
         directories::may_move(caller, moved, target)?;
     }
+    denied::before_index_is_replaced(caller, &source, &target)?;
     checkout::before_index_is_replaced(caller, &source, &target.path);
     do_rename()?;
     let dirs = || moves.iter().filter(|(moved, _)| moved.kind() == Some(FileType::Directory));

@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::rules::Operation;
+use crate::sandbox::event::PathUse;
 use crate::util::seqpacket::SeqPacket;
 use crate::util::sync::lock;
 
@@ -23,13 +25,8 @@ const MAX_LEN: usize = 4000;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum GuardMessage {
     /// The policy does not allow this. Whether the host has the path, only the supervisor can tell.
-    Path {
-        path: OsString,
-        operation: Operation,
-        rule: String,
-        grantable: bool,
-        only_looked: bool,
-    },
+    Path(OsString, PathUse),
+    UnixSocket,
     Call(String),
     /// For the user.
     Notice(String),
@@ -40,21 +37,20 @@ pub(crate) enum GuardMessage {
     CloseRecords,
 }
 
-/// For a path, the operation and whether it only tested for existence. A refused call has none.
-type PathUse = Option<(Operation, bool)>;
-
 pub(super) struct Reporter {
     socket: SeqPacket,
-    known: Mutex<HashSet<(PathUse, PathBuf)>>,
+    known: Mutex<HashSet<(Option<PathUse>, PathBuf)>>,
     notices: Mutex<HashSet<String>>,
+    paths: AtomicUsize,
 }
 
 impl Reporter {
     pub fn new(socket: SeqPacket) -> Self {
-        Self { socket, known: Mutex::default(), notices: Mutex::default() }
+        Self { socket, known: Mutex::default(), notices: Mutex::default(), paths: AtomicUsize::new(0) }
     }
 
-    pub fn is_new(&self, how: PathUse, what: PathBuf) -> bool {
+    /// `what` is a path, or with no `how` the name of a call.
+    pub fn is_new(&self, how: Option<PathUse>, what: PathBuf) -> bool {
         let mut known = lock(&self.known);
         if known.len() == MAX_REMEMBERED {
             known.clear();
@@ -62,7 +58,13 @@ impl Reporter {
         known.insert((how, what))
     }
 
+    /// Returns how many paths were counted before.
+    pub fn count_path(&self) -> usize {
+        self.paths.fetch_add(1, Relaxed)
+    }
+
     pub fn forget(&self) {
+        self.paths.store(0, Relaxed);
         lock(&self.known).clear();
         lock(&self.notices).clear();
     }

@@ -71,6 +71,13 @@ impl Guard {
         drafts::check_closed_with_timeout(self.state);
     }
 
+    /// Tells the user of what the jail has written beside its workspace.
+    pub fn name_discarded(&self) {
+        if let Some(notice) = self.state.discarded.take_notice(&self.state.spec) {
+            self.state.reporter.notice(notice);
+        }
+    }
+
     /// No process may be left in the jail, and none may start meanwhile. The next command then finds the
     /// repositories as a new jail would.
     pub fn close_records(&self) {

@@ -11,6 +11,8 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use rustix::thread::UnshareFlags;
 
+use super::discarded::Discarded;
+use super::git::denied_files::DeniedFiles;
 use super::git::draft::Drafts;
 use super::git::history::FileVersion;
 use super::git::records::Records;
@@ -39,6 +41,8 @@ pub(super) struct GuardState {
     pub drafts: Drafts,
     pub records: Records,
     pub checkouts: Mutex<Checkouts>,
+    pub denied_files: DeniedFiles,
+    pub discarded: Discarded,
     pub reporter: Reporter,
 }
 
@@ -64,6 +68,8 @@ impl GuardState {
             drafts: Drafts::default(),
             records: Records::default(),
             checkouts: Mutex::default(),
+            denied_files: DeniedFiles::default(),
+            discarded: Discarded::default(),
             reporter,
         })
     }

@@ -96,7 +96,7 @@ impl Program {
         }
         setup.prepare(forked).during(Stage::Spawn)?;
         for filter in setup.filters {
-            seccomp::install(filter).during(Stage::Seccomp)?;
+            seccomp::install_on_top(filter).during(Stage::Seccomp)?;
         }
         Err(self.try_candidates()).during(Stage::Execute)
     }

@@ -271,6 +271,7 @@ impl Init<'_> {
             let Some(exit) = (if is_leader { command.exit.get() } else { Some(exit) }) else { return };
             if let Some(guard) = self.commands.guard {
                 guard.settle_closed_drafts();
+                guard.name_discarded();
             }
             self.commands.finish(&command, exit.status, exit.usage);
         } else if command.terminal.is_some() {

@@ -22,6 +22,9 @@ pub(crate) fn guarded_filter(guard: &GuardSpec) -> Vec<Instruction> {
             .filter(|(number, _)| !OPTIONAL.contains(number))
             .for_each(|(_, action)| action.notify_of_refusals());
     }
+    if let Some(others) = actions.get(&SYS_socket).filter(|_| guard.refuses_unix_sockets) {
+        actions.insert(SYS_socket, Test::one_of(0, [AF_UNIX]).then(Notify, others.clone()));
+    }
     let (names, opens) = (guard.mode >= GuardMode::Names, guard.mode == GuardMode::Opens);
     // Even one of a connected pair of sockets can be given a name.
     let binds = guard.holds_sockets || names;

@@ -69,14 +69,18 @@ const RESERVING: [c_int; 3] = [0x4030_5828, 0x4030_582a, 0x4030_5839];
 const NEW_NAMESPACES: c_int =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
 
-/// The calls that set a file's mode, with the argument that holds it.
-const SETTING_MODE: &[(NamedCall, u32)] = &[
+/// The calls that change a file's mode, with the argument that holds it.
+const CHANGING_MODE: &[(NamedCall, u32)] = &[
     (call!(SYS_fchmod), 1),
     (call!(SYS_fchmodat), 2),
     (call!(SYS_FCHMODAT2), 2),
-    (call!(SYS_mknodat), 2),
     #[cfg(target_arch = "x86_64")]
     (call!(SYS_chmod), 1),
+];
+
+/// The same for those that make a file, other than `open`.
+const MAKING_WITH_MODE: &[(NamedCall, u32)] = &[
+    (call!(SYS_mknodat), 2),
     #[cfg(target_arch = "x86_64")]
     (call!(SYS_creat), 1),
     #[cfg(target_arch = "x86_64")]
@@ -91,8 +95,8 @@ pub(crate) struct SyscallOptions {
     pub stands_in_for_root: bool,
     /// Then nothing else may name a peer.
     pub guard_sees_connect: bool,
-    /// It reads the mode itself.
-    pub guard_sees_openat2: bool,
+    /// It checks the modes that `openat2` and `chmod` set, and so can allow those on a directory.
+    pub guard_sees_modes: bool,
 }
 
 /// The calls that a jail is refused, always or for some arguments.
@@ -113,8 +117,9 @@ impl SyscallRules {
         if options.stands_in_for_root {
             rules.no_privileged_files(options.nesting);
         }
-        if options.guard_sees_openat2 {
+        if options.guard_sees_modes {
             rules.0.remove(&SYS_openat2);
+            rules.0.retain(|number, _| !CHANGING_MODE.iter().any(|((changing, _), _)| changing == number));
         }
         rules
     }
@@ -197,7 +202,7 @@ impl SyscallRules {
     /// Through an idmapped mount a new file is root's, so it must never become setuid or setgid.
     fn no_privileged_files(&mut self, nesting: bool) {
         let by_mode = |mode| Test::any_bit(mode, (S_ISUID | S_ISGID) as c_int).then(Refuse(EPERM), Allow);
-        SETTING_MODE.iter().for_each(|(call, mode)| self.add(*call, by_mode(*mode)));
+        CHANGING_MODE.iter().chain(MAKING_WITH_MODE).for_each(|(call, mode)| self.add(*call, by_mode(*mode)));
         for &(number, flags) in OPENING {
             // An `open` that creates nothing may have anything for a mode.
             self.add(

@@ -9,10 +9,10 @@ use crate::sandbox::seccomp::SyscallRules;
 /// How much the caller wants to hear of what is refused.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watching {
-    /// Hosts, which cost nothing to see.
+    /// Hosts, and with a guard also Unix sockets, writes and denied files. These cost next to nothing to see.
     #[default]
     Hosts,
-    /// Also system calls, and paths where the policy needs the guard anyway.
+    /// Also system calls, and reads of what is not in the jail where the policy needs the guard anyway.
     Refusals,
     /// Also every path that the command looks for in vain, which slows it down.
     Everything,
@@ -24,6 +24,8 @@ pub(crate) struct GuardSpec {
     pub rules: Arc<Rules>,
     /// It keeps `private` sockets private.
     pub holds_sockets: bool,
+    /// The seccomp rules do, and it reports that.
+    pub refuses_unix_sockets: bool,
     pub shares_network: bool,
     pub watching: Watching,
     /// What seccomp would refuse by itself. The guard sees those calls first.
@@ -35,6 +37,7 @@ pub(crate) struct GuardSpec {
     pub hosts: Option<Hosts>,
     /// Where the command starts.
     pub directory: PathBuf,
+    pub home: PathBuf,
     /// Where the records lie of which commits arrived during a jail.
     pub provenance_dir: PathBuf,
 }

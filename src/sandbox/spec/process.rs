@@ -70,6 +70,11 @@ pub(crate) struct CommandSpec {
 }
 
 impl CommandSpec {
+    /// The first directory that it tries to start in.
+    pub fn directory(&self) -> &Path {
+        self.directories.first().map_or(Path::new("/"), Path::new)
+    }
+
     pub fn new(words: Vec<OsString>, directories: Vec<OsString>) -> crate::error::Result<Self> {
         let program = words.first().ok_or_else(|| Error::new("there is no command to run"))?.clone();
         for word in words.iter().chain(&directories) {

@@ -24,6 +24,8 @@ const FORWARDED: [i32; 12] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT, SIGTTIN, SIGTTOU];
 /// How many writes empty the jail's terminal.
 const MAX_TERMINAL_WRITES: usize = 64;
+/// How long a reader may pause, after the time limit.
+const READER_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(crate) fn catch_signals_if(in_front: bool) -> crate::error::Result<Option<Signals>> {
     if in_front { Signals::catch(&FORWARDED).map(Some).cannot("catch signals") } else { Ok(None) }
@@ -122,7 +124,7 @@ impl Attachment {
     /// Ctrl-Z stopped the command on its own terminal, so the caller's job stops with it.
     pub fn follow_stop(&mut self, command: &mut impl CommandControl) -> Result<()> {
         if self.signals.is_some() && self.terminal.as_ref().is_some_and(Terminal::is_raw) {
-            self.drain(MAX_TERMINAL_WRITES, false)?;
+            self.drain(MAX_TERMINAL_WRITES, false, None)?;
             self.suspend(0, command)?;
             command.signal(SIGCONT, SignalTarget::Foreground);
         }
@@ -149,13 +151,13 @@ impl Attachment {
     }
 
     /// Passes on what the command has written. A signal to end cuts that short, as it would a command that
-    /// waits for its reader.
-    pub fn flush(&mut self) -> Result<()> {
+    /// waits for its reader. So does a reader that takes nothing, once the command `is_timed_out`.
+    pub fn flush(&mut self, is_timed_out: bool) -> Result<()> {
         self.relays.iter_mut().for_each(Relay::limit_to_what_is_written);
-        self.drain(usize::MAX, true)
+        self.drain(usize::MAX, true, is_timed_out.then_some(READER_TIMEOUT))
     }
 
-    fn drain(&mut self, rounds: usize, is_interruptible: bool) -> Result<()> {
+    fn drain(&mut self, rounds: usize, is_interruptible: bool, timeout: Option<Duration>) -> Result<()> {
         for _ in 0..rounds {
             let waiting: Vec<usize> = (0..self.relays.len()).filter(|index| self.relays[*index].has_more()).collect();
             if waiting.is_empty() {
@@ -168,7 +170,11 @@ impl Attachment {
             if let Some(signals) = self.signals.as_ref().filter(|_| is_interruptible) {
                 poller.add(StdioToken::Signals, signals, PollFlags::IN);
             }
+            poller.wake_within(timeout);
             let ready = poller.wait()?;
+            if ready.is_empty() {
+                break;
+            }
             let is_stuck = ready.len() == 1;
             for (token, events) in ready {
                 if let StdioToken::Relay(index, side) = token {

@@ -1,11 +1,8 @@
 //! The supervisor's end of its connection to the guard.
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::error::quoted;
-use crate::policy::Operation;
 use crate::sandbox::event::{Event, EventSink, Refusal, Subject};
 use crate::sandbox::guard::GuardMessage;
 use crate::sandbox::provenance::Provenance;
@@ -32,21 +29,18 @@ impl GuardLink {
     pub fn receive(&mut self, events: &dyn EventSink) {
         match self.channel.as_ref().and_then(SeqPacket::receive) {
             Some((GuardMessage::Notice(text), _)) => events.emit(Event::Notice(text)),
-            Some((GuardMessage::Call(name), _)) => events.emit(Event::Refused(Refusal {
-                subject: Subject::SystemCall { name: name.to_lowercase() },
-                rule: "the seccomp filter".into(),
-                fix: None,
-            })),
-            Some((GuardMessage::Path { path, operation, rule, grantable, only_looked }, _)) => {
-                let path = PathBuf::from(path);
-                // It would have failed outside too, or it only passed a directory on its way.
-                let is_there = path.metadata().is_ok_and(|found| !(only_looked && found.is_dir()));
-                if is_there || operation == Operation::Write && path.parent().is_some_and(Path::is_dir) {
-                    let nearest = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
-                    let fix = grantable.then(|| format!("--{operation} {}", quoted(nearest.display())));
-                    events.emit(Event::Refused(Refusal { subject: Subject::Path { path, operation }, rule, fix }));
-                }
+            Some((GuardMessage::Call(name), _)) => {
+                let subject = Subject::SystemCall { name: name.to_lowercase() };
+                events.emit(Event::Refused(Refusal {
+                    is_minor: true,
+                    ..Refusal::new(subject, "the seccomp filter", None)
+                }));
             }
+            Some((GuardMessage::UnixSocket, _)) => {
+                let fix = Some("--unix-sockets private".into());
+                events.emit(Event::Refused(Refusal::new(Subject::UnixSocket, "network.unixSockets is `none`", fix)));
+            }
+            Some((GuardMessage::Path(path, how), _)) => events.path_refused(path.as_ref(), how),
             Some((GuardMessage::Repository, git_dir)) => self.open_record(git_dir),
             Some((GuardMessage::CloseRecords, _)) => self.provenance.close(),
             None => self.channel = None,

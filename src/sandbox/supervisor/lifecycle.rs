@@ -187,6 +187,11 @@ impl Supervisor {
     }
 
     /// How many processes the memory limit has killed so far.
+    /// How many processes and threads the task limit has refused. Only a cgroup counts them.
+    pub fn refused_tasks(&self) -> u64 {
+        self.cgroup.as_ref().map_or(0, Cgroup::refused_tasks)
+    }
+
     pub fn oom_kills(&mut self) -> u64 {
         let sampled = self.monitor.as_mut().map_or(0, |monitor| monitor.kills().for_memory);
         sampled + self.cgroup.as_ref().map_or(0, Cgroup::oom_kills)

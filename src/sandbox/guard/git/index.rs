@@ -1,12 +1,15 @@
-//! Finds entries in git's index, and sets their assume-unchanged bit. See gitformat-index(5).
+//! Finds entries in git's index, and sets their assume-unchanged and skip-worktree bits. See gitformat-index(5).
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
 use gix_hash::{Kind, ObjectId};
 
 const MAX_LEN: u64 = 1 << 30;
+const MAX_PATH_LEN: usize = 4096;
 const HEADER_LEN: usize = 12;
 /// The stat data that an entry starts with. Its object id, its flags and its path follow.
 const STAT_LEN: usize = 40;
@@ -14,6 +17,18 @@ const STAT_LEN: usize = 40;
 /// In the first byte of the flags.
 const ASSUME_UNCHANGED: u8 = 0x80;
 const EXTENDED: u8 = 0x40;
+
+/// In the extended flags.
+const SKIP_WORKTREE: u16 = 0x4000;
+
+/// Offsets in the index, and the extended flags.
+struct IndexEntry {
+    start: usize,
+    flags: usize,
+    extended: u16,
+    /// The path as it is stored, with its NUL.
+    name: Range<usize>,
+}
 
 pub(super) struct GitIndex {
     bytes: Vec<u8>,
@@ -47,25 +62,93 @@ impl GitIndex {
         Some(self.bytes)
     }
 
+    /// The paths that have the skip-worktree bit.
+    pub fn skipped(&self) -> BTreeSet<Vec<u8>> {
+        let mut paths = BTreeSet::new();
+        self.for_each(|path, entry| {
+            if entry.extended & SKIP_WORKTREE != 0 {
+                paths.insert(path.to_owned());
+            }
+        });
+        paths
+    }
+
+    /// The index with each entry's skip-worktree bit as `skips` says, given its path and that bit. None if nothing changes.
+    pub fn with_skipped(&self, skips: impl Fn(&[u8], bool) -> bool) -> Option<Vec<u8>> {
+        let is_padded = self.number(4)? != 4;
+        let (mut bytes, mut has_changed, mut has_extended) = (self.bytes.get(..HEADER_LEN)?.to_vec(), false, false);
+        let mut at = self.for_each(|path, entry| {
+            let bit = if skips(path, entry.extended & SKIP_WORKTREE != 0) { SKIP_WORKTREE } else { 0 };
+            let (extended, start) = (entry.extended & !SKIP_WORKTREE | bit, bytes.len());
+            has_changed |= extended != entry.extended;
+            bytes.extend_from_slice(&self.bytes[entry.start..entry.flags + 2]);
+            bytes[start + entry.flags - entry.start] &= !EXTENDED;
+            if extended != 0 {
+                has_extended = true;
+                bytes[start + entry.flags - entry.start] |= EXTENDED;
+                bytes.extend(extended.to_be_bytes());
+            }
+            bytes.extend_from_slice(&self.bytes[entry.name]);
+            if is_padded {
+                bytes.resize(start + (bytes.len() - start).next_multiple_of(8), 0);
+            }
+        })?;
+        if is_padded {
+            bytes[7] = if has_extended { 3 } else { 2 };
+        }
+        while at < self.bytes.len().checked_sub(self.hash.len_in_bytes())? {
+            let extension = self.bytes.get(at..at + 8 + self.number(at + 4)? as usize)?;
+            match &extension[..4] {
+                // The entries of a split index lie in another file.
+                b"link" => return None,
+                // These two hold offsets, and are optional.
+                b"EOIE" | b"IEOT" => {}
+                _ => bytes.extend_from_slice(extension),
+            }
+            at += extension.len();
+        }
+        bytes.resize(bytes.len() + self.hash.len_in_bytes(), 0);
+        if has_changed { Self { bytes, hash: self.hash }.into_bytes() } else { None }
+    }
+
     /// Where the flags of the first entry for `wanted` are.
     fn flags_of(&self, wanted: &Path) -> Option<usize> {
-        let number = |at: usize| Some(u32::from_be_bytes(*self.bytes.get(at..)?.first_chunk()?));
-        let (version, count) = (number(4)?, number(8)?);
+        let mut flags = None;
+        self.for_each(|path, entry| {
+            if path == wanted.as_os_str().as_encoded_bytes() {
+                flags.get_or_insert(entry.flags);
+            }
+        });
+        flags
+    }
+
+    /// Visits each entry with its path. Returns where they end, unless one is damaged.
+    fn for_each(&self, mut visit: impl FnMut(&[u8], IndexEntry)) -> Option<usize> {
+        let (version, count) = (self.number(4)?, self.number(8)?);
         let (mut start, mut path) = (HEADER_LEN, Vec::new());
         for _ in 0..count {
             let flags = start + STAT_LEN + self.hash.len_in_bytes();
-            let mut at = flags + if self.bytes.get(flags)? & EXTENDED == 0 { 2 } else { 4 };
+            let (extended, name) = match self.bytes.get(flags)? & EXTENDED {
+                0 => (0, flags + 2),
+                _ => (self.number(flags)? as u16, flags + 4),
+            };
+            let mut at = name;
             // Version 4 gives only what differs from the path before.
             let dropped = if version == 4 { self.offset(&mut at)? } else { path.len() };
             path.truncate(path.len().checked_sub(dropped)?);
             let end = at + memchr::memchr(0, self.bytes.get(at..)?)?;
             path.extend_from_slice(&self.bytes[at..end]);
-            if path == wanted.as_os_str().as_encoded_bytes() {
-                return Some(flags);
+            if path.len() > MAX_PATH_LEN {
+                return None;
             }
+            visit(&path, IndexEntry { start, flags, extended, name: name..end + 1 });
             start += if version == 4 { end + 1 - start } else { (end + 1 - start).next_multiple_of(8) };
         }
-        None
+        Some(start)
+    }
+
+    fn number(&self, at: usize) -> Option<u32> {
+        Some(u32::from_be_bytes(*self.bytes.get(at..)?.first_chunk()?))
     }
 
     /// A number in the "offset encoding" of gitformat-pack(5).

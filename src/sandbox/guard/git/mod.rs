@@ -2,6 +2,8 @@
 
 pub(super) mod checkout;
 pub(super) mod control;
+pub(super) mod denied;
+pub(super) mod denied_files;
 pub(super) mod directories;
 pub(super) mod draft;
 pub(super) mod drafts;

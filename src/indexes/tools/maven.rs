@@ -1,0 +1,58 @@
+//! The mirrors in Maven's settings.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use quick_xml::escape::{escape, unescape};
+use quick_xml::events::Event;
+
+use super::reader::SettingsReader;
+use crate::policy::ToolConfig;
+
+const FIELDS: [&str; 4] = ["id", "mirrorOf", "url", "blocked"];
+
+type Mirror = BTreeMap<&'static str, String>;
+
+pub(super) fn config(reader: &mut SettingsReader) -> Option<ToolConfig> {
+    let installed = reader.caller.search_path().find_map(|bin| bin.join("mvn").canonicalize().ok());
+    let global = installed.and_then(|program| Some(program.parent()?.with_file_name("conf/settings.xml")));
+    let mut elements = String::new();
+    for file in [reader.caller.home.join(".m2/settings.xml")].into_iter().chain(global) {
+        let Some(text) = reader.file(&file) else { continue };
+        let Some(mirrors) = mirrors(&text) else {
+            reader.ignore(&file, "it is not valid XML");
+            continue;
+        };
+        for mut mirror in mirrors {
+            if mirror.get("blocked").is_none_or(|blocked| blocked != "true") {
+                let Some(url) = mirror.get("url").and_then(|url| reader.index(url)) else { continue };
+                mirror.insert("url", url);
+            }
+            elements.push_str("<mirror>");
+            for (field, value) in mirror {
+                let _ = write!(elements, "<{field}>{}</{field}>", escape(value));
+            }
+            elements.push_str("</mirror>\n");
+        }
+    }
+    (!elements.is_empty()).then(|| ToolConfig::Maven(format!("<settings><mirrors>\n{elements}</mirrors></settings>\n")))
+}
+
+fn mirrors(text: &str) -> Option<Vec<Mirror>> {
+    let mut reader = quick_xml::Reader::from_str(text);
+    let (mut all, mut open) = (Vec::new(), None);
+    loop {
+        match (reader.read_event().ok()?, &mut open) {
+            (Event::Start(element), None) if element.name().0 == "mirror" => open = Some(Mirror::new()),
+            (Event::Start(element), Some(mirror)) => {
+                let content = reader.read_text(element.name()).ok()?;
+                if let Some(field) = FIELDS.into_iter().find(|field| *field == element.name().0) {
+                    mirror.insert(field, unescape(content.trim()).ok()?.into_owned());
+                }
+            }
+            (Event::End(_), _) => all.extend(open.take()),
+            (Event::Eof, _) => return Some(all),
+            _ => {}
+        }
+    }
+}
