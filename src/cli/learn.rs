@@ -20,6 +20,8 @@ pub struct Arguments {
 pub fn main(Arguments { command, policy: request }: Arguments) -> Result<u8> {
     let policy = Policy::load(&request)?;
     let suggestion = Arc::new(Mutex::new(ProfileSuggestion::default()));
+    // Flags that no profile can hold are refused before the command runs.
+    ProfileSuggestion::default().profile(&policy, &request)?;
     let shared = suggestion.clone();
     let note = move |event: &Event| match event {
         Event::Refused(refusal) => shared.lock().unwrap_or_else(PoisonError::into_inner).note(refusal),

@@ -9,7 +9,7 @@ use crate::error::quoted;
 use crate::indexes::index_of;
 use crate::policy::{Links, Policy};
 use crate::rules::git::Repository;
-use crate::rules::{Access, Decision, Layer, Node, Operation, Rule, Rules, symlinks};
+use crate::rules::{Access, Decision, Layer, Node, Operation, Rule, Rules, globs, symlinks};
 use crate::sandbox::{PathUse, Refusal, Subject};
 use crate::sys::mountinfo::{self, Mount};
 
@@ -90,7 +90,8 @@ impl Advisor {
         let operation = how.operation();
         let decision = self.rules.decide(operation, path);
         let path = &decision.path;
-        if decision.allowed || self.leads_to_daemon(path) {
+        let is_in_cache = decision.rule.as_ref().is_some_and(|(_, rule)| rule.is_cache());
+        if decision.allowed || is_in_cache || self.leads_to_daemon(path) {
             return None;
         }
         // A look at a directory only passes it on the way.
@@ -143,18 +144,25 @@ impl Advisor {
     /// The better one first. `rule` lies at `denied`, which is `path` or a directory above it.
     fn flags_against_deny(&self, path: &Path, operation: Operation, denied: &Path, rule: &Rule) -> Vec<String> {
         let mut flags = Vec::new();
-        if rule.origin.layer != Layer::Profile {
+        // The flags would read such a name, which the jail may have chosen, as a glob.
+        if rule.origin.layer != Layer::Profile || globs::has_wildcard(denied) {
             return flags;
         }
         if rule.glob.is_some() {
             flags.push(self.flag("except", denied));
         }
-        if operation == Operation::Read && path == denied && path.is_file() {
+        if operation == Operation::Read && path == denied && path.is_file() && self.can_be_empty(path) {
             // A program does without the variables in such a file, and not without a key or a certificate.
             let holds_variables = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".env"));
             flags.insert(if holds_variables { 0 } else { flags.len() }, self.flag("empty", path));
         }
         flags
+    }
+
+    fn can_be_empty(&self, file: &Path) -> bool {
+        self.rules.is_guarded
+            && !self.rules.reads_empty(file)
+            && !file.parent().is_some_and(|dir| self.rules.denies(dir))
     }
 
     fn is_probed(&self, path: &Path, operation: Operation) -> bool {

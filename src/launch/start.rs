@@ -103,7 +103,8 @@ fn prepare(policy: &Policy, options: &mut StartOptions, audit: Option<&Audit>) -
         variables.insert("JAIL_NAME".into(), audit.name.as_str().into());
         match caches::open(policy, &mut rules) {
             Ok(lock) => caches = lock,
-            Err(error) => audit.notice(format_args!("{}; this jail starts with empty ones", error.cause())),
+            Err(error) => audit
+                .notice(format_args!("{}; this jail starts with empty ones, and `jail clean` may help", error.cause())),
         }
     }
     let hostname = hostname::choose(policy, options.name.as_deref(), &mut rules);

@@ -10,7 +10,7 @@ use rustix::mount::MountAttrFlags;
 
 use crate::error::{Context, Error, Result};
 use crate::policy::{Links, Policy, RESERVED_ID};
-use crate::rules::{Access, Enforcement, Node, Rule, Rules, is_within};
+use crate::rules::{Access, Enforcement, Glob, Node, Rule, Rules, is_within};
 use crate::sandbox::spec::{
     Action, BindSource, FilesystemSpec, HostTree, NO_DEVICES, READ_ONLY, RootSpec, Step, c_string,
 };
@@ -132,7 +132,11 @@ impl ViewBuilder<'_> {
             || self.open.iter().any(|open| open.place.idmapped && open.place.access == Access::Write);
         let same_mount = in_host && around.is_some_and(|place| place.idmapped == idmapped && place.devices >= devices);
         let at = relative(path)?;
-        if in_writable && rule.access != Access::Write && rule.glob.as_ref().is_none_or(|glob| !glob.is_by_name()) {
+        // With no guard, nothing else keeps a denied file from being moved to where an exception holds.
+        let is_by_name = |glob: &Glob| {
+            glob.is_by_name() && (self.rules.is_guarded || self.rules.exceptions().iter().all(Glob::is_by_name))
+        };
+        if in_writable && rule.access != Access::Write && !rule.glob.as_ref().is_some_and(is_by_name) {
             self.pin_above(path);
         }
         let action = match (rule.access, &rule.node) {

@@ -48,7 +48,8 @@ impl ProfileTable {
         for (key, paths) in paths {
             for path in paths {
                 let path = text(path.as_os_str())?;
-                if policy.caller.cwd != policy.workspace() && !path.starts_with(['/', '~', ':']) {
+                let matches_anywhere = path.starts_with("**/") || path.contains('*') && !path.contains('/');
+                if policy.caller.cwd != policy.workspace() && !matches_anywhere && !path.starts_with(['/', '~', ':']) {
                     return Err(Error::new(format_args!("`{path}` would start at the workspace in a profile"))
                         .with_fix("run this in the workspace"));
                 }

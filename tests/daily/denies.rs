@@ -38,6 +38,8 @@ fn a_jail_cannot_aim_an_exception_at_another_file() {
         let flags = ["--deny", "*.pem", "--except", "fixtures/a.pem"];
         host.dir("work/real");
         after(host, &flags, "echo decoy > real/a.pem", "mv real fixtures; cat fixtures/a.pem").fails(EBUSY);
+        host.file("live.toml", "files.live = false");
+        host.jail(&[&flags[..], &["--profile", "../live.toml"]].concat()).sh("mv real fixtures").fails(EBUSY);
         host.link("work/fixtures", "work/real").jail(&flags).sh("cat fixtures/a.pem").fails(EACCES);
         host.sh("rm fixtures; mv real fixtures").stdout();
         host.jail(&flags).sh("cat fixtures/a.pem").stdout();

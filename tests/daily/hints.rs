@@ -164,3 +164,12 @@ fn the_second_round_of_learn_gives_one_whole_profile() {
         host.jail(&["--profile", "../3.toml"]).sh("sh task").stdout();
     });
 }
+
+#[test]
+fn no_fix_opens_the_hosts_cache_or_is_a_glob_of_the_jails() {
+    let host = Machine::new();
+    host.dir("home/.cache/pip/wheels");
+    let script = "mkdir ~/.cache/pip/wheels/a; mkdir '**'; echo > '**/.env'";
+    let ran = host.jail(&["--profile", "python", "--profile", "hardened"]).sh(script);
+    assert!(matches!(hints(&ran)[..], [hint] if hint.contains("deny **/.env*") && !hint.contains("add `")), "{ran:?}");
+}

@@ -7,10 +7,11 @@ fn a_shell_knows_that_it_is_jailed_and_has_the_users_settings() {
     as_each_user(|host| {
         host.repository("work").sh("git config --global alias.last 'log -1 --format=\"%s\"'").stdout();
         host.sh("git config --global alias.send 'push https://me:decoy@example.org/a'").stdout();
+        host.sh("git config --global alias.list '!KEY=decoy gh pr list'; git config --global alias.both '!git last && git last'").stdout();
         let name = format!("day_{}", std::process::id());
         let jail = host.jail(&["--name", &name]).env("SHELL", "/bin/bash").env("EDITOR", "nano");
-        let ran = jail.sh("echo $JAIL_NAME $(uname -n) $SHELL $EDITOR $(git last); getent hosts $(uname -n) >&2 && ! grep decoy ~/.gitconfig");
-        assert_eq!(ran.stdout(), format!("{name} jail-{} /bin/bash nano first", name.replace('_', "-")));
+        let ran = jail.sh("echo $JAIL_NAME $(uname -n) $SHELL $EDITOR $(git both); getent hosts $(uname -n) >&2 && ! grep decoy ~/.gitconfig");
+        assert_eq!(ran.stdout(), format!("{name} jail-{} /bin/bash nano first first", name.replace('_', "-")));
     });
 }
 

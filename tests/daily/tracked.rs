@@ -35,3 +35,25 @@ fn it_holds_in_a_linked_worktree() {
         assert_eq!(host.jail(&["--profile", "hardened"]).sh(script).stdout(), "README");
     });
 }
+
+#[test]
+fn the_bit_reaches_the_host_by_no_move_split_or_sparse_index() {
+    let host = Machine::new();
+    host.file("work/conf/.env", "decoy").file("work/keys/a", "decoy").file("work/src/a", "").repository("work");
+    let jail = || host.jail(&["--profile", "hardened", "--deny", "keys"]);
+    jail().sh("git mv conf moved && git commit -qm moved").stdout();
+    jail().sh("git update-index --split-index").fails("refused to split");
+    assert_eq!(host.sh("git ls-files -v | grep -v ^H; git status --short").stdout(), "");
+    jail().sh("git sparse-checkout set --cone --sparse-index src");
+    assert!(!host.sh("git status --short").err.contains("not sparse"));
+}
+
+#[test]
+fn git_never_commits_an_empty_file_as_empty() {
+    let host = Machine::new();
+    host.file("work/.env", "text").repository("work").file("live.toml", "files.live = false");
+    host.sh("git update-index --split-index").stdout();
+    host.jail(&["--empty", ".env"]).sh("git commit -am emptied").fails(EACCES);
+    host.jail(&["--empty", ".env", "--profile", "../live.toml"]).sh("git commit -am emptied").ends(125, &["no guard"]);
+    assert_eq!(host.sh("git show HEAD:.env").stdout(), "text");
+}

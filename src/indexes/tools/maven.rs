@@ -13,7 +13,7 @@ const FIELDS: [&str; 4] = ["id", "mirrorOf", "url", "blocked"];
 
 type Mirror = BTreeMap<&'static str, String>;
 
-pub(super) fn config(reader: &mut SettingsReader) -> Option<ToolConfig> {
+pub(super) fn config(reader: &mut SettingsReader) -> ToolConfig {
     let installed = reader.caller.search_path().find_map(|bin| bin.join("mvn").canonicalize().ok());
     let global = installed.and_then(|program| Some(program.parent()?.with_file_name("conf/settings.xml")));
     let mut elements = String::new();
@@ -35,7 +35,8 @@ pub(super) fn config(reader: &mut SettingsReader) -> Option<ToolConfig> {
             elements.push_str("</mirror>\n");
         }
     }
-    (!elements.is_empty()).then(|| ToolConfig::Maven(format!("<settings><mirrors>\n{elements}</mirrors></settings>\n")))
+    // Also with no mirror: the cache may hold an earlier jail's mount point, and Maven takes no empty file.
+    ToolConfig::Maven(format!("<settings><mirrors>\n{elements}</mirrors></settings>\n"))
 }
 
 fn mirrors(text: &str) -> Option<Vec<Mirror>> {

@@ -28,7 +28,7 @@ pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
             Vec::new()
         }
         Index::Go => vec![go::config(&mut reader)],
-        Index::Maven => vec![maven::config(&mut reader)],
+        Index::Maven => vec![Some(maven::config(&mut reader))],
     };
     if !reader.settings.files.is_empty() {
         reader.variables(|name| ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"].contains(&name));

@@ -75,6 +75,11 @@ pub(crate) fn resolve(specs: &FileSpecs, caller: &Caller, account: &Account, is_
     synthetic::add(&mut state.rules, account, specs.has_gateway);
     synthetic::add_for_git(&mut state.rules, &home, &git, caller, account);
     state.check_workspace();
+    if let Some(empty) = specs.empties.first().filter(|_| repository.is_some() && !is_guarded) {
+        let error =
+            Error::new("with no guard, git would commit such a file as an empty one").with_fix("deny it instead");
+        state.problems.push(empty.origin().annotate(error));
+    }
     state.cover_proc(specs.inheritance.is_some());
     if let Some(inheritance) = &specs.inheritance {
         inheritance.add_to(&mut state.rules);

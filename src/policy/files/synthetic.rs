@@ -87,7 +87,11 @@ pub(super) fn add_for_git(rules: &mut Rules, home: &Path, context: &GitContext, 
     let aliases: BTreeSet<(&str, &str)> =
         git.all().filter(|entry| &*entry.section == "alias").map(|entry| ("alias", &*entry.name)).collect();
     for (section, key) in GIT_KEYS.into_iter().chain(aliases) {
-        if let Some(value) = git.last(section, key).map(String::from_utf8_lossy).filter(|value| !has_login(value)) {
+        if let Some(value) = git
+            .last(section, key)
+            .map(String::from_utf8_lossy)
+            .filter(|value| section != "alias" || is_plain_alias(value))
+        {
             let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             let _ = writeln!(config, "[{section}]\n\t{key} = \"{value}\"");
         }
@@ -128,6 +132,16 @@ pub(super) fn add_for_git(rules: &mut Rules, home: &Path, context: &GitContext, 
             place(rules, home.join(file), content, false);
         }
     }
+}
+
+/// Whether it runs only git, and names no login. Any other command line could hold a token.
+fn is_plain_alias(alias: &str) -> bool {
+    let is_git = |command: &str| command.split_whitespace().next().is_none_or(|program| program == "git");
+    let runs_only_git =
+        alias.strip_prefix('!').is_none_or(|script| script.split(['&', '|', ';', '\n', '`', '(']).all(is_git));
+    let lower = alias.to_lowercase();
+    let names_login = ["credential", "header", "password", "secret", "token"].iter().any(|word| lower.contains(word));
+    runs_only_git && !names_login && !has_login(alias)
 }
 
 /// Adds the file where the host's does not show. With `cover`, also over one that does.

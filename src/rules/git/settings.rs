@@ -104,27 +104,31 @@ impl IncludeContext<'_> {
                     Some(rest) => dir.join(rest),
                     None => path(pattern.as_bytes(), Path::new("**"), self.home),
                 };
-                matches(&format!("{}{beneath}", start.display()), kind != "gitdir", self.git_dir.as_os_str().as_bytes())
+                matcher(&format!("{}{beneath}", start.display()), kind != "gitdir")(self.git_dir.as_os_str().as_bytes())
             }
             ("onbranch", Some(_)) => {
                 let head = small_file::read_text(&self.git_dir.join("HEAD")).unwrap_or_default();
                 let branch = head.trim_end().strip_prefix("ref: refs/heads/");
-                branch.is_some_and(|branch| matches(&format!("{pattern}{beneath}"), false, branch.as_bytes()))
+                branch.is_some_and(|branch| matcher(&format!("{pattern}{beneath}"), false)(branch.as_bytes()))
             }
             ("hasconfig", Some(config)) => {
                 let Some(pattern) = pattern.strip_prefix("remote.*.url:") else { return false };
                 let local = GitSettings::read([config.clone()], self.git_dir, self.home);
-                local.all().any(|entry| entry.is("remote", "url") && matches(pattern, false, entry.bytes()))
+                local
+                    .all()
+                    .filter(|entry| entry.is("remote", "url"))
+                    .map(ConfigEntry::bytes)
+                    .any(matcher(pattern, false))
             }
             _ => false,
         }
     }
 }
 
-fn matches(pattern: &str, ignores_case: bool, text: &[u8]) -> bool {
+fn matcher(pattern: &str, ignores_case: bool) -> impl Fn(&[u8]) -> bool + use<> {
     let glob = globset::GlobBuilder::new(pattern).literal_separator(true).case_insensitive(ignores_case).build();
     let set = glob.and_then(|glob| globset::GlobSet::new([glob]));
-    set.is_ok_and(|set| set.is_match_candidate(&globset::Candidate::from_bytes(text)))
+    move |text| set.as_ref().is_ok_and(|set| set.is_match_candidate(&globset::Candidate::from_bytes(text)))
 }
 
 /// Whether `error` means that `path` is denied or is another user's. Then no jail has closed it to hide

@@ -179,7 +179,8 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, sta
 fn substitute(caller: &CallingThread, found: &FoundPath) -> Option<Vec<u8>> {
     match caller.may_read(&found.path) {
         Ok(()) => denied::index_for_jail(caller, found),
-        Err(_) => caller.guard.spec.rules.reads_empty(&found.path).then(Vec::new),
+        // git would commit it as an empty file.
+        Err(_) => (caller.guard.spec.rules.reads_empty(&found.path) && !caller.is_git()).then(Vec::new),
     }
 }
 

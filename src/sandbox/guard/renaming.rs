@@ -61,6 +61,7 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
     let dirs = || moves.iter().filter(|(moved, _)| moved.kind() == Some(FileType::Directory));
     if dirs().next().is_some() {
         caller.guard.programs.forget();
+        caller.guard.plain_dirs.forget();
     }
     // The host may have put a denied file in there since we looked. Nothing has been opened meanwhile.
     let confirmed = if dirs().any(|(moved, target)| holds_denied(caller, &target.path, &[&moved.path])) {

@@ -15,6 +15,7 @@ use super::discarded::Discarded;
 use super::git::denied_files::DeniedFiles;
 use super::git::draft::Drafts;
 use super::git::history::FileVersion;
+use super::git::plain_dirs::PlainDirs;
 use super::git::records::Records;
 use super::reporter::Reporter;
 use super::util::{FileId, file_id};
@@ -38,6 +39,7 @@ pub(super) struct GuardState {
     /// The sockets that the jail has bound. Each is held open, so that its inode number is not used again.
     pub sockets: Mutex<HashMap<FileId, OwnedFd>>,
     pub programs: Programs,
+    pub plain_dirs: PlainDirs,
     pub drafts: Drafts,
     pub records: Records,
     pub checkouts: Mutex<Checkouts>,
@@ -65,6 +67,7 @@ impl GuardState {
             statuses: Mutex::default(),
             sockets: Mutex::default(),
             programs: Programs::default(),
+            plain_dirs: PlainDirs::default(),
             drafts: Drafts::default(),
             records: Records::default(),
             checkouts: Mutex::default(),

@@ -4,12 +4,14 @@
 //! The bit is taken out of each index that it saves, so the host's git never sees it.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 use super::denied_files::DeniedInCheckout;
 use super::index::GitIndex;
@@ -46,10 +48,23 @@ pub(crate) fn index_for_jail(caller: &CallingThread, found: &FoundPath) -> Optio
 pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &FoundPath, target: &FoundPath) -> Result<()> {
     let Some(checkout) = checkout_of(caller, &target.path) else { return Ok(()) };
     let old = open(caller, target, OFlags::RDONLY).and_then(|file| GitIndex::read(&file, checkout.hash));
-    let skipped: BTreeSet<Vec<u8>> = old.map(|old| old.skipped()).unwrap_or_default();
     let Some(file) = open(caller, source, OFlags::RDWR) else { return Ok(()) };
     let new = GitIndex::read(&file, checkout.hash);
-    let keeps = |path: &[u8], is_skipped| is_skipped && (!checkout.holds(path) || skipped.contains(path));
+    // The bits would have gone into the shared index.
+    let was_changed =
+        |old: &GitIndex| old.with_skipped(|path, is_skipped| is_skipped || checkout.holds(path)).is_some();
+    if new.as_ref().is_some_and(GitIndex::is_split) && old.as_ref().is_some_and(was_changed) {
+        let notice =
+            "refused to split an index that has a denied file; run `git update-index --split-index` on the host";
+        caller.guard.reporter.refused_change(notice.into());
+        return Err(Errno::ROFS);
+    }
+    let skipped: BTreeSet<Vec<u8>> = old.map(|old| old.skipped()).unwrap_or_default();
+    // It may have moved since the start.
+    let is_denied = |path: &[u8]| {
+        checkout.holds(path) || caller.guard.spec.rules.denies(&checkout.top.join(OsStr::from_bytes(path)))
+    };
+    let keeps = |path: &[u8], is_skipped| is_skipped && (skipped.contains(path) || !is_denied(path));
     match new.and_then(|new| new.with_skipped(keeps)) {
         Some(bytes) => file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).map_err(from_io),
         None => Ok(()),

@@ -18,7 +18,8 @@ pub(crate) struct DeniedFiles(OnceLock<HashMap<PathBuf, DeniedInCheckout>>);
 
 pub(super) struct DeniedInCheckout {
     pub hash: Kind,
-    /// From its top.
+    pub top: PathBuf,
+    /// From there.
     paths: HashSet<PathBuf>,
 }
 
@@ -41,7 +42,11 @@ fn find_all(rules: &Rules) -> HashMap<PathBuf, DeniedInCheckout> {
             continue;
         }
         let Some(repository) = path.parent().and_then(Repository::around) else { continue };
-        let new = || DeniedInCheckout { hash: history::hash_kind(&repository), paths: HashSet::new() };
+        let new = || DeniedInCheckout {
+            hash: history::hash_kind(&repository),
+            top: repository.top.clone(),
+            paths: HashSet::new(),
+        };
         let checkout = all.entry(repository.git_dir.join("index")).or_insert_with(new);
         checkout.paths.extend(path.strip_prefix(&repository.top).map(Path::to_owned));
     }

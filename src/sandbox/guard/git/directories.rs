@@ -95,7 +95,15 @@ fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
 
 /// Through a second name, a later jail could change a ref without our knowing. Objects name themselves.
 pub(crate) fn may_have_two_names(caller: &CallingThread, path: &Path) -> Result<()> {
-    match git_dir_around(caller.guard, path) {
+    let (guard, parent) = (caller.guard, path.parent().unwrap_or(path));
+    if guard.plain_dirs.contains(parent) {
+        return Ok(());
+    }
+    match git_dir_around(guard, path) {
+        None if writable_root(guard, path).is_some() => {
+            guard.plain_dirs.insert(parent);
+            Ok(())
+        }
         Some(dir) if !path.strip_prefix(dir).is_ok_and(|rest| rest.iter().any(|name| name == "objects")) => {
             Err(Errno::PERM)
         }

@@ -21,6 +21,9 @@ const EXTENDED: u8 = 0x40;
 /// In the extended flags.
 const SKIP_WORKTREE: u16 = 0x4000;
 
+/// The extension of an index whose entries lie in another file.
+const SPLIT: &[u8] = b"link";
+
 /// Offsets in the index, and the extended flags.
 struct IndexEntry {
     start: usize,
@@ -77,8 +80,10 @@ impl GitIndex {
     pub fn with_skipped(&self, skips: impl Fn(&[u8], bool) -> bool) -> Option<Vec<u8>> {
         let is_padded = self.number(4)? != 4;
         let (mut bytes, mut has_changed, mut has_extended) = (self.bytes.get(..HEADER_LEN)?.to_vec(), false, false);
-        let mut at = self.for_each(|path, entry| {
-            let bit = if skips(path, entry.extended & SKIP_WORKTREE != 0) { SKIP_WORKTREE } else { 0 };
+        let end = self.for_each(|path, entry| {
+            // A sparse index has entries for directories, which must have the bit.
+            let is_skipped = path.ends_with(b"/") || skips(path, entry.extended & SKIP_WORKTREE != 0);
+            let bit = if is_skipped { SKIP_WORKTREE } else { 0 };
             let (extended, start) = (entry.extended & !SKIP_WORKTREE | bit, bytes.len());
             has_changed |= extended != entry.extended;
             bytes.extend_from_slice(&self.bytes[entry.start..entry.flags + 2]);
@@ -96,19 +101,32 @@ impl GitIndex {
         if is_padded {
             bytes[7] = if has_extended { 3 } else { 2 };
         }
-        while at < self.bytes.len().checked_sub(self.hash.len_in_bytes())? {
-            let extension = self.bytes.get(at..at + 8 + self.number(at + 4)? as usize)?;
+        for extension in self.extensions(end)? {
             match &extension[..4] {
-                // The entries of a split index lie in another file.
-                b"link" => return None,
+                SPLIT => return None,
                 // These two hold offsets, and are optional.
                 b"EOIE" | b"IEOT" => {}
                 _ => bytes.extend_from_slice(extension),
             }
-            at += extension.len();
         }
         bytes.resize(bytes.len() + self.hash.len_in_bytes(), 0);
         if has_changed { Self { bytes, hash: self.hash }.into_bytes() } else { None }
+    }
+
+    pub fn is_split(&self) -> bool {
+        let extensions = self.for_each(|_, _| {}).and_then(|end| self.extensions(end));
+        extensions.is_some_and(|all| all.iter().any(|extension| extension.starts_with(SPLIT)))
+    }
+
+    /// Those from `at` on, each with its signature and its length.
+    fn extensions(&self, mut at: usize) -> Option<Vec<&[u8]>> {
+        let mut all = Vec::new();
+        while at < self.bytes.len().checked_sub(self.hash.len_in_bytes())? {
+            let extension = self.bytes.get(at..at + 8 + self.number(at + 4)? as usize)?;
+            at += extension.len();
+            all.push(extension);
+        }
+        Some(all)
     }
 
     /// Where the flags of the first entry for `wanted` are.

@@ -9,4 +9,5 @@ pub(super) mod draft;
 pub(super) mod drafts;
 pub(super) mod history;
 mod index;
+pub(super) mod plain_dirs;
 pub(super) mod records;
