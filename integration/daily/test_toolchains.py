@@ -67,7 +67,7 @@ def test_the_hosts_user_packages_still_import(host):
     assert host.output("jail run --profile python -- python3 -c 'import greeting; greeting.main()'") == "hello\n"
 
 
-@pytest.mark.parametrize("tool", ["uv", "cargo", "go"])
+@pytest.mark.parametrize("tool", ["uv", "npm", "cargo", "go"])
 def test_two_jails_fill_one_cache_at_once(host, tool):
     add_on, files, command, passed, _ = CASES[tool]
     host.add({f"{copy}/{name}": content for copy in "ab" for name, content in files.items()})

@@ -140,7 +140,7 @@ fn an_interactive_shell_gets_a_hint_at_once() {
 #[ignore = "needs a cgroup"]
 fn the_task_limit_is_named() {
     with_cgroups(|host| {
-        let script = "for i in 1 2 3 4 5 6 7 8; do sleep 1 & done; wait";
+        let script = "for i in 1 2 3 4 5 6 7 8; do sleep 100 & done";
         host.jail(&["--tasks", "4"]).sh(script).fails("the task limit of 4 was reached; raise it with --tasks");
         assert_eq!(host.jail(&["--tasks", "20"]).sh(script).ends(0, &[]).err, "");
     });

@@ -72,3 +72,21 @@ fn the_time_limit_does_not_wait_for_a_reader_that_takes_nothing() {
     eventually("jail has ended", || jail.child.try_wait().unwrap().is_some());
     jail.finish().ends(124, &["time limit"]);
 }
+
+#[test]
+fn mavens_mirror_reaches_the_jail_however_it_is_written() {
+    let host = Machine::new();
+    host.file("home/.config/jail/site.toml", "indexes.maven = []");
+    let settings =
+        |url: &str| format!("<settings>\r\n<mirrors><mirror><id>a</id><url>{url}</url></mirror></mirrors></settings>");
+    let jail = || host.jail(&["--profile", "java"]).env("MIRROR", "m.test");
+    for url in ["\r\n https://me:decoy@m.test/r ", "<![CDATA[https://m.test/r]]>", "https://${env.MIRROR}/r"] {
+        host.file("home/.m2/settings.xml", format!("\u{feff}{}", settings(url)));
+        assert!(jail().sh("cat ~/.m2/settings.xml").stdout().contains("<url>https://m.test/r</url>"), "{url}");
+    }
+    let wide: Vec<u8> = settings("https://m.test/r").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for content in [wide, settings("${mirror}").into()] {
+        host.file("home/.m2/settings.xml", content);
+        jail().sh("getent hosts m.test").ends(2, &["settings.xml are ignored"]);
+    }
+}

@@ -19,13 +19,17 @@ pub(super) fn config(reader: &mut SettingsReader) -> ToolConfig {
     let mut elements = String::new();
     for file in [reader.caller.home.join(".m2/settings.xml")].into_iter().chain(global) {
         let Some(text) = reader.file(&file) else { continue };
-        let Some(mirrors) = mirrors(&text) else {
-            reader.ignore(&file, "it is not valid XML");
+        let Some(mirrors) = mirrors(&text).filter(|_| !text.contains('\0')) else {
+            reader.ignore(&file, "it is not valid XML in UTF-8");
             continue;
         };
         for mut mirror in mirrors {
             if mirror.get("blocked").is_none_or(|blocked| blocked != "true") {
-                let Some(url) = mirror.get("url").and_then(|url| reader.index(url)) else { continue };
+                let written = expand(mirror.get("url").map_or("", String::as_str), reader);
+                let Some(url) = reader.index(&written) else {
+                    reader.ignore(&file, "the `url` of a mirror is no address");
+                    continue;
+                };
                 mirror.insert("url", url);
             }
             elements.push_str("<mirror>");
@@ -39,6 +43,13 @@ pub(super) fn config(reader: &mut SettingsReader) -> ToolConfig {
     ToolConfig::Maven(format!("<settings><mirrors>\n{elements}</mirrors></settings>\n"))
 }
 
+/// Replaces each `${env.NAME}`.
+fn expand(text: &str, reader: &mut SettingsReader) -> String {
+    let placeholder = |name: &str| format!("${{env.{name}}}");
+    let variables = reader.variables(|name| text.contains(&placeholder(name)));
+    variables.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&placeholder(name), value))
+}
+
 fn mirrors(text: &str) -> Option<Vec<Mirror>> {
     let mut reader = quick_xml::Reader::from_str(text);
     let (mut all, mut open) = (Vec::new(), None);
@@ -48,7 +59,12 @@ fn mirrors(text: &str) -> Option<Vec<Mirror>> {
             (Event::Start(element), Some(mirror)) => {
                 let content = reader.read_text(element.name()).ok()?;
                 if let Some(field) = FIELDS.into_iter().find(|field| *field == element.name().0) {
-                    mirror.insert(field, unescape(content.trim()).ok()?.into_owned());
+                    let literal = content.trim().strip_prefix("<![CDATA[").and_then(|rest| rest.strip_suffix("]]>"));
+                    let value = match literal {
+                        Some(literal) => literal.trim().to_owned(),
+                        None => unescape(content.trim()).ok()?.into_owned(),
+                    };
+                    mirror.insert(field, value);
                 }
             }
             (Event::End(_), _) => all.extend(open.take()),

@@ -24,7 +24,12 @@ pub(super) const MINIMAL: &[&str] = &[
     "/etc/os-release",
     "/etc/protocols",
     "/etc/services",
-    // What man and Maven do not start without. Not Maven's settings.xml, which may hold passwords.
+    // What the distribution's man, Maven, ImageMagick, R and TeX need. Not Maven's settings.xml, which may hold passwords.
+    "/etc/ImageMagick-6",
+    "/etc/ImageMagick-7",
+    "/etc/R",
+    "/etc/texmf",
+    "/var/lib/texmf",
     "/etc/groff",
     "/etc/man_db.conf",
     "/etc/manpath.config",
