@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ use crate::util::seqpacket::SeqPacket;
 
 /// How long the jail's last bytes may take to leave once it has ended.
 const LAST_BYTES: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(20);
 
 /// What a jail may reach.
@@ -48,7 +49,14 @@ pub(crate) struct Gateway {
     /// Ours until the relay starts. If it then dies, they close and the jail has no network.
     listeners: Listeners,
     completing: Option<JoinHandle<GatewayHosts>>,
-    running: Option<(Child, Arc<SeqPacket>, JoinHandle<()>)>,
+    running: Option<RunningRelay>,
+}
+
+struct RunningRelay {
+    relay: Child,
+    channel: Arc<SeqPacket>,
+    dialer: JoinHandle<()>,
+    flushed: mpsc::Receiver<()>,
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +96,7 @@ impl Gateway {
         for listener in self.listeners.iter() {
             poller.add(token(GatewayToken::Listener), listener, PollFlags::IN);
         }
-        if let Some((relay, ..)) = &self.running {
+        if let Some(RunningRelay { relay, .. }) = &self.running {
             poller.add(token(GatewayToken::Relay), &relay.pidfd, PollFlags::IN);
         }
     }
@@ -142,8 +150,20 @@ impl Gateway {
             proxies,
             self.events.clone(),
         );
-        self.running = Some((relay, channel, std::thread::Builder::new().spawn(|| dialer.serve()).cannot(doing)?));
+        let (sender, flushed) = mpsc::sync_channel(1);
+        let dialer = std::thread::Builder::new().spawn(move || dialer.serve(&sender)).cannot(doing)?;
+        self.running = Some(RunningRelay { relay, channel, dialer, flushed });
         Ok(())
+    }
+
+    /// Returns once all that was refused so far has been reported, so that it comes before a command's end.
+    pub fn flush_refusals(&self) {
+        let Some(RunningRelay { channel, flushed, .. }) = &self.running else { return };
+        // An answer that came too late.
+        let _ = flushed.try_recv();
+        if channel.try_send(&FromDialer::Flush, &[]).is_ok() {
+            let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
+        }
     }
 
     /// With the jail gone, lets what it has sent leave, and takes the last refusals.
@@ -154,7 +174,7 @@ impl Gateway {
         {
             let _ = self.start();
         }
-        if let Some((relay, channel, dialer)) = self.running {
+        if let Some(RunningRelay { relay, channel, dialer, .. }) = self.running {
             let _ = channel.send(&FromDialer::Finish, None);
             becomes_readable(&relay.pidfd, LAST_BYTES);
             drop(relay);

@@ -41,8 +41,9 @@ impl Dialer {
         Arc::new(Self { channel, hosts, probe, proxies, events, busy: AtomicUsize::new(0) })
     }
 
-    /// Returns when the relay has gone. A thread that is still connecting ends by itself.
-    pub fn serve(self: Arc<Self>) {
+    /// Returns when the relay has gone. A thread that is still connecting ends by itself. `flushed` gets the relay's
+    /// answers to `Flush`.
+    pub fn serve(self: Arc<Self>, flushed: &mpsc::SyncSender<()>) {
         resolve_without_modules();
         let (queue, jobs) = mpsc::sync_channel(MAX_WAITING);
         let (jobs, mut threads) = (Arc::new(Mutex::new(jobs)), 0);
@@ -66,6 +67,7 @@ impl Dialer {
                     "the jail's resolver gives only addresses, and no SRV, TXT, MX or NS records".into(),
                     None,
                 ),
+                ToDialer::Flushed => drop(flushed.try_send(())),
                 ToDialer::Full { connections } => self.events.emit(Event::Notice(format!(
                     "the jail has reached its limit of {connections} connections, so new ones wait"
                 ))),

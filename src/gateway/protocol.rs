@@ -20,6 +20,8 @@ pub(super) enum ToDialer {
     Unanswered {
         host: Host,
     },
+    /// The answer to `Flush`.
+    Flushed,
     /// A connection must wait for another to end.
     Full {
         connections: usize,
@@ -36,6 +38,8 @@ pub(super) enum ToDialer {
 pub(super) enum FromDialer {
     /// With the connection, unless there is none to be had.
     Dialed { id: u64, proxy: Option<ForwardProxy> },
+    /// Report all that has been refused so far.
+    Flush,
     /// The jail has ended.
     Finish,
 }

@@ -19,6 +19,8 @@ use crate::util::seqpacket::SeqPacket;
 /// The loopback's address in the range whose others stand for allowed names, and its prefix length.
 pub(crate) const NAMES_RANGE: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 18, 0, 1), 15);
 const MAX_NAMES: usize = 16_384;
+/// How many are read before the others have their turn.
+const MAX_PACKETS: usize = 256;
 const MAX_CONNECTIONS: usize = 4096;
 /// A connection has two sockets and at most two pipes, and as much again is left for listening.
 const FILES_A_CONNECTION: u64 = 8;
@@ -121,8 +123,12 @@ impl<'a> RelayLoop<'a> {
             for event in &events {
                 match event.data.u64() {
                     RESOLVER => self.answer_look_up()?,
-                    SYNS => self.notice_attempt()?,
+                    SYNS => self.notice_attempts()?,
                     CHANNEL => match self.channel.receive().ok_or(Errno::PIPE)? {
+                        (FromDialer::Flush, _) => {
+                            self.notice_attempts()?;
+                            self.channel.send(&ToDialer::Flushed, None)?;
+                        }
                         (FromDialer::Finish, _) => finishing = true,
                         (FromDialer::Dialed { id, proxy }, far) => self.connect(id, far, proxy),
                     },
@@ -203,11 +209,18 @@ impl<'a> RelayLoop<'a> {
     }
 
     /// Nothing listens on a port that is not allowed, so only the packet tells of the attempt.
-    fn notice_attempt(&mut self) -> Result<()> {
-        let mut packet = [0; 64];
-        if net::recv(&self.syns, &mut packet[..], RecvFlags::empty()).is_err() {
-            return Ok(());
+    fn notice_attempts(&mut self) -> Result<()> {
+        for _ in 0..MAX_PACKETS {
+            let mut packet = [0; 64];
+            if net::recv(&self.syns, &mut packet[..], RecvFlags::DONTWAIT).is_err() {
+                break;
+            }
+            self.notice_attempt(&packet)?;
         }
+        Ok(())
+    }
+
+    fn notice_attempt(&self, packet: &[u8; 64]) -> Result<()> {
         let (address, tcp) =
             (IpAddr::from([packet[16], packet[17], packet[18], packet[19]]), usize::from(packet[0] & 0xf) * 4);
         let (host, port) = (self.host_at(address), u16::from_be_bytes([packet[tcp + 2], packet[tcp + 3]]));

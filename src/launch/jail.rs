@@ -259,7 +259,12 @@ impl Jail {
             },
             (JailToken::Init, JailRole::Stays(execs, _)) => match self.supervisor.receive() {
                 Some((FromInit::Counters(_), _)) => return Ok(Some(if execs.is_closed { 0 } else { SIGKILL })),
-                Some((message, fds)) => execs.receive_from_init(message, &fds, &mut self.supervisor),
+                Some((message, fds)) => {
+                    if matches!(&message, FromInit::Ended(_, end) if end.status != 0) {
+                        self.gateway.flush_refusals();
+                    }
+                    execs.receive_from_init(message, &fds, &mut self.supervisor);
+                }
                 None => return Ok(Some(SIGKILL)),
             },
         }
