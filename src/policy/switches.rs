@@ -72,6 +72,10 @@ fn unix_sockets(sources: &Sources, nesting: bool) -> UnixSockets {
         if is_add_on && (is_written || mode == UnixSockets::Visible || nesting || !can_listen()) {
             continue;
         }
+        // It would refuse the hosts of an add-on that came before.
+        if is_built_in && asked == UnixSockets::Listen && mode == UnixSockets::Private && !is_written {
+            continue;
+        }
         (mode, is_written) = (asked, !is_built_in);
     }
     mode

@@ -111,6 +111,7 @@ fn an_add_on_allows_private_sockets_unless_the_user_chose() {
     for (flags, mode) in [
         (&["--profile", "go"][..], "private"),
         (&["--profile", "../none.toml", "--profile", "node"], "none"),
+        (&["--profile", "python", "--profile", "office"], "private"),
         (&["--profile", "service", "--profile", "python"], "visible"),
         (&["--profile", "claude", "--profile", "python"], "none"),
     ] {
