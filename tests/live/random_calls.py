@@ -71,7 +71,11 @@ def openat2(name, how, limits):
     if limits:
         name = name.removeprefix("/proc/self/cwd/").removeprefix(f"/dev/fd/{here}/")
     request = struct.pack("QQQ", how, 0o666 if how & os.O_CREAT else 0, limits)
-    return use(checked(libc.syscall(SYS_OPENAT2, here, name.encode(), request, ctypes.c_size_t(len(request)))))
+    while True:
+        result = libc.syscall(SYS_OPENAT2, here, name.encode(), request, ctypes.c_size_t(len(request)))
+        # With `..`, a rename or a mount anywhere on the machine makes the kernel ask for another try.
+        if result >= 0 or ctypes.get_errno() != errno.EAGAIN:
+            return use(checked(result))
 
 
 def renameat2(old, new, how):
