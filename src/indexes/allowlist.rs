@@ -96,11 +96,11 @@ impl ResolvedAllowlist {
 pub(crate) fn index_of(host: &str, policy: &Policy) -> Option<Index> {
     let network = policy.network();
     Index::ALL.into_iter().filter(|index| !network.indexes.contains_key(index)).find(|index| {
-        let tool = IndexTool::new(*index, &BASELINE, policy);
         let is_host = |entry: &String| entry.rsplit_once(':').map_or(&**entry, |(name, _)| name) == host;
         if let Some(rules) = network.site_indexes.get(index) {
             return rules.iter().any(|rule| is_host(&rule.to_string()));
         }
+        let tool = IndexTool::new(*index, &BASELINE, policy);
         let servers = &tool.settings.servers;
         servers.iter().any(|(name, _)| name == host)
             || tool.cached().is_some_and(|known| known.entries.iter().any(is_host))

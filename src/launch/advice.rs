@@ -63,11 +63,7 @@ impl Advisor {
         let mounts = self.mounts.get_or_init(|| mountinfo::read().unwrap_or_default());
         let mut is_served = false;
         symlinks::walk(path, |name, _| {
-            let around = mounts
-                .iter()
-                .filter(|mount| name.starts_with(&mount.point))
-                .max_by_key(|mount| mount.point.as_os_str().len());
-            is_served |= around.is_some_and(|mount| {
+            is_served |= mountinfo::around(mounts, name).is_some_and(|mount| {
                 matches!(&*mount.kind, "autofs" | "afs")
                     || mount.kind.starts_with("fuse") && !self.policy.workspace().starts_with(&mount.point)
             });
@@ -195,8 +191,10 @@ impl Advisor {
             .take(MAX_WORDS)
             .map(|part| Path::new(OsStr::from_bytes(part)))
             .collect();
-        let mut refusals =
-            Vec::from_iter(self.on_repository().filter(|_| parts.iter().any(|part| part.ends_with("git"))));
+        let mut refusals = Vec::new();
+        if parts.iter().any(|part| part.ends_with("git")) {
+            refusals.extend(self.on_repository());
+        }
         for part in parts {
             let path =
                 part.strip_prefix("~").map_or_else(|_| dir.join(part), |rest| self.policy.account().home.join(rest));

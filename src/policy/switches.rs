@@ -39,11 +39,12 @@ impl Switches {
         fn last<T: Default>(sources: &Sources, field: impl Fn(&Profile) -> Option<T>) -> T {
             sources.profiles.iter().rev().find_map(|(_, profile)| field(profile)).unwrap_or_default()
         }
-        let mut switches = Self {
+        let nesting = last(sources, |profile| profile.nesting);
+        let switches = Self {
             mode: last(sources, |profile| profile.files.mode),
             live: last(sources, |profile| profile.files.live),
             lock_personality: last(sources, |profile| profile.lock_personality),
-            nesting: last(sources, |profile| profile.nesting),
+            nesting,
             logins: sources.profiles.iter().flat_map(|(_, profile)| profile.logins.iter().copied()).collect(),
             owns_data: last(sources, |profile| profile.owns_data),
             network_mode: last(sources, |profile| profile.network.mode),
@@ -51,9 +52,8 @@ impl Switches {
                 unlisted: last(sources, |profile| profile.engine.unlisted),
                 web_search: last(sources, |profile| profile.engine.web_search),
             },
-            unix_sockets: UnixSockets::None,
+            unix_sockets: request.unix_sockets.unwrap_or_else(|| unix_sockets(sources, nesting)),
         };
-        switches.unix_sockets = request.unix_sockets.unwrap_or_else(|| unix_sockets(sources, switches.nesting));
         if switches.nesting && sources.has_built_in("hardened") {
             return Err(Error::new("`hardened` cannot hold in a jail with `nesting`")
                 .with_fix("give `hardened` to the inner jails instead"));

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The source that a jail's own filesystem is given, by which a process knows that it is in one.
 pub const JAIL_SOURCE: &str = "jail";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Mount {
     /// The directory of the filesystem that is mounted.
     pub root: PathBuf,
@@ -50,4 +50,9 @@ fn unescape(field: &[u8]) -> PathBuf {
 /// Whether this process runs in a jail.
 pub fn in_jail() -> bool {
     read().is_ok_and(|mounts| mounts.iter().any(|mount| mount.point.parent().is_none() && mount.source == JAIL_SOURCE))
+}
+
+/// The one of `mounts` that `path` lies on.
+pub fn around<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+    mounts.iter().filter(|mount| path.starts_with(&mount.point)).max_by_key(|mount| mount.point.as_os_str().len())
 }

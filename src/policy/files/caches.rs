@@ -94,8 +94,8 @@ fn place(rules: &Rules, written: &Path, resolver: &mut Resolver) -> Option<PathB
         Some(link) => resolver.resolve(link).path.iter().chain(written.strip_prefix(link).ok()?).collect(),
         None => written.to_owned(),
     };
-    let is_private = rules.access(&path) == Some(Access::Private)
-        && !rules.above(&path).any(|(_, rule)| matches!(rule.node, Node::Cache(_)));
+    let is_private =
+        rules.access(&path) == Some(Access::Private) && !rules.above(&path).any(|(_, rule)| rule.is_cache());
     // Another jail could rename a directory in it, and so move a grant away from the rules about its path.
     let holds_grant = rules.beneath(&path).any(|(_, rule)| rule.globs_apply || rule.access == Access::Write);
     let holds_link = rules.links().any(|(link, _)| is_within(link, &path));

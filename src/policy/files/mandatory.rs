@@ -132,8 +132,8 @@ fn add_aliases(rules: &mut Rules, strict: &[PathBuf]) -> Result<()> {
     let join = |dir: &Path, rest: &Path| dir.iter().chain(rest).collect::<PathBuf>();
     let mut aliases = Vec::new();
     for (path, rule) in rules.iter().filter(|(_, rule)| is_there(rule)) {
-        let around = mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.point).ok()?)));
-        let Some((own, rest)) = around.max_by_key(|(mount, _)| mount.point.as_os_str().len()) else { continue };
+        let Some(own) = mountinfo::around(&mounts, path) else { continue };
+        let Ok(rest) = path.strip_prefix(&own.point) else { continue };
         let inner = join(&own.root, rest);
         for other in mounts.iter().filter(|other| other.source == own.source && other.point != own.point) {
             let (original, alias) = match (inner.strip_prefix(&other.root), other.root.strip_prefix(&inner)) {

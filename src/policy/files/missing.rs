@@ -55,10 +55,7 @@ enum Enclosure {
 fn enclosure(path: &Path) -> Option<(Enclosure, Mount)> {
     let mounts = mountinfo::read().ok()?;
     let in_unit = std::env::var_os("INVOCATION_ID").map(|_| Enclosure::Unit);
-    let mount = mounts
-        .into_iter()
-        .filter(|mount| path.starts_with(&mount.point))
-        .max_by_key(|mount| mount.point.as_os_str().len())?;
+    let mount = mountinfo::around(&mounts, path)?.clone();
     Some((if mountinfo::in_jail() { Enclosure::Jail } else { in_unit? }, mount))
 }
 

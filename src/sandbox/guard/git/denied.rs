@@ -41,6 +41,11 @@ fn open(caller: &CallingThread, found: &FoundPath, flags: OFlags) -> Option<File
 pub(crate) fn index_for_jail(caller: &CallingThread, found: &FoundPath) -> Option<Vec<u8>> {
     let checkout = checkout_of(caller, &found.path).filter(|_| caller.is_git())?;
     let index = GitIndex::read(&open(caller, found, OFlags::RDONLY)?, checkout.hash)?;
+    with_denied_skipped(&index, checkout)
+}
+
+/// None if that changes nothing.
+fn with_denied_skipped(index: &GitIndex, checkout: &DeniedInCheckout) -> Option<Vec<u8>> {
     index.with_skipped(|path, is_skipped| is_skipped || checkout.holds(path))
 }
 
@@ -51,8 +56,7 @@ pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &FoundPat
     let Some(file) = open(caller, source, OFlags::RDWR) else { return Ok(()) };
     let new = GitIndex::read(&file, checkout.hash);
     // The bits would have gone into the shared index.
-    let was_changed =
-        |old: &GitIndex| old.with_skipped(|path, is_skipped| is_skipped || checkout.holds(path)).is_some();
+    let was_changed = |old: &GitIndex| with_denied_skipped(old, checkout).is_some();
     if new.as_ref().is_some_and(GitIndex::is_split) && old.as_ref().is_some_and(was_changed) {
         let notice =
             "refused to split an index that has a denied file; run `git update-index --split-index` on the host";
