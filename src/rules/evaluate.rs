@@ -42,6 +42,12 @@ impl Rules {
             .filter(|(_, rule)| rule.access.is_visible() && !rule.is_jails_own())
     }
 
+    /// Whether `dir` is a directory of the jail's own, with something of the host's beneath it.
+    pub(crate) fn leads_to_grant(&self, dir: &Path) -> bool {
+        self.enclosing_grant(dir).is_none()
+            && self.beneath(dir).any(|(_, rule)| rule.access.is_visible() && !rule.is_jails_own())
+    }
+
     /// Stricter rules, for paths that may hold links: the globs apply beneath every rule, and also
     /// from their bases as written. The rules that only repeat a glob's match are dropped.
     pub(crate) fn with_globs_everywhere(mut self) -> Result<Self> {

@@ -132,3 +132,18 @@ fn the_jail_ends_with_its_guard() {
     eventually("it ends", || jail.child.try_wait().unwrap().is_some());
     assert_eq!(jail.finish().ends(137, &[]).out, "");
 }
+
+#[test]
+fn a_grant_cannot_be_moved_from_under_its_rules_with_the_private_directory_above_it() {
+    as_each_user(|host| {
+        host.file("home/a/read/plain", "text").dir("home/b/write");
+        let flags = ["--read", "~/a/read", "--write", "~/b/write", "--deny", "**/.env"];
+        let script = "cat ~/a/read/plain; mv ~/a ~/x; cat ~/x/read/.env";
+        let ran = after(host, &flags, "echo decoy > ~/a/read/.env", script);
+        ran.fails(EBUSY);
+        assert_eq!(ran.out, "text");
+        host.jail(&flags).sh("mv ~/b ~/x && mkdir -p ~/x/write/.git/hooks").fails(EBUSY);
+        host.jail(&["--workspace", "~/b/write"]).sh("mv ~/b ~/x && mkdir ~/x/write/.claude").fails(EBUSY);
+        assert_eq!(host.jail(&flags).sh("mkdir -p ~/c/d && mv ~/c ~/x && ls ~/x").stdout(), "d");
+    });
+}

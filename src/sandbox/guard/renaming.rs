@@ -90,6 +90,10 @@ pub(super) fn restricted_beneath(caller: &CallingThread, dir: &Path) -> Vec<(Pat
 }
 
 fn may_move(caller: &CallingThread, moved: &FoundPath, to: &Path) -> Result<()> {
+    // The grant's mount would move with it, to a path that its rules say nothing of.
+    if caller.guard.spec.rules.leads_to_grant(&moved.path) {
+        return Err(Errno::BUSY);
+    }
     let is_occupied = |restricted: &Path, top: &Path| {
         let now = moved.path.join(restricted.strip_prefix(top).unwrap_or(restricted));
         !matches!(now.into_with_c_str(|now| locate(CWD, now)), Err(Errno::NOENT | Errno::NOTDIR))
