@@ -4,7 +4,7 @@
 use std::net::Ipv4Addr;
 
 use crate::gateway::inspect::{Inspector, for_proxy};
-use crate::gateway::resolver::{Answer, reply};
+use crate::gateway::resolver::{NameStatus, reply};
 use crate::policy::Host;
 
 /// The names that a stream is cleared for, the bytes cleared, and whether it is cut off, if it
@@ -50,7 +50,7 @@ pub fn resolver(query: &[u8]) {
         assert!(
             matches!(&host, Host::Name(name) if name.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || b"-_.".contains(&c)))
         );
-        Answer::At(Ipv4Addr::new(198, 18, 0, 2))
+        NameStatus::At(Ipv4Addr::new(198, 18, 0, 2))
     });
     assert!(answer.is_none_or(|answer| answer[..2] == query[..2] && answer.len() <= 512));
 }

@@ -31,8 +31,9 @@ pub use doctor::{Finding, Health, examine};
 pub use error::{Context, Error, ErrorKind, Result, printable};
 pub use indexes::ResolvedAllowlist;
 pub use launch::{
-    Command, Enforced, Exec, Jail, Listing, Outcome, Output, Remote, Report, Running, Sandbox, SandboxOptions, clean,
-    kill, resolve_allowlist, running, spec, stop,
+    AccessRequest, Answer, Approver, Command, Enforced, Exec, FollowerRole, Grant, GrantKind, GrantOptions, Jail,
+    Listing, Outcome, Output, Remote, Report, Running, Sandbox, SandboxOptions, answer, clean, follow_requests, grant,
+    kill, requests, resolve_allowlist, running, spec, stop,
 };
 pub use learn::ProfileSuggestion;
 pub use policy::{GuardMode, Policy, Request};

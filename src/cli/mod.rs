@@ -1,5 +1,6 @@
 //! The command line, one file a subcommand. It parses and prints, and decides nothing.
 
+mod answer;
 mod bwrap;
 mod check;
 mod clean;
@@ -10,6 +11,7 @@ mod engine;
 mod exec;
 mod explain;
 mod export;
+mod grant;
 mod hints;
 mod hook;
 mod learn;
@@ -17,6 +19,7 @@ mod log;
 mod manual;
 mod mcp;
 mod ps;
+mod requests;
 mod run;
 mod save;
 mod schema;
@@ -48,6 +51,14 @@ enum CliCommand {
     Exec(exec::Arguments),
     /// End a jail: SIGTERM to every process in it, and SIGKILL after 5 seconds
     Stop(stop::Arguments),
+    /// List what the running jails are asking for
+    Requests(requests::Arguments),
+    /// Grant a request, for the rest of its jail
+    Approve(answer::ApproveArguments),
+    /// Refuse a request, for the rest of its jail
+    Reject(answer::RejectArguments),
+    /// Add a host or a path to a running jail
+    Grant(grant::Arguments),
     /// Use these flags in this workspace from now on
     Save(save::Arguments),
     /// Remove this workspace's caches
@@ -98,6 +109,10 @@ pub fn main() -> u8 {
     let failure = failure_status(std::env::args_os().nth(1).unwrap_or_default().to_str());
     let done = match Arguments::try_parse().map(|arguments| arguments.action) {
         Ok(CliCommand::Run(arguments)) => return run::main(arguments),
+        Ok(CliCommand::Requests(arguments)) => requests::main(&arguments),
+        Ok(CliCommand::Approve(arguments)) => answer::approve(&arguments),
+        Ok(CliCommand::Reject(arguments)) => answer::reject(&arguments),
+        Ok(CliCommand::Grant(arguments)) => grant::main(&arguments),
         Ok(CliCommand::Save(arguments)) => save::main(&arguments),
         Ok(CliCommand::Clean(arguments)) => clean::main(&arguments),
         Ok(CliCommand::Check(arguments)) => check::main(&arguments),
@@ -136,6 +151,7 @@ fn failure_status(subcommand: Option<&str>) -> u8 {
     match subcommand {
         Some("explain" | "serve" | "hook") => 2,
         Some("save" | "clean" | "check" | "doctor" | "ps" | "stop" | "kill" | "schema" | "export") => 1,
+        Some("requests" | "approve" | "reject" | "grant") => 1,
         _ => 125,
     }
 }

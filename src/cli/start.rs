@@ -23,5 +23,7 @@ pub struct Arguments {
 pub fn main(Arguments { name, idle, audit, policy }: Arguments) -> Result<u8> {
     let mut policy = Policy::load(&policy)?;
     let audit = audit.map(|path| policy.open_audit_file(&path)).transpose()?;
-    SandboxOptions { name: Some(name), idle: idle.map(|idle| idle.0), audit }.start_daemon(&policy).map(|()| 0)
+    SandboxOptions { name: Some(name), idle: idle.map(|idle| idle.0), audit, approver: None }
+        .start_daemon(&policy)
+        .map(|()| 0)
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::ipc::{self, Service};
 use super::policies::ENGINE;
@@ -59,7 +60,8 @@ pub fn act(role: Role, words: &[OsString], run: impl FnOnce(Command, &Policy) ->
             }
             let mut words = words.into_iter();
             let command = Command::new(&policy, words.next().unwrap_or_default()).args(words);
-            run(command, &policy).map(|report| report.exit_status())
+            run(command.forwarding_questions(Arc::new(ipc::forward_question)), &policy)
+                .map(|report| report.exit_status())
         }
     }
 }

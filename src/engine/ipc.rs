@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::Builder;
 
 use rustix::fs::{CWD, Mode};
@@ -19,22 +19,26 @@ use super::hook::Hook;
 use super::http::HttpServer;
 use super::mcp;
 use super::wiring::inside;
+use crate::launch::approvals::{ApprovalsMessage, Question, QuestionResult};
 use crate::sys::descriptors;
 use crate::sys::signal::Blocked;
+use crate::util::mailbox::MailboxSender;
 use crate::{Context, Result, office};
 
 pub(super) const REQUEST_FIFO: &str = inside!("/broker");
 pub(super) const CALLS: &str = inside!("/calls");
+const MAX_QUESTION_LEN: u64 = 1 << 20;
 
 /// What a caller wants. It is the first letter of its directory's name.
 #[derive(Clone, Copy)]
 pub(super) enum Service {
     Hook = b'h' as isize,
     Mcp = b'm' as isize,
+    Ask = b'a' as isize,
 }
 
 /// In the supervisor: serves calls until every copy of the returned descriptor is closed.
-pub(super) fn open(hook: Arc<Hook>) -> Result<OwnedFd> {
+pub(super) fn open(hook: Arc<Hook>, questions: MailboxSender<ApprovalsMessage>) -> Result<OwnedFd> {
     let doing = "open the socket to the engine's jail";
     let (ours, theirs) = descriptors::message_pair().cannot(doing)?;
     let serve = move || {
@@ -43,10 +47,15 @@ pub(super) fn open(hook: Arc<Hook>) -> Result<OwnedFd> {
         let Ok((_, [Some(listener), ..])) = descriptors::receive(&ours, &mut service) else { return };
         let _mcp_server = HttpServer::spawn(listener.into(), mcp::router(hook.policy.clone()));
         while let Ok((1, [Some(input), Some(output), ..])) = descriptors::receive(&ours, &mut service) {
-            let hook = hook.clone();
-            let _ = Builder::new().spawn(move || match service[0] == Service::Mcp as u8 {
-                true => drop(office::serve_mcp(hook.policy.clone(), input, output)),
-                false => drop(File::from(output).write_all(hook.answer_or_deny(File::from(input)).as_bytes())),
+            let (hook, questions) = (hook.clone(), questions.clone());
+            let _ = Builder::new().spawn(move || {
+                if service[0] == Service::Mcp as u8 {
+                    let _ = office::serve_mcp(hook.policy.clone(), input, output);
+                } else if service[0] == Service::Ask as u8 {
+                    let _ = serve_question(&questions, input.into(), output.into());
+                } else {
+                    let _ = File::from(output).write_all(hook.answer_or_deny(File::from(input)).as_bytes());
+                }
             });
         }
     };
@@ -54,6 +63,24 @@ pub(super) fn open(hook: Arc<Hook>) -> Result<OwnedFd> {
     let _blocked = Blocked::all().cannot(doing)?;
     Builder::new().spawn(serve).cannot(doing)?;
     rustix::io::fcntl_dupfd_cloexec(theirs, 4).cannot(doing)
+}
+
+fn serve_question(questions: &MailboxSender<ApprovalsMessage>, input: File, mut output: File) -> io::Result<()> {
+    let question = serde_json::from_reader(BufReader::new(input.take(MAX_QUESTION_LEN)))?;
+    let (sender, result) = mpsc::channel();
+    questions.send(ApprovalsMessage::FromInnerJail(question, sender));
+    output.write_all(&serde_json::to_vec(&result.recv().unwrap_or(QuestionResult::Refused))?)
+}
+
+/// In the engine's jail: has the supervisor ask for what a command wants.
+pub(super) fn forward_question(question: &Question) -> QuestionResult {
+    let ask = || -> io::Result<QuestionResult> {
+        let (mut input, output) = connect(Service::Ask)?;
+        input.write_all(&serde_json::to_vec(question)?)?;
+        drop(input);
+        Ok(serde_json::from_reader(BufReader::new(output))?)
+    };
+    ask().unwrap_or(QuestionResult::Refused)
 }
 
 /// In the engine's jail, with the socket to the supervisor as standard input. Its first message is
@@ -77,6 +104,13 @@ pub(super) fn run_broker() -> io::Result<()> {
 
 /// In the engine's jail: connects the standard streams to `service`. Returns whether that said anything.
 pub(super) fn call(service: Service) -> io::Result<bool> {
+    let (input, output) = connect(service)?;
+    Builder::new().spawn(move || copy_unbuffered(io::stdin(), input))?;
+    copy_unbuffered(output, io::stdout())
+}
+
+/// Returns the input and the output of `service`.
+fn connect(service: Service) -> io::Result<(File, File)> {
     let dir = tempfile::Builder::new().prefix(&char::from(service as u8).to_string()).tempdir_in(CALLS)?;
     let [input, output] = ["in", "out"].map(|name| dir.path().join(name));
     for fifo in [&input, &output] {
@@ -84,10 +118,7 @@ pub(super) fn call(service: Service) -> io::Result<bool> {
     }
     let name = dir.path().file_name().unwrap_or_default().to_string_lossy();
     File::options().write(true).open(REQUEST_FIFO)?.write_all(format!("{name}\n").as_bytes())?;
-    let (input, output) = (File::options().write(true).open(input)?, File::open(output)?);
-    drop(dir);
-    Builder::new().spawn(move || copy_unbuffered(io::stdin(), input))?;
-    copy_unbuffered(output, io::stdout())
+    Ok((File::options().write(true).open(input)?, File::open(output)?))
 }
 
 /// Returns whether there was anything to copy.

@@ -44,7 +44,10 @@ pub(super) fn for_commands(commands: &Policy, engine: &Policy, rules: &Rules, pr
 
 /// Adds all that `commands` grants, and of its denies those that leave the login and nesting intact.
 pub(super) fn for_engine(engine: Policy, commands: &Policy, hosts: &Hosts, login_dir: &Path) -> PolicyBuilder {
-    let mut builder = PolicyBuilder::new(engine, ENGINE);
+    // It asks for nothing itself, but must have what its commands are granted.
+    let ask = commands.switches().ask;
+    let mut builder = PolicyBuilder::new(engine.taking_grants(ask.hosts, ask.paths), ENGINE);
+    builder.switches().ask.timeout = ask.timeout;
     let is_needed = |path: &Path| {
         login_dir.starts_with(path) || ["/proc", "/sys", "/dev", "/run"].iter().any(|dir| path.starts_with(dir))
     };

@@ -12,7 +12,8 @@ use super::{Engine, ipc, trust};
 use crate::launch::resolve_allowlist;
 use crate::policy::{Access, PolicyBuilder, PolicySnapshot, RuleKind};
 use crate::rules::OriginKind;
-use crate::{Command, Error, Policy, Request, ResolvedAllowlist, Result};
+use crate::util::mailbox::Mailbox;
+use crate::{Command, Context, Error, Policy, Request, ResolvedAllowlist, Result};
 
 const START: &str = inside!("/start");
 
@@ -101,7 +102,13 @@ impl Session {
     pub(super) fn start(&self) -> Result<Command<'_>> {
         let mut allowlist = ResolvedAllowlist::at_start(&self.policy);
         allowlist.problems.clone_from(&self.problems);
-        Ok(Command::new(&self.policy, "/bin/sh").arg(START).allowing(allowlist).passing(ipc::open(self.hook.clone())?))
+        let questions = Mailbox::new().cannot("make an eventfd")?;
+        let socket = ipc::open(self.hook.clone(), questions.sender())?;
+        Ok(Command::new(&self.policy, "/bin/sh")
+            .arg(START)
+            .allowing(allowlist)
+            .passing(socket)
+            .taking_questions(questions))
     }
 }
 

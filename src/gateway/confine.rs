@@ -49,6 +49,7 @@ run_instead_of_main!(VARIABLE, main);
 #[derive(Serialize, Deserialize)]
 struct RelaySetup {
     hosts: Hosts,
+    asks: bool,
     user: Option<Ids>,
     supervisor: i32,
     inside: usize,
@@ -56,7 +57,12 @@ struct RelaySetup {
     published: Vec<u16>,
 }
 
-pub(super) fn start(listeners: Listeners, hosts: &Hosts, user: Option<Ids>) -> std::io::Result<(Child, SeqPacket)> {
+pub(super) fn start(
+    listeners: Listeners,
+    hosts: &Hosts,
+    asks: bool,
+    user: Option<Ids>,
+) -> std::io::Result<(Child, SeqPacket)> {
     let (channel, theirs) = SeqPacket::pair()?;
     let mut command = std::process::Command::new("/proc/self/exe");
     command.arg0(&*NAME.to_string_lossy()).env_clear().env(VARIABLE, "1").current_dir("/");
@@ -68,7 +74,7 @@ pub(super) fn start(listeners: Listeners, hosts: &Hosts, user: Option<Ids>) -> s
     drop(command);
     let (inside, published) = (listeners.inside.len(), listeners.published.iter().map(|(_, port)| *port).collect());
     channel.send(
-        &RelaySetup { hosts: hosts.clone(), user, supervisor: process::getpid().as_raw_pid(), inside, published },
+        &RelaySetup { hosts: hosts.clone(), asks, user, supervisor: process::getpid().as_raw_pid(), inside, published },
         None,
     )?;
     for listener in listeners.iter() {
@@ -93,7 +99,7 @@ fn main() -> i32 {
         let published = receive(setup.published.len())?.into_iter().zip(setup.published.iter().copied()).collect();
         let listeners = Listeners { inside, published };
         let syns = confine(&listeners, &setup)?;
-        RelayLoop::new(listeners, syns, channel, &setup.hosts, files)?.serve()
+        RelayLoop::new(listeners, syns, channel, setup.hosts, setup.asks, files)?.serve()
     };
     serve().is_err().into()
 }

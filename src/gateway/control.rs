@@ -1,32 +1,33 @@
 //! The supervisor's hold on a jail's gateway.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
 
 use super::confine;
-use super::dialer::Dialer;
+use super::dialer::{Dialer, LookUpListener};
 use super::probe::IndexProbe;
-use super::protocol::FromDialer;
+use super::protocol::{FromDialer, ToDialer};
 use super::proxy::Proxies;
 use super::relay::Listeners;
 use crate::error::{Context, Error, Result};
 use crate::policy::{Origin, Policy, PublishedPort};
-use crate::rules::Hosts;
+use crate::rules::{Host, HostRule, Hosts};
 use crate::sandbox::spec::{IdMap, Ids};
 use crate::sandbox::{Event, EventSink};
-use crate::sys::descriptors::becomes_readable;
+use crate::sys::descriptors::{becomes_readable, is_ready};
 use crate::sys::process::Child;
 use crate::util::poller::Poller;
-use crate::util::seqpacket::SeqPacket;
+use crate::util::sync::lock;
 
 /// How long the jail's last bytes may take to leave once it has ended.
 const LAST_BYTES: Duration = Duration::from_secs(5);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(20);
 
 /// What a jail may reach.
@@ -42,7 +43,11 @@ pub(crate) struct GatewayHosts {
 
 pub(crate) struct Gateway {
     allowed: GatewayHosts,
-    proxies: Proxies,
+    /// What the jail has been granted on top of that.
+    granted: Vec<HostRule>,
+    /// An error is for the first grant, in a jail that started with no host.
+    proxies: Result<Proxies>,
+    on_look_up: Option<LookUpListener>,
     /// The jail's user, where root has chosen it.
     user: Option<Ids>,
     events: Arc<dyn EventSink>,
@@ -54,9 +59,24 @@ pub(crate) struct Gateway {
 
 struct RunningRelay {
     relay: Child,
-    channel: Arc<SeqPacket>,
-    dialer: JoinHandle<()>,
-    flushed: mpsc::Receiver<()>,
+    dialer: Arc<Dialer>,
+    thread: JoinHandle<()>,
+    answers: mpsc::Receiver<ToDialer>,
+}
+
+impl RunningRelay {
+    /// The relay is not trusted, so it must not keep us waiting for long.
+    fn send(&self, message: &FromDialer, fds: &[OwnedFd]) -> rustix::io::Result<()> {
+        is_ready(&self.dialer.channel, PollFlags::OUT, RELAY_TIMEOUT);
+        self.dialer.channel.try_send(message, fds)
+    }
+
+    fn ask(&self, message: &FromDialer) -> Option<ToDialer> {
+        // An answer that came too late.
+        let _ = self.answers.try_recv();
+        self.send(message, &[]).ok()?;
+        self.answers.recv_timeout(RELAY_TIMEOUT).ok()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -78,10 +98,57 @@ impl Gateway {
             Ok((listener.into(), port.jail))
         };
         let published = policy.network().publish.iter().map(publish).collect::<Result<_>>()?;
-        let proxies = if policy.network().allows_any() { Proxies::of(policy)? } else { Proxies::default() };
+        let proxies = if policy.has_gateway() { Proxies::of(policy) } else { Ok(Proxies::default()) };
+        if policy.network().allows_any() || policy.switches().ask.hosts {
+            proxies.as_ref().map_err(Error::clone)?;
+        }
         let user = if let IdMap::Other(ids) = ids { Some(ids) } else { None };
         let listeners = Listeners { inside: Vec::new(), published };
-        Ok(Self { allowed, proxies, user, events, listeners, completing: None, running: None })
+        let (granted, on_look_up) = (Vec::new(), None);
+        Ok(Self { allowed, granted, proxies, on_look_up, user, events, listeners, completing: None, running: None })
+    }
+
+    /// Has a look-up that no rule covers wait for `decided`.
+    pub fn ask_for_look_ups(&mut self, listener: LookUpListener) {
+        self.on_look_up = Some(listener);
+    }
+
+    pub fn decided(&self, host: Host) {
+        if let Some(running) = &self.running {
+            // If the relay has gone, the loop is about to see that.
+            let _ = running.send(&FromDialer::Decided(host), &[]);
+        }
+    }
+
+    /// What the jail may reach now.
+    pub fn hosts(&self) -> Hosts {
+        Hosts { allow: [&self.allowed.hosts.allow[..], &self.granted].concat(), deny: self.allowed.hosts.deny.clone() }
+    }
+
+    /// The name that the jail's resolver has given `address` to, or that address.
+    pub fn host_at(&self, address: IpAddr) -> Host {
+        match self.running.as_ref().and_then(|running| running.ask(&FromDialer::Identify(address))) {
+            Some(ToDialer::Identified { address: asked, host }) if asked == address => host,
+            _ => Host::Address(address),
+        }
+    }
+
+    /// Returns once the jail can connect. If the `rule` gives an address, `listeners` are on that.
+    pub fn allow(&mut self, rule: HostRule, listeners: Vec<OwnedFd>) -> Result<()> {
+        self.proxies.as_ref().map_err(Error::clone)?;
+        match &self.running {
+            Some(running) => {
+                let mut hosts = self.hosts();
+                hosts.allow.push(rule.clone());
+                running.send(&FromDialer::Allow(rule.clone()), &listeners).cannot("tell the gateway")?;
+                *lock(&running.dialer.hosts) = Arc::new(hosts);
+                running.ask(&FromDialer::Flush);
+            }
+            None if self.listeners.inside.is_empty() => return Err(Error::new("the jail has no gateway")),
+            None => self.listeners.inside.extend(listeners),
+        }
+        self.granted.push(rule);
+        Ok(())
     }
 
     /// Takes the sockets in the jail's network namespace.
@@ -139,30 +206,28 @@ impl Gateway {
         for problem in self.allowed.problems.drain(..) {
             self.events.emit(Event::Notice(problem));
         }
-        let (relay, channel) =
-            confine::start(std::mem::take(&mut self.listeners), &self.allowed.hosts, self.user).cannot(doing)?;
+        let (listeners, hosts) = (std::mem::take(&mut self.listeners), self.hosts());
+        let (relay, channel) = confine::start(listeners, &hosts, self.on_look_up.is_some(), self.user).cannot(doing)?;
         tracing::debug!(pid = relay.pid.as_raw_pid(), "started the gateway's relay");
-        let (channel, proxies) = (Arc::new(channel), std::mem::take(&mut self.proxies));
-        let dialer = Dialer::new(
-            channel.clone(),
-            self.allowed.hosts.clone(),
-            self.allowed.probe.clone(),
-            proxies,
-            self.events.clone(),
-        );
-        let (sender, flushed) = mpsc::sync_channel(1);
-        let dialer = std::thread::Builder::new().spawn(move || dialer.serve(&sender)).cannot(doing)?;
-        self.running = Some(RunningRelay { relay, channel, dialer, flushed });
+        let dialer = Arc::new(Dialer {
+            channel,
+            hosts: Mutex::new(Arc::new(hosts)),
+            probe: self.allowed.probe.clone(),
+            proxies: self.proxies.as_mut().map(std::mem::take).unwrap_or_default(),
+            events: self.events.clone(),
+            on_look_up: self.on_look_up.take(),
+            busy: AtomicUsize::new(0),
+        });
+        let ((sender, answers), serving) = (mpsc::sync_channel(1), dialer.clone());
+        let thread = std::thread::Builder::new().spawn(move || serving.serve(&sender)).cannot(doing)?;
+        self.running = Some(RunningRelay { relay, dialer, thread, answers });
         Ok(())
     }
 
     /// Returns once all that was refused so far has been reported, so that it comes before a command's end.
     pub fn flush_refusals(&self) {
-        let Some(RunningRelay { channel, flushed, .. }) = &self.running else { return };
-        // An answer that came too late.
-        let _ = flushed.try_recv();
-        if channel.try_send(&FromDialer::Flush, &[]).is_ok() {
-            let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
+        if let Some(running) = &self.running {
+            running.ask(&FromDialer::Flush);
         }
     }
 
@@ -174,11 +239,11 @@ impl Gateway {
         {
             let _ = self.start();
         }
-        if let Some(RunningRelay { relay, channel, dialer, .. }) = self.running {
-            let _ = channel.send(&FromDialer::Finish, None);
+        if let Some(RunningRelay { relay, dialer, thread, .. }) = self.running {
+            let _ = dialer.channel.send(&FromDialer::Finish, None);
             becomes_readable(&relay.pidfd, LAST_BYTES);
             drop(relay);
-            let _ = dialer.join();
+            let _ = thread.join();
         }
     }
 }

@@ -20,30 +20,30 @@ use crate::util::sync::lock;
 /// Resolving and connecting block, so each takes a thread for as long as that lasts.
 const MAX_THREADS: usize = 64;
 const MAX_WAITING: usize = 8192;
+
+/// Gets the name of a look-up that waits, and the UDP port that it came from.
+pub(crate) type LookUpListener = Box<dyn Fn(Host, u16) + Send + Sync>;
+
 pub(super) struct Dialer {
-    channel: Arc<SeqPacket>,
-    hosts: Hosts,
-    probe: Option<Arc<IndexProbe>>,
-    proxies: Proxies,
-    events: Arc<dyn EventSink>,
+    pub channel: SeqPacket,
+    /// A grant replaces them.
+    pub hosts: Mutex<Arc<Hosts>>,
+    pub probe: Option<Arc<IndexProbe>>,
+    pub proxies: Proxies,
+    pub events: Arc<dyn EventSink>,
+    pub on_look_up: Option<LookUpListener>,
     /// The dials that have been asked for and not answered.
-    busy: AtomicUsize,
+    pub busy: AtomicUsize,
 }
 
 impl Dialer {
-    pub fn new(
-        channel: Arc<SeqPacket>,
-        hosts: Hosts,
-        probe: Option<Arc<IndexProbe>>,
-        proxies: Proxies,
-        events: Arc<dyn EventSink>,
-    ) -> Arc<Self> {
-        Arc::new(Self { channel, hosts, probe, proxies, events, busy: AtomicUsize::new(0) })
+    fn hosts(&self) -> Arc<Hosts> {
+        lock(&self.hosts).clone()
     }
 
-    /// Returns when the relay has gone. A thread that is still connecting ends by itself. `flushed` gets the relay's
-    /// answers to `Flush`.
-    pub fn serve(self: Arc<Self>, flushed: &mpsc::SyncSender<()>) {
+    /// Returns when the relay has gone. A thread that is still connecting ends by itself. `answers` gets those of the
+    /// relay to the supervisor's own messages.
+    pub fn serve(self: Arc<Self>, answers: &mpsc::SyncSender<ToDialer>) {
         resolve_without_modules();
         let (queue, jobs) = mpsc::sync_channel(MAX_WAITING);
         let (jobs, mut threads) = (Arc::new(Mutex::new(jobs)), 0);
@@ -55,6 +55,8 @@ impl Dialer {
                 | ToDialer::Refused { host, .. }
                 | ToDialer::Stopped { host, .. }
                 | ToDialer::Unanswered { host }
+                | ToDialer::Ask { host, .. }
+                | ToDialer::Identified { host, .. }
                     if !checked(&host) =>
                 {
                     break;
@@ -67,7 +69,12 @@ impl Dialer {
                     "the jail's resolver gives only addresses, and no SRV, TXT, MX or NS records".into(),
                     None,
                 ),
-                ToDialer::Flushed => drop(flushed.try_send(())),
+                ToDialer::Ask { host, from } => {
+                    if let Some(listener) = &self.on_look_up {
+                        listener(host, from);
+                    }
+                }
+                ToDialer::Flushed | ToDialer::Identified { .. } => drop(answers.try_send(message)),
                 ToDialer::Full { connections } => self.events.emit(Event::Notice(format!(
                     "the jail has reached its limit of {connections} connections, so new ones wait"
                 ))),
@@ -82,7 +89,7 @@ impl Dialer {
                 }
             }
         }
-        let _ = rustix::net::shutdown(&*self.channel, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both);
     }
 
     fn work(&self, jobs: &Mutex<mpsc::Receiver<(u64, Host, u16)>>) {
@@ -103,7 +110,7 @@ impl Dialer {
 
     fn dial(&self, host: &Host, port: u16) -> Option<(TcpStream, Option<ForwardProxy>)> {
         tracing::debug!(%host, port, "dialing");
-        if !self.hosts.decide(host, port).allowed {
+        if !self.hosts().decide(host, port).allowed {
             self.refuse_name(host, Some(port));
             return None;
         }
@@ -122,14 +129,14 @@ impl Dialer {
 
     /// Those of `addresses` that the jail may reach, or `None` if that leaves none of them.
     fn permitted(&self, host: &Host, port: u16, addresses: &[SocketAddr]) -> Option<Vec<SocketAddr>> {
-        let own = own_addresses().ok()?;
-        let probed = self.probe.as_ref().map(|probe| probe.visit(host, port, addresses, &own, &self.hosts));
-        let refuses = |address: &SocketAddr| probed.as_ref().unwrap_or(&self.hosts).refuses(*address, &own);
+        let (own, hosts) = (own_addresses().ok()?, self.hosts());
+        let probed = self.probe.as_ref().map(|probe| probe.visit(host, port, addresses, &own, &hosts));
+        let refuses = |address: &SocketAddr| probed.as_ref().unwrap_or(&hosts).refuses(*address, &own);
         let permitted: Vec<SocketAddr> =
             addresses.iter().filter(|address| refuses(address).is_none()).copied().collect();
         let Some(first) = addresses.first().filter(|_| permitted.is_empty()) else { return Some(permitted) };
         let opens = AddressClass::of(first.ip(), &own).can_be_opened()
-            && self.hosts.decide(&Host::Address(first.ip()), port).rule.is_none();
+            && hosts.decide(&Host::Address(first.ip()), port).rule.is_none();
         self.refuse(host, Some(port), refuses(first).unwrap_or_default(), opens.then(|| first.to_string()));
         None
     }
@@ -138,11 +145,9 @@ impl Dialer {
         if *host == Host::Address(RESOLVER.ip()) && port == Some(RESOLVER.port()) {
             return self.refuse(host, port, "the jail's resolver answers over UDP, and not over TCP".into(), None);
         }
-        let decision = self.hosts.decide(host, port.unwrap_or(443));
-        let entry = match port {
-            None | Some(80 | 443) => host.to_string(),
-            Some(port) => format!("{host}:{port}"),
-        };
+        let hosts = self.hosts();
+        let decision = hosts.decide(host, port.unwrap_or(443));
+        let entry = host.entry(port.filter(|port| ![80, 443].contains(port)));
         self.refuse(host, port, decision.to_string(), decision.rule.is_none().then_some(entry));
     }
 

@@ -18,8 +18,9 @@ mod protocol;
 mod proxy;
 mod relay;
 pub(crate) mod resolver;
+mod waiting;
 
 pub(crate) use control::{Gateway, GatewayHosts, GatewayToken};
 pub(crate) use probe::{IndexProbe, allowing, local_entries};
-pub(crate) use relay::NAMES_RANGE;
+pub(crate) use relay::{NAMES_RANGE, is_in_names_range};
 pub(crate) use resolver::RESOLVER;

@@ -1,8 +1,10 @@
 //! What the gateway's relay and the dialer say to each other.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Host;
+use crate::policy::{Host, HostRule};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum ToDialer {
@@ -20,8 +22,18 @@ pub(super) enum ToDialer {
     Unanswered {
         host: Host,
     },
+    /// A look-up that no rule covers waits for `Decided`. It came from this UDP port.
+    Ask {
+        host: Host,
+        from: u16,
+    },
     /// The answer to `Flush`.
     Flushed,
+    /// The answer to `Identify`.
+    Identified {
+        address: IpAddr,
+        host: Host,
+    },
     /// A connection must wait for another to end.
     Full {
         connections: usize,
@@ -38,6 +50,12 @@ pub(super) enum ToDialer {
 pub(super) enum FromDialer {
     /// With the connection, unless there is none to be had.
     Dialed { id: u64, proxy: Option<ForwardProxy> },
+    /// One more entry. The listeners for its address come with it, if it gives one.
+    Allow(HostRule),
+    /// Reply to the look-ups that wait for this name.
+    Decided(Host),
+    /// Say what this address stands for.
+    Identify(IpAddr),
     /// Report all that has been refused so far.
     Flush,
     /// The jail has ended.

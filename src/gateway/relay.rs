@@ -11,8 +11,9 @@ use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use super::connection::{Connection, Cut, Next, Tools};
 use super::protocol::{FromDialer, ToDialer};
-use super::resolver::{self, Answer};
-use crate::policy::{Host, Hosts};
+use super::resolver::{self, NameStatus};
+use super::waiting::{Query, WaitingLookUps};
+use crate::policy::{Host, HostRule, Hosts};
 use crate::sys::net::{listen, socket_for};
 use crate::util::seqpacket::SeqPacket;
 
@@ -30,6 +31,11 @@ const RESOLVER: u64 = 0;
 const SYNS: u64 = 1;
 const CHANNEL: u64 = 2;
 
+pub(crate) fn is_in_names_range(address: IpAddr) -> bool {
+    let (first, prefix) = NAMES_RANGE;
+    matches!(address, IpAddr::V4(address) if (address.to_bits() ^ first.to_bits()).leading_zeros() >= prefix.into())
+}
+
 /// The sockets on which the gateway is called.
 #[derive(Default)]
 pub(super) struct Listeners {
@@ -45,8 +51,10 @@ impl Listeners {
     }
 }
 
-pub(super) struct RelayLoop<'a> {
-    hosts: &'a Hosts,
+pub(super) struct RelayLoop {
+    hosts: Hosts,
+    /// None unless the jail asks for hosts.
+    look_ups: Option<WaitingLookUps>,
     poller: OwnedFd,
     channel: SeqPacket,
     resolver: OwnedFd,
@@ -73,8 +81,15 @@ struct PortListener {
     jail_port: Option<u16>,
 }
 
-impl<'a> RelayLoop<'a> {
-    pub fn new(listeners: Listeners, syns: OwnedFd, channel: SeqPacket, hosts: &'a Hosts, files: u64) -> Result<Self> {
+impl RelayLoop {
+    pub fn new(
+        listeners: Listeners,
+        syns: OwnedFd,
+        channel: SeqPacket,
+        hosts: Hosts,
+        asks: bool,
+        files: u64,
+    ) -> Result<Self> {
         let mut inside = listeners.inside.into_iter();
         let (poller, resolver) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, inside.next().ok_or(Errno::NOTSOCK)?);
         for (id, fd) in [(RESOLVER, resolver.as_fd()), (SYNS, syns.as_fd()), (CHANNEL, channel.as_fd())] {
@@ -82,6 +97,7 @@ impl<'a> RelayLoop<'a> {
         }
         let mut relay = Self {
             hosts,
+            look_ups: asks.then(WaitingLookUps::default),
             poller,
             channel,
             resolver,
@@ -124,13 +140,18 @@ impl<'a> RelayLoop<'a> {
                 match event.data.u64() {
                     RESOLVER => self.answer_look_up()?,
                     SYNS => self.notice_attempts()?,
-                    CHANNEL => match self.channel.receive().ok_or(Errno::PIPE)? {
+                    CHANNEL => match self.channel.receive_all().ok_or(Errno::PIPE)? {
                         (FromDialer::Flush, _) => {
                             self.notice_attempts()?;
                             self.channel.send(&ToDialer::Flushed, None)?;
                         }
                         (FromDialer::Finish, _) => finishing = true,
-                        (FromDialer::Dialed { id, proxy }, far) => self.connect(id, far, proxy),
+                        (FromDialer::Dialed { id, proxy }, mut far) => self.connect(id, far.pop(), proxy),
+                        (FromDialer::Allow(rule), listeners) => self.allow(rule, listeners)?,
+                        (FromDialer::Decided(host), _) => self.answer_waiting(&host)?,
+                        (FromDialer::Identify(address), _) => {
+                            self.channel.send(&ToDialer::Identified { address, host: self.host_at(address) }, None)?
+                        }
                     },
                     id => {
                         let flags = event.flags;
@@ -167,15 +188,65 @@ impl<'a> RelayLoop<'a> {
         let Ok((length, _, Some(client))) = net::recvfrom(&self.resolver, &mut query[..], RecvFlags::empty()) else {
             return Ok(());
         };
-        if let Some(reply) = resolver::reply(query.get(..length).unwrap_or_default(), |host, needs_records| {
+        self.answer(Query { bytes: query.get(..length).unwrap_or_default().to_vec(), client }, true)
+    }
+
+    /// If it `may_wait`, one that no rule covers gets no reply yet.
+    fn answer(&mut self, query: Query, may_wait: bool) -> Result<()> {
+        let mut undecided = None;
+        let reply = resolver::reply(&query.bytes, |host, needs_records| {
+            if may_wait && !needs_records && self.can_ask_for(&host) {
+                undecided = Some(host);
+                return NameStatus::Undecided;
+            }
             self.look_up(host, needs_records)
-        }) {
-            let _ = net::sendto(&self.resolver, &reply, SendFlags::empty(), &client);
+        });
+        if let Some(reply) = reply {
+            let _ = net::sendto(&self.resolver, &reply, SendFlags::empty(), &query.client);
+        }
+        if let Some((host, look_ups)) = undecided.zip(self.look_ups.as_mut()) {
+            let from = SocketAddr::try_from(query.client.clone()).map_or(0, |client| client.port());
+            if look_ups.add(host.to_string(), query) {
+                self.channel.send(&ToDialer::Ask { host, from }, None)?;
+            }
         }
         Ok(())
     }
 
-    fn look_up(&mut self, host: Host, needs_records: bool) -> Answer {
+    fn can_ask_for(&self, host: &Host) -> bool {
+        self.look_ups.as_ref().is_some_and(|look_ups| look_ups.has_room_for(&host.to_string()))
+            && self.hosts.ports(host).is_empty()
+            && self.hosts.is_unlisted(host, None)
+    }
+
+    fn answer_waiting(&mut self, host: &Host) -> Result<()> {
+        let queries = self.look_ups.as_mut().map(|look_ups| look_ups.take(&host.to_string()));
+        queries.into_iter().flatten().try_for_each(|query| self.answer(query, false))
+    }
+
+    /// The names that have an address already may have more ports now.
+    fn allow(&mut self, rule: HostRule, listeners: Vec<OwnedFd>) -> Result<()> {
+        let added = Hosts { allow: vec![rule.clone()], deny: self.hosts.deny.clone() };
+        self.hosts.allow.push(rule);
+        for (name, address) in self.addresses.clone() {
+            // Where that fails, the jail's connection is refused.
+            let _ = self.listen(address, added.ports(&Host::Name(name)));
+        }
+        listeners.into_iter().try_for_each(|socket| self.add_listener(socket, None))
+    }
+
+    fn listen(&mut self, address: Ipv4Addr, ports: BTreeSet<u16>) -> Result<()> {
+        for port in ports {
+            match listen((address, port).into(), SocketType::STREAM) {
+                // A server in the jail has this port on all addresses.
+                Err(Errno::ADDRINUSE) => {}
+                socket => self.add_listener(socket?, None)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, host: Host, needs_records: bool) -> NameStatus {
         let (ports, name) = (self.hosts.ports(&host), host.to_string());
         if needs_records {
             let _ = self.channel.send(&ToDialer::Unanswered { host }, None);
@@ -183,10 +254,10 @@ impl<'a> RelayLoop<'a> {
             let _ = self.channel.send(&ToDialer::Refused { host, port: None }, None);
         }
         if ports.is_empty() {
-            return Answer::Refused;
+            return NameStatus::Refused;
         }
         if let Some(address) = self.addresses.get(&name) {
-            return Answer::At(*address);
+            return NameStatus::At(*address);
         }
         let after = self
             .names
@@ -194,18 +265,13 @@ impl<'a> RelayLoop<'a> {
             .and_then(|(last, _)| if let IpAddr::V4(last) = last { Some(*last) } else { None });
         let is_free = |address: &Ipv4Addr| self.hosts.ports(&Host::Address((*address).into())).is_empty();
         let free = (after.unwrap_or(NAMES_RANGE.0).to_bits() + 1..).map(Ipv4Addr::from_bits).find(is_free);
-        let Some(address) = free.filter(|_| self.names.len() < MAX_NAMES) else { return Answer::Failed };
+        let Some(address) = free.filter(|_| self.names.len() < MAX_NAMES) else { return NameStatus::Failed };
         self.names.insert(address.into(), name.clone());
-        for port in ports {
-            match listen((address, port).into(), SocketType::STREAM).and_then(|socket| self.add_listener(socket, None))
-            {
-                // A server in the jail has this port on all addresses.
-                Ok(()) | Err(Errno::ADDRINUSE) => {}
-                Err(_) => return Answer::Failed,
-            }
+        if self.listen(address, ports).is_err() {
+            return NameStatus::Failed;
         }
         self.addresses.insert(name, address);
-        Answer::At(address)
+        NameStatus::At(address)
     }
 
     /// Nothing listens on a port that is not allowed, so only the packet tells of the attempt.
@@ -284,7 +350,7 @@ impl<'a> RelayLoop<'a> {
 
     fn advance(&mut self, id: u64) -> Result<()> {
         let Some((connection, from_jail)) = self.connections.get_mut(&id) else { return Ok(()) };
-        match connection.advance(self.hosts, &mut self.tools) {
+        match connection.advance(&self.hosts, &mut self.tools) {
             Ok(Next::Wait) if connection.is_sent(*from_jail) => self.ready.extend(std::mem::take(&mut self.waiting)),
             Ok(Next::Wait) => {}
             Ok(Next::Again) => self.ready.push_back(id),

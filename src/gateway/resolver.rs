@@ -11,15 +11,17 @@ pub(crate) const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOC
 const SECONDS_TO_LIVE: u32 = 300;
 
 /// What the policy says of a name.
-pub(crate) enum Answer {
+pub(crate) enum NameStatus {
     At(Ipv4Addr),
     Refused,
     /// It is allowed, and we have run out of something.
     Failed,
+    /// A person is being asked, so there is no reply yet.
+    Undecided,
 }
 
 /// The reply to `query`, if it is one. `decide` gets the name, and whether the query is for what only a real server has.
-pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host, bool) -> Answer) -> Option<Vec<u8>> {
+pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host, bool) -> NameStatus) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let [question] = &query.questions[..] else { return None };
     // A label may hold any byte, a dot too.
@@ -35,8 +37,8 @@ pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host, bool) -> Answer) -> 
     let is_reverse = |name: &str| name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa");
     let name = name.filter(|host| matches!(host, Host::Name(name) if !is_reverse(name)));
     let needs_records = matches!(question.qtype, QTYPE::TYPE(TYPE::SRV | TYPE::TXT | TYPE::MX | TYPE::NS));
-    match name.map_or(Answer::Refused, |host| decide(host, needs_records)) {
-        Answer::At(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
+    match name.map_or(NameStatus::Refused, |host| decide(host, needs_records)) {
+        NameStatus::At(address) if question.qtype == QTYPE::TYPE(TYPE::A) => {
             reply.answers.push(ResourceRecord::new(
                 question.qname.clone(),
                 CLASS::IN,
@@ -44,9 +46,10 @@ pub(crate) fn reply(query: &[u8], decide: impl FnOnce(Host, bool) -> Answer) -> 
                 RData::A(address.into()),
             ));
         }
-        Answer::At(_) => {}
-        Answer::Refused => *reply.rcode_mut() = RCODE::NameError,
-        Answer::Failed => *reply.rcode_mut() = RCODE::ServerFailure,
+        NameStatus::At(_) => {}
+        NameStatus::Refused => *reply.rcode_mut() = RCODE::NameError,
+        NameStatus::Failed => *reply.rcode_mut() = RCODE::ServerFailure,
+        NameStatus::Undecided => return None,
     }
     reply.build_bytes_vec_compressed().ok()
 }

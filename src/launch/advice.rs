@@ -3,45 +3,16 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::host_mounts::HostMounts;
+use super::probed::is_probed;
 use crate::error::quoted;
 use crate::indexes::index_of;
 use crate::policy::{Links, Policy};
 use crate::rules::git::Repository;
-use crate::rules::{Access, Decision, Layer, Node, Operation, Rule, Rules, globs, symlinks};
+use crate::rules::{Access, Decision, Layer, Operation, Rule, Rules, globs};
 use crate::sandbox::{PathUse, Refusal, Subject};
-use crate::sys::mountinfo::{self, Mount};
-
-/// What programs look for by themselves, and do well without.
-const PROBED: &[&str] = &[
-    "/proc",
-    "/sys",
-    "/run/systemd",
-    "/var/lib/dbus",
-    "/etc/bash.bashrc",
-    "/etc/debian_version",
-    "/etc/default/locale",
-    "/etc/gai.conf",
-    "/etc/gitattributes",
-    "/etc/gitconfig",
-    "/etc/gnutls",
-    "/etc/host.conf",
-    "/etc/inputrc",
-    "/etc/ld.so.conf",
-    "/etc/ld.so.preload",
-    "/etc/locale.alias",
-    "/etc/lsb-release",
-    "/etc/machine-id",
-    "/etc/magic",
-    "/etc/perl",
-    "/etc/profile",
-    "/etc/selinux",
-    "/etc/terminfo",
-    "/etc/timezone",
-];
-const PROBED_IN_HOME: &[&str] =
-    &[".bash_profile", ".bashrc", ".config/git", ".curlrc", ".gitconfig", ".inputrc", ".profile", ".terminfo"];
 
 /// How many words of a failed command are looked at.
 const MAX_WORDS: usize = 200;
@@ -49,27 +20,12 @@ const MAX_WORDS: usize = 200;
 pub(super) struct Advisor {
     pub policy: Policy,
     rules: Arc<Rules>,
-    mounts: OnceLock<Vec<Mount>>,
+    mounts: HostMounts,
 }
 
 impl Advisor {
     pub fn new(policy: &Policy, rules: &Arc<Rules>) -> Self {
-        Self { policy: policy.clone(), rules: rules.clone(), mounts: OnceLock::new() }
-    }
-
-    /// Whether looking at `path`, which a jail has chosen, would hand a name to a daemon. An automounter
-    /// would look it up as a host, and so carry it out of the machine.
-    fn leads_to_daemon(&self, path: &Path) -> bool {
-        let mounts = self.mounts.get_or_init(|| mountinfo::read().unwrap_or_default());
-        let mut is_served = false;
-        symlinks::walk(path, |name, _| {
-            is_served |= mountinfo::around(mounts, name).is_some_and(|mount| {
-                matches!(&*mount.kind, "autofs" | "afs")
-                    || mount.kind.starts_with("fuse") && !self.policy.workspace().starts_with(&mount.point)
-            });
-            if is_served { Node::Missing } else { symlinks::lstat(name) }
-        });
-        is_served
+        Self { policy: policy.clone(), rules: rules.clone(), mounts: HostMounts::default() }
     }
 
     /// Names the add-on for a host of a package index, which also needs others.
@@ -87,7 +43,7 @@ impl Advisor {
         let decision = self.rules.decide(operation, path);
         let path = &decision.path;
         let is_in_cache = decision.rule.as_ref().is_some_and(|(_, rule)| rule.is_cache());
-        if decision.allowed || is_in_cache || self.leads_to_daemon(path) {
+        if decision.allowed || is_in_cache || self.mounts.lead_to_daemon(path, self.policy.workspace()) {
             return None;
         }
         // A look at a directory only passes it on the way.
@@ -99,7 +55,7 @@ impl Advisor {
         let grant = self.grant(&decision, how);
         let fix = grant.as_ref().map(|grant| self.flag(operation, grant));
         let mut refusal = Refusal::new(Subject::Path { path: path.clone(), operation, grant }, &decision, fix);
-        refusal.is_minor = self.is_probed(path, operation);
+        refusal.is_minor = is_probed(path, operation, &self.policy.account().home);
         match &decision.rule {
             Some((at, rule)) if rule.access == Access::Deny => {
                 let mut flags = self.flags_against_deny(path, operation, at, rule).into_iter();
@@ -159,16 +115,6 @@ impl Advisor {
         self.rules.is_guarded
             && !self.rules.reads_empty(file)
             && !file.parent().is_some_and(|dir| self.rules.denies(dir))
-    }
-
-    fn is_probed(&self, path: &Path, operation: Operation) -> bool {
-        if operation == Operation::Write {
-            return path.iter().any(|name| name == "__pycache__");
-        }
-        let in_home = path.strip_prefix(&self.policy.account().home);
-        PROBED.iter().any(|probed| path.starts_with(probed))
-            || in_home.is_ok_and(|rest| PROBED_IN_HOME.iter().any(|probed| rest.starts_with(probed)))
-            || path.starts_with("/etc") && path.ends_with("sitecustomize.py")
     }
 
     /// With the path as the user would type it.

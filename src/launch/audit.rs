@@ -6,11 +6,13 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::access_request::{AccessRequest, Grant};
 use super::advice::Advisor;
 use super::registry::{Reply, check_name, send_if_room};
 use super::report::Report;
@@ -28,6 +30,20 @@ const MAX_EVENTS: usize = 1000;
 
 pub(super) type EventListener = Box<dyn Fn(&Event) + Send + Sync>;
 
+/// Who has answered a request, or made a grant.
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub(crate) enum Decider {
+    /// A client of the supervisor, such as `jail approve`.
+    Process {
+        uid: u32,
+        pid: i32,
+    },
+    Callback,
+    Timeout,
+    Nobody,
+}
+
 /// What a jail is called, and where its events go.
 pub(crate) struct Audit {
     /// Random, and so unique on the host.
@@ -35,8 +51,9 @@ pub(crate) struct Audit {
     pub name: String,
     log: Option<File>,
     listener: Option<EventListener>,
-    /// Set before the jail starts.
-    pub(super) advisor: OnceLock<Advisor>,
+    /// Set before the jail starts, and anew at each grant of a path.
+    advisor: Mutex<Option<Arc<Advisor>>>,
+    grants: Mutex<Vec<Grant>>,
     /// The events so far: about hosts, paths and calls, and the notices.
     seen: Mutex<[HashSet<Event>; 4]>,
     /// Those of the commands that run in a jail that stays.
@@ -51,10 +68,19 @@ impl Audit {
             id,
             log,
             listener,
-            advisor: OnceLock::new(),
+            advisor: Mutex::default(),
+            grants: Mutex::default(),
             seen: Mutex::default(),
             clients: Mutex::default(),
         })
+    }
+
+    fn advisor(&self) -> Option<Arc<Advisor>> {
+        lock(&self.advisor).clone()
+    }
+
+    pub(super) fn set_advisor(&self, advisor: Advisor) {
+        *lock(&self.advisor) = Some(Arc::new(advisor));
     }
 
     pub fn notice(&self, text: impl Display) {
@@ -76,7 +102,7 @@ impl Audit {
                 None
             }
         }
-        for refusal in self.advisor.get().map(|advisor| advisor.on_words(words, dir)).unwrap_or_default() {
+        for refusal in self.advisor().map(|advisor| advisor.on_words(words, dir)).unwrap_or_default() {
             let event = Event::Refused(refusal);
             let is_known = lock(&self.seen).iter().flatten().any(|seen| path_of(seen) == path_of(&event));
             if !is_known {
@@ -87,10 +113,10 @@ impl Audit {
 
     /// A command has failed after the task limit refused a process or a thread. That of an inner jail would count too.
     pub fn task_limit_reached(&self) {
-        if let Some(Advisor { policy, .. }) = self.advisor.get().filter(|advisor| !advisor.policy.switches().nesting) {
+        if let Some(advisor) = self.advisor().filter(|advisor| !advisor.policy.switches().nesting) {
             self.notice(format_args!(
                 "the task limit of {} was reached; raise it with --tasks",
-                policy.limits().tasks.value
+                advisor.policy.limits().tasks.value
             ));
         }
     }
@@ -129,6 +155,31 @@ impl Audit {
     /// A log that cannot be written stops the next command.
     pub fn exec_ended(&self, id: CommandId, report: &Report) {
         let _ = self.record("execExit", || json!({ "command": id, "outcome": report.outcome, "exitCode": report.exit_code, "signal": report.signal }));
+    }
+
+    pub fn requested(&self, request: &AccessRequest) {
+        let _ = self.record("request", || json!(request));
+    }
+
+    /// An approval has whether it was saved, and a refusal its cause.
+    pub(super) fn answered(&self, id: &str, by: &Decider, result: Result<bool, &str>) {
+        let _ = self.record("answer", || match result {
+            Ok(is_saved) => json!({ "id": id, "approved": true, "always": is_saved, "by": by }),
+            Err(why) => json!({ "id": id, "approved": false, "cause": escaped(why.as_ref()), "by": by }),
+        });
+    }
+
+    pub(super) fn granted(&self, grant: Grant, by: &Decider) {
+        let _ = self.record("grant", || {
+            let mut details = json!(grant);
+            details["by"] = json!(by);
+            details
+        });
+        lock(&self.grants).push(grant);
+    }
+
+    pub fn grants(&self) -> Vec<Grant> {
+        lock(&self.grants).clone()
     }
 
     fn pass_on(&self, event: Event) {
@@ -171,7 +222,7 @@ impl EventSink for Audit {
         match self.count(&event, kind) {
             ..=MAX_EVENTS => {
                 if let Event::Refused(refusal) = &mut event {
-                    if let Some(advisor) = self.advisor.get() {
+                    if let Some(advisor) = self.advisor() {
                         advisor.improve(refusal);
                     }
                     details["rule"] = words(&refusal.rule).into();
@@ -192,7 +243,7 @@ impl EventSink for Audit {
     }
 
     fn path_refused(&self, path: &Path, how: PathUse) {
-        if let Some(refusal) = self.advisor.get().and_then(|advisor| advisor.on_path(path, how)) {
+        if let Some(refusal) = self.advisor().and_then(|advisor| advisor.on_path(path, how)) {
             self.emit(Event::Refused(refusal));
         }
     }

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
+use super::access_request::{AccessRequest, Answer, Approver};
+use super::approvals::{ApprovalsMessage, Forwarder};
 use super::jail::Jail;
 use super::output::{Output, capture};
 use super::report::Report;
@@ -13,6 +15,7 @@ use crate::indexes::ResolvedAllowlist;
 use crate::policy::Policy;
 use crate::sandbox::Event;
 use crate::sandbox::spec::Watching;
+use crate::util::mailbox::Mailbox;
 
 /// A command to run in a jail, in the manner of [`std::process::Command`].
 ///
@@ -81,6 +84,25 @@ impl<'a> Command<'a> {
     #[must_use]
     pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.options.listener = Some(Box::new(listener));
+        self
+    }
+
+    /// Has `answer` decide each request of a policy that asks, as an [`Approver`].
+    #[must_use]
+    pub fn on_request(mut self, answer: impl Fn(&AccessRequest) -> Answer + Send + Sync + 'static) -> Self {
+        self.options.approver = Some(Approver::new(answer));
+        self
+    }
+
+    /// Has the supervisor of the enclosing jail ask in its place.
+    pub(crate) fn forwarding_questions(mut self, forwarder: Forwarder) -> Self {
+        self.options.forwarder = Some(forwarder);
+        self
+    }
+
+    /// Asks the questions that its inner jails send to `mailbox`.
+    pub(crate) fn taking_questions(mut self, mailbox: Mailbox<ApprovalsMessage>) -> Self {
+        self.options.mailbox = Some(mailbox);
         self
     }
 

@@ -206,7 +206,7 @@ impl<'a> Exec<'a> {
                 (Reply::Ended(report), _) => return Ok((Vec::new(), Some(*report))),
                 (Reply::Failed(error), _) => return Err(error),
                 (Reply::Event(event), _) => self.tell(&event),
-                (Reply::Stopped | Reply::Listing(_), _) => {}
+                _ => {}
             }
         }
     }
@@ -227,7 +227,7 @@ impl<'a> Exec<'a> {
                     Reply::Failed(error) => return Err(error),
                     Reply::Event(event) => self.tell(&event),
                     Reply::Stopped => attachment.follow_stop(connection).cannot(doing)?,
-                    Reply::Started | Reply::Listing(_) => {}
+                    _ => {}
                 },
             }
             if attachment.has_overflowed() && !had_overflowed {

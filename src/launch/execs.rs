@@ -241,7 +241,7 @@ impl Execs {
                     (None, _) => {}
                 }
             }
-            FromInit::NotifySocket | FromInit::Counters(_) => {}
+            FromInit::NotifySocket | FromInit::MountNamespace | FromInit::Counters(_) => {}
         }
     }
 
@@ -274,7 +274,7 @@ impl Execs {
         if exec.deadline.has_expired {
             (outcome, limits.timeout) = (Some(Outcome::Timeout), exec.timeout.map(Span));
         }
-        let report = Report::new(
+        let mut report = Report::new(
             status,
             outcome,
             exec.asked.elapsed(),
@@ -283,6 +283,7 @@ impl Execs {
             self.revision.clone(),
             self.enforced.clone(),
         );
+        report.grants = self.audit.grants();
         if let Some(notice) = report.limit_notice(&limits) {
             exec.reply(&Reply::Event(Event::Notice(notice)), &[]);
         }

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use rustix::event::PollFlags;
+use rustix::net;
 use rustix::termios::Winsize;
 
-use super::audit::Audit;
+use super::approvals::{Approvals, ApprovalsToken, JailParts};
+use super::audit::{Audit, Decider};
 use super::caches::CacheLock;
 use super::execs::{Execs, ExecsToken};
 use super::registry::{Accepted, ClientRequest, Registry, RegistryToken, Reply};
@@ -40,6 +42,8 @@ pub struct Jail {
     pub(super) role: JailRole,
     pub(super) registry: Registry,
     pub(super) gateway: Gateway,
+    /// None for a jail that takes no grant.
+    pub(super) approvals: Option<Box<Approvals>>,
     pub(super) notifier: Option<Notifier>,
     pub(super) missing: Missing,
     pub(super) _caches: Option<CacheLock>,
@@ -61,6 +65,7 @@ enum JailToken {
     Gateway(GatewayToken),
     Registry(RegistryToken),
     Exec(ExecsToken),
+    Approvals(ApprovalsToken),
     StopSignal,
     Notifier,
     Guard,
@@ -124,6 +129,9 @@ impl Jail {
             notifier.pass_on();
         }
         self.supervisor.guard.finish(&*self.audit);
+        if let Some(approvals) = self.approvals.take() {
+            approvals.finish();
+        }
         if status != 0
             && self.stands_alone()
             && let Some(command) = &self.supervisor.spec.command
@@ -149,7 +157,8 @@ impl Jail {
             self.audit.notice(disk_notice(disk_limit));
         }
         self.gateway.finish();
-        let report = Report::new(status, limit, wall, ending.usage, ending.counters, self.revision, self.enforced);
+        let mut report = Report::new(status, limit, wall, ending.usage, ending.counters, self.revision, self.enforced);
+        report.grants = self.audit.grants();
         self.audit.ended(&report)?;
         match self.role {
             JailRole::Runs(attachment) => attachment.finish()?,
@@ -201,7 +210,17 @@ impl Jail {
         self.supervisor.tick();
         self.gateway.tick();
         self.registry.tick();
+        if let Some((approvals, mut parts)) = self.approvals() {
+            approvals.tick(&mut parts);
+        }
         timeout
+    }
+
+    fn approvals(&mut self) -> Option<(&mut Approvals, JailParts<'_>)> {
+        Some((
+            self.approvals.as_deref_mut()?,
+            JailParts { supervisor: &mut self.supervisor, gateway: &mut self.gateway },
+        ))
     }
 
     fn watch(&self) -> Poller<'_, JailToken> {
@@ -219,6 +238,9 @@ impl Jail {
         }
         self.gateway.watch(&mut poller, JailToken::Gateway);
         self.registry.watch(&mut poller, JailToken::Registry, takes_requests);
+        if let Some(approvals) = &self.approvals {
+            approvals.watch(&mut poller, JailToken::Approvals);
+        }
         if let Some(notifier) = &self.notifier {
             poller.add(JailToken::Notifier, &notifier.inside, PollFlags::IN);
         }
@@ -249,8 +271,13 @@ impl Jail {
                     self.answer(request);
                 }
             }
+            (JailToken::Approvals(token), _) => {
+                if let Some((approvals, mut parts)) = self.approvals() {
+                    approvals.handle(token, &mut parts);
+                }
+            }
             (JailToken::Notifier, _) => self.notifier.as_ref().map_or((), Notifier::pass_on),
-            (JailToken::Guard, _) => self.supervisor.guard.receive(&*self.audit),
+            (JailToken::Guard, _) => _ = self.supervisor.guard.receive_one(&*self.audit),
             (JailToken::Init, JailRole::Runs(attachment)) => match self.supervisor.receive() {
                 Some((FromInit::Stopped(_), _)) => attachment.follow_stop(&mut self.supervisor)?,
                 Some((FromInit::Ended(_, end), _)) => return Ok(Some(end.status)),
@@ -291,8 +318,35 @@ impl Jail {
                     Error::new(format_args!("the jail `{}` runs one command, and takes no other", self.audit.name));
                 let _ = client.try_send(&Reply::Failed(error.with_fix("make one that does with `jail start`")), &[]);
             }
+            (request @ (ClientRequest::Requests | ClientRequest::Follow { .. }), _) => {
+                let waiting = self.approvals.as_ref().map(|approvals| approvals.requests());
+                let _ = client.try_send(&Reply::Requests(waiting.unwrap_or_default()), &[]);
+                if let ClientRequest::Follow { answers } = request {
+                    match &mut self.approvals {
+                        Some(approvals) => approvals.add_follower(client, answers),
+                        None => self.registry.keep_until_closed(client),
+                    }
+                }
+            }
+            (ClientRequest::Answer(id, answer), _) => {
+                self.decide(&client, |approvals, by, parts| approvals.answer(&id, answer, by, parts))
+            }
+            (ClientRequest::Grant(grants), _) => {
+                self.decide(&client, |approvals, by, parts| approvals.grant(&grants, by, parts))
+            }
             (ClientRequest::Signal(..) | ClientRequest::Leave, _) => {}
         }
+    }
+
+    /// Carries out a decision of `client`, and tells it the result.
+    fn decide(&mut self, client: &SeqPacket, act: impl FnOnce(&mut Approvals, &Decider, &mut JailParts) -> Result<()>) {
+        let result = net::sockopt::socket_peercred(client).cannot("identify the client").and_then(|peer| {
+            let (approvals, mut parts) = self.approvals().ok_or_else(|| {
+                Error::new("the jail runs one command, and takes no grant").with_fix("use `jail start`, or add --ask")
+            })?;
+            act(approvals, &Decider::Process { uid: peer.uid.as_raw(), pid: peer.pid.as_raw_pid() }, &mut parts)
+        });
+        let _ = client.try_send(&result.map_or_else(Reply::Failed, |()| Reply::Done), &[]);
     }
 
     fn stop(&mut self, grace: Duration) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::access_request::Grant;
 use crate::error::Error;
 use crate::policy::{MergedLimits, Size};
 use crate::rules::GuardMode;
@@ -31,6 +32,9 @@ pub struct Report {
     /// The policy's, if it could be loaded.
     pub revision: Option<String>,
     pub enforced: Enforced,
+    /// What the jail was granted while it ran, in order.
+    #[serde(default)]
+    pub grants: Vec<Grant>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +115,7 @@ impl Report {
             peak_memory_bytes: counters.peak_memory.unwrap_or(usage.peak_resident_bytes),
             revision: Some(revision),
             enforced,
+            grants: Vec::new(),
         }
     }
 
@@ -126,6 +131,7 @@ impl Report {
             peak_memory_bytes: 0,
             revision,
             enforced: Enforced::default(),
+            grants: Vec::new(),
         }
     }
 

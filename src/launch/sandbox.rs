@@ -6,10 +6,11 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::access_request::{Approver, GrantOptions};
 use super::exec::Exec;
 use super::jail::Jail;
 use super::output::null_device;
-use super::registry::SupervisorConnection;
+use super::registry::{SupervisorConnection, send_grant};
 use super::report::Report;
 use super::start::{StartOptions, start};
 use crate::error::{Context, Error, Result};
@@ -44,6 +45,8 @@ pub struct SandboxOptions {
     pub idle: Option<Duration>,
     /// A file from [`Policy::open_audit_file`].
     pub audit: Option<File>,
+    /// Decides each request of a policy that asks.
+    pub approver: Option<Approver>,
 }
 
 impl Sandbox {
@@ -59,6 +62,11 @@ impl Sandbox {
     /// `program` is looked for in the jail, on its `PATH`.
     pub fn exec(&self, program: impl Into<OsString>) -> Exec<'_> {
         Exec::new(&self.name, Some(&self.owner), program.into())
+    }
+
+    /// As [`grant`](crate::grant).
+    pub fn grant(&self, options: &GrantOptions) -> Result<()> {
+        send_grant(&SupervisorConnection::through(&self.owner, &self.name)?, options)
     }
 
     /// As [`stop`](crate::stop). The report is of the whole jail.
@@ -85,7 +93,8 @@ impl Drop for Sandbox {
 impl SandboxOptions {
     fn into_start_options(self) -> StartOptions {
         let watching = if self.audit.is_some() { Watching::Refusals } else { Watching::Hosts };
-        StartOptions { name: self.name, idle: self.idle, audit: self.audit, watching, ..StartOptions::default() }
+        let Self { name, idle, audit, approver } = self;
+        StartOptions { name, idle, audit, approver, watching, ..StartOptions::default() }
     }
 
     /// Returns when the jail is ready.

@@ -22,6 +22,7 @@ use crate::sandbox::spec::{
     Watching, c_string,
 };
 use crate::sys::kernel::landlock_abi;
+use crate::sys::seccomp::can_listen;
 
 /// How long a command has to end by itself at its time limit.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -45,6 +46,7 @@ pub(super) fn compile(policy: &Policy, rules: &Arc<Rules>, mut work: Workload) -
     let (account, switches, abi) = (policy.account(), policy.switches(), landlock_abi());
     let (root, mounts) = view::build(policy, rules)?;
     let guard = guard(policy, rules, abi, &work)?;
+    let is_guarded = guard.as_ref().is_some_and(|guard| guard.mode != GuardMode::Off);
     let stays = work.command.is_none();
     // The init, the guard's first thread, and the thread that starts commands.
     let own_tasks = 1 + u64::from(guard.is_some()) + u64::from(stays);
@@ -68,7 +70,7 @@ pub(super) fn compile(policy: &Policy, rules: &Arc<Rules>, mut work: Workload) -
             grace: GRACE,
         },
         capabilities: Capabilities::default(),
-        landlock: landlock(policy, &mounts, abi)?,
+        landlock: landlock(policy, &mounts, abi, is_guarded)?,
         seccomp: Some(
             guard.as_ref().map_or_else(|| syscall_rules(policy, false, false), |guard| guard.refusals.clone()),
         ),
@@ -79,6 +81,7 @@ pub(super) fn compile(policy: &Policy, rules: &Arc<Rules>, mut work: Workload) -
             new_session: true,
             dies_with_parent: true,
             notifies: work.notifies,
+            takes_grants: policy.takes_hosts() || policy.takes_paths(),
             hostname: work.hostname.map(OsString::from),
             ..ProcessOptions::default()
         },
@@ -97,7 +100,7 @@ fn network(policy: &Policy, hosts: &Hosts) -> NetworkSpec {
     if policy.switches().unix_sockets != UnixSockets::Listen {
         network.listeners.push((RESOLVER, SocketType::DGRAM));
     }
-    if policy.network().allows_any() {
+    if policy.has_gateway() {
         network.addresses.push((NAMES_RANGE.0.into(), NAMES_RANGE.1));
         // Only to say that the resolver takes no TCP.
         if !hosts.addresses().contains(&RESOLVER) {
@@ -135,11 +138,12 @@ fn disk_limit(policy: &Policy, mounts: &[ViewMount]) -> DiskLimit {
     DiskLimit { counts_reserved: disk.counts_reserved && policy.switches().nesting, ..disk }
 }
 
-fn landlock(policy: &Policy, mounts: &[ViewMount], abi: Option<u32>) -> Result<Option<LandlockSpec>> {
+fn landlock(policy: &Policy, mounts: &[ViewMount], abi: Option<u32>, is_guarded: bool) -> Result<Option<LandlockSpec>> {
+    let read_only_device = mounts.iter().find(|mount| mount.devices && mount.access != Access::Write);
     // Under ABI 1, any ruleset breaks renaming across directories. And any forbids the mounts
     // that an inner jail takes. The mounts then carry the policy alone.
     let Some(abi) = abi.filter(|abi| *abi >= 2 && !policy.switches().nesting) else {
-        return match mounts.iter().find(|mount| mount.devices && mount.access != Access::Write) {
+        return match read_only_device {
             None => Ok(None),
             Some(mount) => Err(Error::new(format_args!("only Landlock 2 can keep {} read-only", mount.path.display()))
                 .with_fix("grant it with --write, or use Linux 5.19 or later with Landlock on")),
@@ -147,14 +151,18 @@ fn landlock(policy: &Policy, mounts: &[ViewMount], abi: Option<u32>) -> Result<O
     };
     let mut spec = LandlockSpec { abi, grants: Vec::new() };
     // The root is the jail's own, so a rule on it covers the view and nothing of the host.
-    let mut read = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
-    read.set(AccessFs::ResolveUnix, policy.switches().unix_sockets == UnixSockets::Visible);
-    spec.grants.push((c"/".into(), read & spec.handled()));
+    let mut everywhere = make_bitflags!(AccessFs::{Execute | ReadFile | ReadDir});
+    everywhere.set(AccessFs::ResolveUnix, policy.switches().unix_sockets == UnixSockets::Visible);
+    let writing = !make_bitflags!(AccessFs::{MakeChar | MakeBlock | ResolveUnix | IoctlDev});
+    // A later mount has only the rights of the directories above it. A read-only mount then holds all but a
+    // FIFO, which the guard does, and a device.
+    if policy.takes_paths() && is_guarded && read_only_device.is_none() {
+        everywhere |= writing;
+    }
+    spec.grants.push((c"/".into(), everywhere & spec.handled()));
     for mount in mounts {
         let mut rights = match (&mount.node, mount.access) {
-            (Node::Dir | Node::Cache(_), Access::Write | Access::Private) => {
-                !make_bitflags!(AccessFs::{MakeChar | MakeBlock | ResolveUnix})
-            }
+            (Node::Dir | Node::Cache(_), Access::Write | Access::Private) => writing,
             (Node::Proc, _) | (_, Access::Write) => AccessFs::WriteFile | AccessFs::Truncate,
             _ => Rights::empty(),
         };
@@ -195,16 +203,20 @@ fn guard(policy: &Policy, rules: &Arc<Rules>, abi: Option<u32>, work: &Workload)
     }
     let mode = match work.watching {
         Watching::Everything => GuardMode::Opens,
+        _ if switches.ask.paths => GuardMode::Opens,
         _ if switches.live => rules.guard_needed(),
         _ => GuardMode::Off,
     };
-    if mode == GuardMode::Off && !holds_sockets && work.watching == Watching::Hosts {
+    let asks_hosts = switches.ask.hosts && can_listen();
+    if mode == GuardMode::Off && !holds_sockets && !asks_hosts && work.watching == Watching::Hosts {
         return Ok(None);
     }
     let shares_network = switches.network_mode == NetworkMode::Host;
     Ok(Some(GuardSpec {
         mode,
-        rules: rules.clone(),
+        initial_rules: rules.clone(),
+        asks_paths: switches.ask.paths,
+        asks_hosts,
         holds_sockets,
         refuses_unix_sockets: switches.unix_sockets == UnixSockets::None,
         shares_network,

@@ -1,5 +1,6 @@
 //! Starts a jail for a policy.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
@@ -7,7 +8,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::access_request::Approver;
 use super::advice::Advisor;
+use super::approvals::{Approvals, ApprovalsMessage, Forwarder};
 use super::audit::{Audit, EventListener};
 use super::caches::{self, CacheLock};
 use super::execs::Execs;
@@ -29,6 +32,7 @@ use crate::sandbox::protocol::FromInit;
 use crate::sandbox::spec::{CommandSpec, Spec, Watching};
 use crate::sandbox::stdio::{StreamRules, Streams, catch_signals_if};
 use crate::sandbox::supervisor::{StartError, Supervisor};
+use crate::util::mailbox::Mailbox;
 use crate::util::seqpacket::SeqPacket;
 
 /// What a caller can choose beyond the policy.
@@ -51,6 +55,11 @@ pub(super) struct StartOptions {
     pub idle: Option<Duration>,
     /// From the `Sandbox` that owns the jail.
     pub owner: Option<SeqPacket>,
+    pub approver: Option<Approver>,
+    /// For an inner jail, whose questions the enclosing jail's supervisor asks.
+    pub forwarder: Option<Forwarder>,
+    /// For that enclosing jail: where those arrive.
+    pub mailbox: Option<Mailbox<ApprovalsMessage>>,
 }
 
 /// What a jail with this policy would consist of if it started now.
@@ -117,10 +126,16 @@ fn prepare(policy: &Policy, options: &mut StartOptions, audit: Option<&Audit>) -
 }
 
 fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Result<Jail> {
+    let (as_given, stays) = (policy, options.words.is_none());
+    let policy = &*if stays { Cow::Owned(policy.clone().taking_grants(true, true)) } else { Cow::Borrowed(policy) };
     let Prepared { spec, rules, allowlist, activation, caches } = prepare(policy, &mut options, Some(audit))?;
     tracing::debug!(name = audit.name, "starting a jail:\n{spec}");
-    audit.advisor.get_or_init(|| Advisor::new(policy, &rules));
+    audit.set_advisor(Advisor::new(policy, &rules));
     let mut gateway = Gateway::prepare(policy, allowlist.for_gateway(run_probe), spec.ids, audit.clone())?;
+    let mut approvals = None;
+    if spec.options.takes_grants {
+        approvals = Some(Box::new(prepare_approvals(policy, &rules, audit, &mut gateway, &mut options)?));
+    }
     let greeting = Greeting {
         user: (policy.account().uid, policy.account().gid),
         disk_limit: spec.limits.disk.as_ref().map_or(u64::MAX, |disk| disk.limit),
@@ -147,14 +162,14 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     };
     let listing = Listing::new(&audit.name, policy, options.words.as_deref());
     let registry = Registry::new(listing, greeting, options.owner)?;
-    audit.started(policy, options.words.as_deref())?;
+    audit.started(as_given, options.words.as_deref())?;
     let files = streams.writable_files().cannot("open the writable paths for the disk limit")?;
     gateway.add_listeners(supervisor.start(files).map_err(|error| explain(&supervisor, error))?);
 
-    let (started, revision, enforced) = (Instant::now(), policy.revision(), Enforced::of(&supervisor));
+    let (started, revision, enforced) = (Instant::now(), as_given.revision(), Enforced::of(&supervisor));
     let is_unguarded = supervisor.spec.guard.as_ref().is_none_or(|guard| guard.mode == GuardMode::Off);
     let missing = if is_unguarded && !policy.switches().nesting { Missing::new(&rules) } else { Missing::default() };
-    let (terminal, notify_socket) = wait_until_started(&supervisor).map_err(|error| {
+    let (terminal, notify_socket) = wait_until_started(&mut supervisor).map_err(|error| {
         supervisor.guard.finish(&**audit);
         if supervisor.oom_kills() > 0 {
             too_little_memory(policy.limits().memory.value)
@@ -176,6 +191,7 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
         role,
         registry,
         gateway,
+        approvals,
         notifier,
         missing,
         _caches: caches,
@@ -186,12 +202,30 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     })
 }
 
+fn prepare_approvals(
+    policy: &Policy,
+    rules: &Arc<Rules>,
+    audit: &Arc<Audit>,
+    gateway: &mut Gateway,
+    options: &mut StartOptions,
+) -> Result<Approvals> {
+    let mailbox = options.mailbox.take().map_or_else(Mailbox::new, Ok).cannot("make an eventfd")?;
+    if policy.switches().ask.hosts {
+        let sender = mailbox.sender();
+        gateway.ask_for_look_ups(Box::new(move |host, from| sender.send(ApprovalsMessage::LookUp(host, from))));
+    }
+    let mut approvals = Approvals::new(policy, rules.clone(), audit.clone(), mailbox);
+    (approvals.approver, approvals.forwarder) = (options.approver.take(), options.forwarder.take());
+    Ok(approvals)
+}
+
 /// Returns the sides of the command's terminal, and the socket on which it notifies.
-fn wait_until_started(supervisor: &Supervisor) -> Result<(Vec<OwnedFd>, Option<OwnedFd>), StartError> {
+fn wait_until_started(supervisor: &mut Supervisor) -> Result<(Vec<OwnedFd>, Option<OwnedFd>), StartError> {
     let mut notify_socket = None;
     loop {
         match supervisor.receive() {
             Some((FromInit::NotifySocket, mut fds)) => notify_socket = fds.pop(),
+            Some((FromInit::MountNamespace, mut fds)) => supervisor.namespaces.mount = fds.pop(),
             Some((FromInit::Started(_), terminal)) => return Ok((terminal, notify_socket)),
             Some((FromInit::Failed(_, failure), _)) => return Err(StartError::Step(failure)),
             _ => return Err(Error::new("the jail's init was killed while it built the jail").into()),

@@ -296,6 +296,6 @@ impl ViewBuilder<'_> {
     }
 }
 
-fn relative(path: &Path) -> Result<CString> {
+pub(super) fn relative(path: &Path) -> Result<CString> {
     c_string(OsStr::from_bytes(path.as_os_str().as_bytes().strip_prefix(b"/").unwrap_or_default()))
 }

@@ -10,6 +10,7 @@ mod caller;
 mod environment;
 mod files;
 pub(crate) mod format;
+mod grants;
 mod limits;
 mod lint;
 mod network;
@@ -41,15 +42,16 @@ pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, PublishedPort, Size, Span, Unlisted, profile_schema,
     site_schema,
 };
+pub(crate) use grants::{GRANTED, GrantLimits, PathGrant};
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
 pub use network::MergedNetwork;
 pub(crate) use network::ToolConfig;
-pub use request::Request;
+pub use request::{AskFor, Request};
 pub(crate) use snapshot::PolicySnapshot;
 use sources::Sources;
 pub(crate) use sources::is_profile_file;
-pub use switches::{EngineSwitches, Switches};
+pub use switches::{AskSwitches, EngineSwitches, Switches};
 
 /// Everything that a jail may do, merged from the three layers.
 #[derive(Debug, Clone)]
@@ -61,6 +63,7 @@ pub struct Policy {
     environment: Environment,
     limits: MergedLimits,
     switches: Switches,
+    takes_hosts: bool,
 }
 
 impl Policy {
@@ -92,7 +95,35 @@ impl Policy {
         }
         environment.pass.extend(files.variables.iter().map(OsString::from));
         let limits = limits::merge(&sources, &request.limits)?;
-        Ok(Self { caller, account, files, network, environment, limits, switches })
+        let ask = switches.ask;
+        let policy = Self { caller, account, files, network, environment, limits, switches, takes_hosts: false };
+        Ok(policy.taking_grants(ask.hosts, ask.paths))
+    }
+
+    /// The same policy, for a jail that can also be granted `hosts` or `paths` while it runs.
+    pub(crate) fn taking_grants(mut self, hosts: bool, paths: bool) -> Self {
+        if hosts && self.switches.can_have_gateway() {
+            if !self.has_gateway() {
+                self.files.prepare_for_network(&self.caller, NetworkMode::Private, true);
+                self.environment.pass.extend(self.files.variables.iter().map(OsString::from));
+            }
+            self.takes_hosts = true;
+        }
+        self.files.takes_paths |= paths;
+        self
+    }
+
+    pub(crate) fn takes_hosts(&self) -> bool {
+        self.takes_hosts
+    }
+
+    pub(crate) fn takes_paths(&self) -> bool {
+        self.files.takes_paths
+    }
+
+    /// Whether a jail can reach any host through its gateway, now or after a grant.
+    pub(crate) fn has_gateway(&self) -> bool {
+        self.network.allows_any() || self.takes_hosts
     }
 
     /// The file rules as of now. Fails if a grant is missing or conflicts with a mandatory deny.
@@ -173,7 +204,7 @@ impl Policy {
 
     /// `path` as a flag takes it: `~` is the home, and a relative one starts at the current directory.
     pub fn absolute(&self, path: &Path) -> Result<PathBuf> {
-        files::expand::absolute(path, &self.caller.cwd, &self.caller)
+        self.caller.absolute(path)
     }
 
     /// `path` with the caller's home written as `~`.

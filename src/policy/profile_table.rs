@@ -7,8 +7,9 @@ use toml::{Table, Value};
 
 use super::format::Document;
 use super::sources::is_profile_file;
-use super::{Policy, Request};
+use super::{AskFor, Policy, Request};
 use crate::error::{Error, Result};
+use crate::rules::Operation;
 
 impl Request {
     /// One profile that says what this request does, which gave `policy`. It holds the content of the files that
@@ -57,10 +58,15 @@ impl ProfileTable {
             }
         }
         for host in &request.allow_hosts {
-            append(self.table("network")?, "allow", host.as_str().into());
+            self.add_host(host)?;
         }
         for port in &request.publish {
             append(self.table("network")?, "publish", port.to_string().into());
+        }
+        for (kind, key) in [(AskFor::Hosts, "hosts"), (AskFor::Paths, "paths")] {
+            if request.ask.contains(&kind) {
+                self.table("ask")?.insert(key.into(), true.into());
+            }
         }
         if let Some(mode) = request.unix_sockets {
             let mode = Value::try_from(mode).map_err(Error::new)?;
@@ -81,6 +87,32 @@ impl ProfileTable {
                 self.table("limits")?.insert(key.into(), value.into());
             }
         }
+        Ok(())
+    }
+
+    pub fn add_host(&mut self, entry: &str) -> Result<()> {
+        append(self.table("network")?, "allow", entry.into());
+        Ok(())
+    }
+
+    /// Adds an absolute `path` that may go missing. It replaces such entries beneath it that give no more.
+    pub fn add_optional_path(&mut self, operation: Operation, path: &Path) -> Result<()> {
+        let written = text(path.as_os_str())?;
+        if written.contains('*') || written.trim_ascii() != written {
+            return Err(Error::new(format_args!("a profile cannot name `{written}`")));
+        }
+        let is_beneath = |entry: &Value| {
+            let named = entry.get("path").and_then(Value::as_str);
+            entry.get("optional") == Some(&true.into()) && named.is_some_and(|named| Path::new(named).starts_with(path))
+        };
+        let files = self.table("files")?;
+        for narrower in [Operation::Read, operation] {
+            if let Some(Value::Array(entries)) = files.get_mut(&narrower.to_string()) {
+                entries.retain(|entry| !is_beneath(entry));
+            }
+        }
+        let entry = Table::from_iter([("path".into(), written.into()), ("optional".into(), true.into())]);
+        append(files, &operation.to_string(), entry.into());
         Ok(())
     }
 

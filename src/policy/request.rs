@@ -49,6 +49,9 @@ pub struct Request {
     /// Make a port of the jail reachable on the host's loopback
     #[arg(long, value_name = "[HOSTPORT:]PORT")]
     pub publish: Vec<PublishedPort>,
+    /// Wait for `jail approve` where no rule covers a host or a path
+    #[arg(long, value_name = "hosts,paths", value_delimiter = ',')]
+    pub ask: Vec<AskFor>,
     /// What the jail can do with Unix sockets
     #[arg(long, value_name = "MODE")]
     pub unix_sockets: Option<UnixSockets>,
@@ -60,4 +63,11 @@ pub struct Request {
     pub user: Option<String>,
     #[command(flatten)]
     pub limits: Limits,
+}
+
+/// What a jail can ask a person for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum AskFor {
+    Hosts,
+    Paths,
 }

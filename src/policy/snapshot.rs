@@ -51,6 +51,7 @@ impl PolicySnapshot {
         policy.environment = Environment { set: self.variables.into_iter().collect(), ..Environment::default() };
         // The enclosing jail enforces the policy's limits on disk and time.
         policy.limits = MergedLimits { disk: policy.limits.disk, timeout: policy.limits.timeout, ..self.limits };
+        policy.takes_hosts = self.switches.ask.hosts;
         policy.switches = self.switches;
         Ok(policy)
     }

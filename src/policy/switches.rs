@@ -1,11 +1,12 @@
 //! The settings on which the last profile that names them decides.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{FilesMode, Login, NetworkMode, Profile, Unlisted};
-use super::request::Request;
+use super::format::{FilesMode, Login, NetworkMode, Profile, Span, Unlisted};
+use super::request::{AskFor, Request};
 use super::sources::Sources;
 use crate::error::{Error, Result};
 use crate::rules::UnixSockets;
@@ -24,6 +25,28 @@ pub struct Switches {
     pub network_mode: NetworkMode,
     pub unix_sockets: UnixSockets,
     pub engine: EngineSwitches,
+    #[serde(default, skip_serializing_if = "AskSwitches::is_off")]
+    pub ask: AskSwitches,
+}
+
+/// The merged `[ask]` tables, and `--ask`.
+#[derive(Debug, Clone, Copy, Deserialize, Serialize)]
+pub struct AskSwitches {
+    pub hosts: bool,
+    pub paths: bool,
+    pub timeout: Span,
+}
+
+impl Default for AskSwitches {
+    fn default() -> Self {
+        Self { hosts: false, paths: false, timeout: Span(Duration::from_secs(60)) }
+    }
+}
+
+impl AskSwitches {
+    pub fn is_off(&self) -> bool {
+        !self.hosts && !self.paths
+    }
 }
 
 /// The merged `[engine]` tables.
@@ -40,7 +63,7 @@ impl Switches {
             sources.profiles.iter().rev().find_map(|(_, profile)| field(profile)).unwrap_or_default()
         }
         let nesting = last(sources, |profile| profile.nesting);
-        let switches = Self {
+        let mut switches = Self {
             mode: last(sources, |profile| profile.files.mode),
             live: last(sources, |profile| profile.files.live),
             lock_personality: last(sources, |profile| profile.lock_personality),
@@ -53,12 +76,47 @@ impl Switches {
                 web_search: last(sources, |profile| profile.engine.web_search),
             },
             unix_sockets: request.unix_sockets.unwrap_or_else(|| unix_sockets(sources, nesting)),
+            ask: AskSwitches {
+                hosts: request.ask.contains(&AskFor::Hosts) || last(sources, |profile| profile.ask.hosts),
+                paths: request.ask.contains(&AskFor::Paths) || last(sources, |profile| profile.ask.paths),
+                timeout: last(sources, |profile| profile.ask.timeout.map(Some))
+                    .unwrap_or(AskSwitches::default().timeout),
+            },
         };
+        switches.check_asking(request)?;
         if switches.nesting && sources.has_built_in("hardened") {
             return Err(Error::new("`hardened` cannot hold in a jail with `nesting`")
                 .with_fix("give `hardened` to the inner jails instead"));
         }
         Ok(switches)
+    }
+
+    /// Whether a gateway can decide which hosts the jail reaches.
+    pub(super) fn can_have_gateway(&self) -> bool {
+        self.network_mode == NetworkMode::Private && self.unix_sockets != UnixSockets::Listen
+    }
+
+    fn check_asking(&mut self, request: &Request) -> Result<()> {
+        if request.ask.contains(&AskFor::Hosts) && !self.can_have_gateway() {
+            return Err(Error::new(
+                "--ask: a jail on the host's network, or with `listen` sockets, has no hosts to ask for",
+            )
+            .with_fix("drop `hosts`"));
+        }
+        self.ask.hosts &= self.can_have_gateway();
+        if !self.ask.paths {
+            return Ok(());
+        }
+        let fix = if self.nesting {
+            "a jail with `nesting` has none: ask in its inner jails"
+        } else if !self.live {
+            "drop `files.live = false`"
+        } else if !can_listen() {
+            "none can run here, as `jail doctor` explains: grant the paths with --read and --write"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new("only a jail with a guard can ask for paths").with_fix(fix))
     }
 }
 

@@ -48,7 +48,7 @@ impl Rules {
             match self.links.get(name) {
                 _ if dead_end.is_some() => Node::Missing,
                 Some(target) if access != Some(Access::Deny) => Node::Link(target.clone()),
-                _ if rule.is_some_and(|rule| rule.access.is_visible() && !rule.is_jails_own()) => symlinks::lstat(name),
+                _ if rule.is_some_and(|rule| rule.shows_host()) => symlinks::lstat(name),
                 _ if access.is_some_and(Access::is_visible) || self.is_on_the_way(name) => Node::Dir,
                 _ => {
                     dead_end = Some(name.to_owned());

@@ -37,15 +37,12 @@ impl Rules {
 
     /// The grant that shows the host's files at `path`, or would but for a deny.
     pub(crate) fn enclosing_grant(&self, path: &Path) -> Option<(&Path, &Rule)> {
-        self.above(path)
-            .find(|(_, rule)| rule.access != Access::Deny)
-            .filter(|(_, rule)| rule.access.is_visible() && !rule.is_jails_own())
+        self.above(path).find(|(_, rule)| rule.access != Access::Deny).filter(|(_, rule)| rule.shows_host())
     }
 
     /// Whether `dir` is a directory of the jail's own, with something of the host's beneath it.
     pub(crate) fn leads_to_grant(&self, dir: &Path) -> bool {
-        self.enclosing_grant(dir).is_none()
-            && self.beneath(dir).any(|(_, rule)| rule.access.is_visible() && !rule.is_jails_own())
+        self.enclosing_grant(dir).is_none() && self.beneath(dir).any(|(_, rule)| rule.shows_host())
     }
 
     /// Stricter rules, for paths that may hold links: the globs apply beneath every rule, and also

@@ -39,6 +39,11 @@ impl Host {
         }
     }
 
+    /// The entry of `network.allow` for it, on `port` or on the web's.
+    pub(crate) fn entry(&self, port: Option<u16>) -> String {
+        port.map_or_else(|| self.to_string(), |port| format!("{self}:{port}"))
+    }
+
     /// Reads `host` or `host:port`.
     pub fn with_port(text: &str) -> Option<(Self, Option<u16>)> {
         split_port(text).and_then(|(host, port)| Some((Self::parse(host)?, port)))
@@ -113,7 +118,7 @@ impl HostRule {
         }
     }
 
-    fn addresses(&self) -> &[IpAddr] {
+    pub(crate) fn addresses(&self) -> &[IpAddr] {
         match &self.pattern {
             Pattern::Localhost => &LOOPBACK,
             Pattern::Exactly(Host::Address(address)) => std::slice::from_ref(address),
@@ -121,7 +126,7 @@ impl HostRule {
         }
     }
 
-    fn ports(&self) -> &[u16] {
+    pub(crate) fn ports(&self) -> &[u16] {
         if self.port.is_some() { self.port.as_slice() } else { &WEB_PORTS }
     }
 
@@ -132,6 +137,25 @@ impl HostRule {
             Pattern::Exactly(host) => is_same_port && self.names(host),
             Pattern::Localhost => is_same_port && self.names(&Host::Address(LOOPBACK[0])),
             Pattern::AnyName | Pattern::Beneath(_) => false,
+        }
+    }
+
+    /// Whether this entry, as a deny, leaves nothing of what the entry `allow` opens.
+    pub(crate) fn covers(&self, allow: &Self) -> bool {
+        self.names_all_of(allow) && self.port.is_none_or(|port| allow.ports() == [port])
+    }
+
+    /// Whether this entry allows all that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.names_all_of(other) && other.ports().iter().all(|port| self.ports().contains(port))
+    }
+
+    fn names_all_of(&self, other: &Self) -> bool {
+        match (&self.pattern, &other.pattern) {
+            (_, Pattern::Exactly(host)) => self.names(host),
+            (Pattern::Beneath(wide), Pattern::Beneath(narrow)) => narrow.ends_with(wide),
+            (Pattern::AnyName, Pattern::Beneath(_)) => true,
+            (own, other) => own == other,
         }
     }
 
@@ -178,6 +202,12 @@ impl Hosts {
         let denying = self.deny.iter().find(|rule| rule.names(host) && rule.port.is_none_or(|own| own == port));
         let allowing = self.allow.iter().find(|rule| rule.names(host) && rule.ports().contains(&port));
         HostDecision { allowed: allowing.is_some() && denying.is_none(), rule: denying.or(allowing) }
+    }
+
+    /// Whether no entry allows or denies `host` on `port`, or with none on one of the web's.
+    pub(crate) fn is_unlisted(&self, host: &Host, port: Option<u16>) -> bool {
+        let ports = if port.is_some() { port.as_slice() } else { &WEB_PORTS };
+        ports.iter().any(|port| self.decide(host, *port).rule.is_none())
     }
 
     /// Why an allowed name must not lead to `address`, if it must not.

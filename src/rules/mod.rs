@@ -11,11 +11,12 @@ mod hosts;
 mod live;
 mod node;
 mod origin;
-mod raw_path;
+pub(crate) mod raw_path;
 mod set;
 mod sockets;
 pub(crate) mod symlinks;
 mod table;
+mod widen;
 
 pub use addresses::AddressClass;
 pub use decide::{Decision, Operation};
@@ -31,3 +32,4 @@ pub(crate) use set::Enforcement;
 pub use set::{Access, Rule, Rules};
 pub use sockets::UnixSockets;
 pub(crate) use table::{PathMap, is_within};
+pub(crate) use widen::Coverage;

@@ -104,6 +104,11 @@ impl Rule {
         matches!(self.node, Node::Cache(_))
     }
 
+    /// Whether the host's files show there.
+    pub(crate) fn shows_host(&self) -> bool {
+        self.access.is_visible() && !self.is_jails_own()
+    }
+
     /// Whether the jail gets something of its own there, and nothing of the host's.
     pub fn is_jails_own(&self) -> bool {
         self.access == Access::Private || matches!(self.node, Node::Synthetic(_) | Node::Proc | Node::DevPts)
@@ -111,7 +116,7 @@ impl Rule {
 }
 
 /// A policy's file rules at one moment. Their paths hold no link, and the narrowest one wins.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Rules {
     pub(crate) table: PathMap<Rule>,
     /// Links on the way to a grant. The jail has them even where it has nothing else.

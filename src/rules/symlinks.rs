@@ -7,6 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::node::Node;
+use super::raw_path;
 use crate::util::small_file::is_missing;
 
 /// As many links as the kernel follows in one path.
@@ -17,7 +18,9 @@ const MAX_NAME_LEN: usize = 255;
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Link {
     /// Where it lies, with no link in the directories above.
+    #[serde(with = "raw_path")]
     pub path: PathBuf,
+    #[serde(with = "raw_path")]
     pub target: PathBuf,
     /// It stood for the whole path, not for a directory on the way.
     pub last: bool,

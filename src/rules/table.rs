@@ -29,7 +29,7 @@ fn key(path: &Path) -> Vec<u8> {
     key
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct PathMap<T>(BTreeMap<Vec<u8>, (PathBuf, T)>);
 
 impl<T> Default for PathMap<T> {

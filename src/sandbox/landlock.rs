@@ -34,6 +34,11 @@ impl LandlockSpec {
         AccessFs::from_all(self.abi())
     }
 
+    /// Whether a mount that is added anywhere later can be written.
+    pub fn allows_new_writable_mounts(&self) -> bool {
+        self.grants.iter().any(|(path, rights)| path.as_c_str() == c"/" && rights.contains(AccessFs::WriteFile))
+    }
+
     fn ruleset(&self) -> std::result::Result<RulesetCreated, RulesetError> {
         let mut ruleset =
             Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(self.handled())?;

@@ -19,7 +19,9 @@ pub(crate) mod seccomp;
 pub(crate) mod spec;
 pub(crate) mod stdio;
 pub(crate) mod supervisor;
+pub(crate) mod wanted;
 
+pub(crate) use child::Addition;
 pub use event::{Event, Refusal, Subject};
 pub(crate) use event::{EventSink, PathUse};
 pub(crate) use init::InitFds;

@@ -32,12 +32,16 @@ pub(super) enum ToInit {
     KillSession(i32),
     /// With a socket on which the init sends a `Measurement`.
     Measure,
+    /// With a socket on which the guard gets its new rules.
+    ChangeRules,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromInit {
     /// With the socket on which the service notifies.
     NotifySocket,
+    /// With the jail's mount namespace, if it takes grants.
+    MountNamespace,
     /// With the master and the slave side of its terminal, if it has one. A jail with no main command
     /// sends this for [`MAIN`] when it is ready.
     Started(CommandId),

@@ -84,6 +84,11 @@ pub fn seal(mount: impl AsFd) -> Result<()> {
     set(mount.as_fd(), 0, MountAttrFlags::MOUNT_ATTR_RDONLY, MountAttrFlags::empty(), 0)
 }
 
+/// Undoes `seal`.
+pub fn unseal(mount: impl AsFd) -> Result<()> {
+    set(mount.as_fd(), 0, MountAttrFlags::empty(), MountAttrFlags::MOUNT_ATTR_RDONLY, 0)
+}
+
 /// Lets paths lead through the links on the whole of `tree`.
 pub fn follow_links(tree: impl AsFd) -> Result<()> {
     set(tree.as_fd(), libc::AT_RECURSIVE, MountAttrFlags::empty(), MountAttrFlags::MOUNT_ATTR_NOSYMFOLLOW, 0)

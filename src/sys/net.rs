@@ -52,31 +52,37 @@ pub fn raise_loopback(addresses: &[(IpAddr, u8)]) -> Result<OwnedFd> {
         None,
         libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 },
     )?;
-    for (alias, (address, prefix)) in (0..=u8::MAX).zip(addresses) {
-        match address {
-            IpAddr::V4(address) => {
-                for (request, bits) in
-                    [(libc::SIOCSIFADDR, address.to_bits()), (libc::SIOCSIFNETMASK, u32::MAX << (32 - prefix))]
-                {
-                    // A `sockaddr_in` has the address after two bytes of port.
-                    let mut value = libc::sockaddr { sa_family: libc::AF_INET as u16, sa_data: [0; 14] };
-                    value.sa_data[2..6].copy_from_slice(&bits.to_be_bytes().map(|byte| byte as libc::c_char));
-                    configure(&socket, request as _, Some(alias), libc::__c_anonymous_ifr_ifru { ifru_addr: value })?;
-                }
-            }
-            IpAddr::V6(v6) => {
-                let value = libc::in6_ifreq {
-                    ifr6_addr: libc::in6_addr { s6_addr: v6.octets() },
-                    ifr6_prefixlen: (*prefix).into(),
-                    ifr6_ifindex: 1,
-                };
-                let socket = socket_for(*address, SocketType::DGRAM)?;
-                // SAFETY: on an IPv6 socket this request reads one `in6_ifreq`.
-                check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &raw const value) })?;
-            }
-        }
+    for (alias, address) in (0..=u8::MAX).zip(addresses) {
+        add_to_loopback(&socket, alias, *address)?;
     }
     Ok(socket)
+}
+
+/// Gives one more address to the loopback of our namespace, where `socket` is an IPv4 one. Each takes a new `alias`.
+pub fn add_to_loopback(socket: &OwnedFd, alias: u8, (address, prefix): (IpAddr, u8)) -> Result<()> {
+    match address {
+        IpAddr::V4(address) => {
+            for (request, bits) in
+                [(libc::SIOCSIFADDR, address.to_bits()), (libc::SIOCSIFNETMASK, u32::MAX << (32 - prefix))]
+            {
+                // A `sockaddr_in` has the address after two bytes of port.
+                let mut value = libc::sockaddr { sa_family: libc::AF_INET as u16, sa_data: [0; 14] };
+                value.sa_data[2..6].copy_from_slice(&bits.to_be_bytes().map(|byte| byte as libc::c_char));
+                configure(socket, request as _, Some(alias), libc::__c_anonymous_ifr_ifru { ifru_addr: value })?;
+            }
+        }
+        IpAddr::V6(v6) => {
+            let value = libc::in6_ifreq {
+                ifr6_addr: libc::in6_addr { s6_addr: v6.octets() },
+                ifr6_prefixlen: prefix.into(),
+                ifr6_ifindex: 1,
+            };
+            let socket = socket_for(address, SocketType::DGRAM)?;
+            // SAFETY: on an IPv6 socket this request reads one `in6_ifreq`.
+            check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &raw const value) })?;
+        }
+    }
+    Ok(())
 }
 
 /// The addresses of this network namespace's interfaces.
@@ -93,6 +99,18 @@ pub fn namespace_of(socket: &OwnedFd) -> Result<OwnedFd> {
     const SIOCGSKNS: libc::Ioctl = 0x894c;
     // SAFETY: the request takes no argument, and returns a new descriptor.
     unsafe { check_fd(libc::ioctl(socket.as_raw_fd(), SIOCGSKNS)) }
+}
+
+/// The address in a `sockaddr_in` or a `sockaddr_in6`.
+pub fn internet_address(bytes: &[u8]) -> Option<SocketAddr> {
+    let family = u16::from_ne_bytes(*bytes.first_chunk()?);
+    let port = u16::from_be_bytes(*bytes.get(2..)?.first_chunk()?);
+    let address = match family.into() {
+        libc::AF_INET => IpAddr::from(*bytes.get(4..)?.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(*bytes.get(8..)?.first_chunk::<16>()?),
+        _ => return None,
+    };
+    Some(SocketAddr::new(address.to_canonical(), port))
 }
 
 /// `bind`, to an address of any family as its bytes.

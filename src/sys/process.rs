@@ -172,11 +172,16 @@ pub fn unshare(what: UnshareFlags) -> Result<()> {
     nix::sched::unshare(CloneFlags::from_bits_retain((what - UnshareFlags::FILES).bits() as i32)).map_err(from_nix)
 }
 
-/// Moves this process into `namespace`, and into the user namespace that owns it.
-pub fn join(namespace: &OwnedFd, kind: LinkNameSpaceType) -> Result<()> {
+/// Moves this process into the user namespace that owns `namespace`.
+pub fn join_owner_of(namespace: &OwnedFd) -> Result<()> {
     // SAFETY: the request takes no argument, and returns a new descriptor.
     let owner = unsafe { super::result::check_fd(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS)) }?;
-    move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
+    move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))
+}
+
+/// Moves this process into `namespace`, and into the user namespace that owns it.
+pub fn join(namespace: &OwnedFd, kind: LinkNameSpaceType) -> Result<()> {
+    join_owner_of(namespace)?;
     move_into_link_name_space(namespace.as_fd(), Some(kind))
 }
 

@@ -112,6 +112,26 @@ impl Process<'_> {
         files.filter(|file| file.stx_nlink == 0).collect()
     }
 
+    /// What it calls itself.
+    pub fn name(&self) -> Option<String> {
+        Some(self.read("comm")?.strip_suffix('\n')?.to_owned())
+    }
+
+    /// The inode of the UDP socket that has `port` in its network namespace.
+    pub fn udp_socket_on(&self, port: u16) -> Option<u64> {
+        let (tables, end) = (["net/udp", "net/udp6"].map(|table| self.read(table)), format!(":{port:04X}"));
+        tables.iter().flatten().flat_map(|table| table.lines()).find_map(|line| {
+            let fields: Vec<&str> = line.split_whitespace().collect();
+            fields.get(1).filter(|local| local.ends_with(&end)).and(fields.get(9))?.parse().ok()
+        })
+    }
+
+    pub fn has_socket(&self, inode: u64) -> bool {
+        let (Some(dir), wanted) = (self.open("fd"), format!("socket:[{inode}]")) else { return false };
+        let mut links = numbers_in(&dir).into_iter().flatten().map(|fd| fs::readlinkat(&dir, fd.to_string(), []));
+        links.any(|link| link.is_ok_and(|link| link.as_bytes() == wanted.as_bytes()))
+    }
+
     /// Returns whether it was there to be killed.
     pub fn kill(&self) -> bool {
         self.open(".").is_some_and(|dir| rustix::process::pidfd_send_signal(dir, Signal::KILL).is_ok())

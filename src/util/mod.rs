@@ -4,6 +4,7 @@ pub mod atomic_file;
 pub mod digest;
 pub mod dir;
 pub mod lexical;
+pub mod mailbox;
 pub mod poller;
 pub mod remove_tree;
 pub mod seqpacket;

@@ -29,3 +29,15 @@ pub(crate) fn escaped(bytes: &OsStr) -> String {
 pub(crate) fn has_login(text: &str) -> bool {
     text.split("://").skip(1).any(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')))
 }
+
+/// Any bytes as text that a person decides on: whole, with nothing invisible, and different for different bytes.
+pub(crate) fn unambiguous(bytes: &OsStr) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_encoded_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if matches!(c, '\'' | '"') { text.push(c) } else { text.extend(c.escape_debug()) }
+        }
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    text
+}

@@ -25,8 +25,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection to a supervisor that was started where we are.
 pub(crate) struct SupervisorConnection {
     pub socket: SeqPacket,
-    name: String,
-    uid: u32,
+    pub(super) name: String,
+    pub(super) uid: u32,
     pid: i32,
     /// Ours, which prove to the supervisor that we are in its.
     namespaces: Vec<OwnedFd>,
@@ -61,7 +61,7 @@ impl SupervisorConnection {
     }
 
     /// Anyone can bind any name, so the kernel must confirm whose it is.
-    fn open(name: &str, uid: u32) -> Result<Option<Self>> {
+    pub(super) fn open(name: &str, uid: u32) -> Result<Option<Self>> {
         let connect = || {
             let socket = socket()?;
             net::sockopt::set_socket_passcred(&socket, true)?;
@@ -136,18 +136,44 @@ impl SupervisorConnection {
         }
     }
 
-    /// There is nothing from a jail that has ended meanwhile.
-    fn listing(&self, deadline: Instant) -> Option<Listing> {
-        let mut listing = Listing::default();
+    /// Sends `request`, and waits for its one reply.
+    pub fn call(&self, request: &ClientRequest) -> Result<Reply> {
+        self.greeting().and_then(|_| self.request(request, &[]))?;
+        match self.socket.receive().ok_or_else(|| self.has_ended())? {
+            (Reply::Failed(error), _) => Err(error),
+            (reply, _) => Ok(reply),
+        }
+    }
+
+    /// None from a supervisor that does not answer in time, and an error from one whose jail has ended meanwhile.
+    fn query(&self, request: &ClientRequest, deadline: Instant) -> Result<Option<Reply>> {
         if becomes_readable(&self.socket, deadline.saturating_duration_since(Instant::now())) {
-            self.greeting().and_then(|_| self.request(&ClientRequest::List, &[])).ok()?;
+            self.greeting().and_then(|_| self.request(request, &[]))?;
             if becomes_readable(&self.socket, 10 * LIST_TIMEOUT) {
-                let (Reply::Listing(answer), _) = self.socket.receive()? else { return None };
-                listing = answer;
+                return Ok(Some(self.socket.receive().ok_or_else(|| self.has_ended())?.0));
             }
         }
-        Some(Listing { name: self.name.clone(), pid: self.pid, uid: self.uid, ..listing })
+        Ok(None)
     }
+}
+
+/// Sends `request` to each supervisor that we may ask, and passes `read` its reply, if one comes in time.
+pub(super) fn query_all(
+    request: &ClientRequest,
+    mut read: impl FnMut(&SupervisorConnection, Option<Reply>),
+) -> Result<()> {
+    // Each connection takes three descriptors.
+    for names in Vec::from_iter(names()?).chunks(100) {
+        let connections =
+            Vec::from_iter(names.iter().filter_map(|(name, uid)| SupervisorConnection::open(name, *uid).ok()?));
+        let deadline = Instant::now() + LIST_TIMEOUT;
+        for connection in &connections {
+            if let Ok(reply) = connection.query(request, deadline) {
+                read(connection, reply);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn own_namespaces() -> Result<Vec<OwnedFd>> {
@@ -155,7 +181,7 @@ fn own_namespaces() -> Result<Vec<OwnedFd>> {
 }
 
 /// The names that are bound in this network namespace, each with its uid: ours, or for root everyone's.
-fn names() -> Result<BTreeSet<(String, u32)>> {
+pub(super) fn names() -> Result<BTreeSet<(String, u32)>> {
     let (table, me) = (std::fs::read("/proc/net/unix").cannot("list the sockets")?, rustix::process::geteuid());
     let table = String::from_utf8_lossy(&table);
     let names = table.lines().filter_map(|line| line.split_once(&format!(" @{PREFIX}"))?.1.split_once('/'));
@@ -181,16 +207,11 @@ impl Running {
 
 /// The jails of this user, or for root of all users, that were started where we are.
 pub fn running() -> Result<Vec<Running>> {
-    let (names, mut running) = (Vec::from_iter(names()?), Vec::new());
-    // Each connection takes three descriptors.
-    for names in names.chunks(100) {
-        let connections =
-            Vec::from_iter(names.iter().filter_map(|(name, uid)| SupervisorConnection::open(name, *uid).ok()?));
-        let deadline = Instant::now() + LIST_TIMEOUT;
-        running.extend(
-            connections.iter().filter_map(|connection| Some(Running { listing: connection.listing(deadline)? })),
-        );
-    }
+    let mut running = Vec::new();
+    query_all(&ClientRequest::List, |SupervisorConnection { name, pid, uid, .. }, reply| {
+        let listing = if let Some(Reply::Listing(listing)) = reply { listing } else { Listing::default() };
+        running.push(Running { listing: Listing { name: name.clone(), pid: *pid, uid: *uid, ..listing } });
+    })?;
     Ok(running)
 }
 

@@ -8,11 +8,14 @@ mod address;
 mod client;
 mod closer;
 mod protocol;
+mod requests;
 mod server;
 
 pub(crate) use address::check_name;
 pub(crate) use client::SupervisorConnection;
 pub use client::{Running, kill, running, stop};
 pub use protocol::Listing;
-pub(crate) use protocol::{ClientRequest, ExecRequest, Greeting, Reply, listed_words, send_if_room};
+pub(crate) use protocol::{ClientRequest, ExecRequest, GrantRequest, Greeting, Reply, listed_words, send_if_room};
+pub(crate) use requests::send_grant;
+pub use requests::{FollowerRole, answer, follow_requests, grant, requests};
 pub(crate) use server::{Accepted, Registry, RegistryToken};

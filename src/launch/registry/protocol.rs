@@ -7,6 +7,7 @@ use rustix::event::PollFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::launch::access_request::{AccessRequest, Answer};
 use crate::launch::report::Report;
 use crate::policy::Policy;
 use crate::sandbox::Event;
@@ -40,6 +41,22 @@ pub(crate) enum ClientRequest {
     Signal(i32, SignalTarget),
     /// After `Ended`: what the command left in the background may stay. With the outputs that it still has open.
     Leave,
+    /// For those that wait.
+    Requests,
+    /// The same, and then each new one. With `answers`, the client is a program that they wait for.
+    Follow {
+        answers: bool,
+    },
+    Answer(String, Answer),
+    Grant(GrantRequest),
+}
+
+/// Its paths are absolute.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct GrantRequest {
+    pub hosts: Vec<String>,
+    pub read: Vec<OsString>,
+    pub write: Vec<OsString>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +78,8 @@ pub(crate) enum Reply {
     Event(Event),
     Stopped,
     Ended(Box<Report>),
+    Requests(Vec<AccessRequest>),
+    Done,
 }
 
 /// For what a client can do without. It leaves room for the message that says how its command has ended.

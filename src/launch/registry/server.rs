@@ -171,6 +171,7 @@ impl Registry {
     }
 
     pub fn keep_until_closed(&mut self, client: SeqPacket) {
+        self.waiting.retain(|earlier| !becomes_readable(earlier, Duration::ZERO));
         self.waiting.push(client);
     }
 

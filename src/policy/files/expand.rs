@@ -62,3 +62,10 @@ pub(super) fn look_alike(path: &Path) -> Option<Error> {
         )),
     )
 }
+
+impl Caller {
+    /// `path` as a flag takes it.
+    pub(crate) fn absolute(&self, path: &Path) -> Result<PathBuf> {
+        absolute(path, &self.cwd, self)
+    }
+}

@@ -24,7 +24,7 @@ struct HomeFiles {
 }
 
 /// The rules for each home that the workspace or a grant of the user's holds.
-pub(super) fn sensitive_files(
+pub(crate) fn sensitive_files(
     specs: &FileSpecs,
     caller: &Caller,
     account: &Account,

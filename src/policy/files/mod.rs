@@ -7,7 +7,7 @@ mod baseline;
 pub(crate) mod caches;
 mod denies;
 pub(super) mod expand;
-mod home;
+pub(super) mod home;
 mod mandatory;
 mod merge;
 mod missing;

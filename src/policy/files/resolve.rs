@@ -73,7 +73,7 @@ pub(crate) fn resolve(specs: &FileSpecs, caller: &Caller, account: &Account, is_
     }
     specs.caches.add_to(&mut state.rules, workspace, &mut state.resolver);
     synthetic::add(&mut state.rules, account, specs.has_gateway);
-    synthetic::add_for_git(&mut state.rules, &home, &git, caller, account);
+    synthetic::add_for_git(&mut state.rules, &home, &git, caller, account, specs.takes_paths);
     state.check_workspace();
     if let Some(empty) = specs.empties.first().filter(|_| repository.is_some() && !is_guarded) {
         let error =

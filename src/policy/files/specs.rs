@@ -91,6 +91,8 @@ pub(crate) struct FileSpecs {
     pub links: Links,
     /// All that it runs but itself has a guard, in an inner jail.
     pub has_guarded_inner_jails: bool,
+    /// It can be granted paths while it runs.
+    pub takes_paths: bool,
     /// The jail's names are resolved by the gateway, whatever the host's `/etc` says.
     pub(super) has_gateway: bool,
     /// The caller's variables that go with what is shown.

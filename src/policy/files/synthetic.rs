@@ -46,8 +46,8 @@ pub(super) fn add(rules: &mut Rules, account: &Account, has_gateway: bool) {
     for (path, content) in [
         ("/etc/hosts", format!("127.0.0.1 localhost {host}\n::1 localhost\n")),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-        // The first answer may wait for a package index to be asked.
-        ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions timeout:30\n".into()),
+        // An answer may wait for a package index, or for a person. The C library allows no more than this.
+        ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions timeout:30 attempts:5\n".into()),
     ] {
         // Where the host's is shown and is a link, as into /run, the file goes where that leads.
         let shown = rules.access(path.as_ref()).is_some_and(Access::is_visible);
@@ -76,12 +76,19 @@ fn copy_ssh_settings(rules: &mut Rules) {
 }
 
 /// What git needs to work as it does outside.
-pub(super) fn add_for_git(rules: &mut Rules, home: &Path, context: &GitContext, caller: &Caller, account: &Account) {
+pub(super) fn add_for_git(
+    rules: &mut Rules,
+    home: &Path,
+    context: &GitContext,
+    caller: &Caller,
+    account: &Account,
+    takes_paths: bool,
+) {
     let (git, workspace, mut config) = (&context.global, &*context.workspace, String::new());
     // Root's files in a read grant seem to be another user's.
     let is_read_grant =
         |(path, rule): (&Path, &Rule)| rule.access == Access::Read && (rule.globs_apply || path.parent().is_none());
-    if account.stands_in_for_root && rules.iter().any(is_read_grant) {
+    if account.stands_in_for_root && (takes_paths || rules.iter().any(is_read_grant)) {
         config.push_str("[safe]\n\tdirectory = *\n");
     }
     let aliases: BTreeSet<(&str, &str)> =

@@ -38,7 +38,21 @@ pub(crate) struct Profile {
     #[serde(deserialize_with = "table")]
     pub limits: Limits,
     #[serde(deserialize_with = "table")]
+    pub ask: Ask,
+    #[serde(deserialize_with = "table")]
     pub engine: EngineTools,
+}
+
+/// What waits for a person's approval where no rule covers it.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Ask {
+    /// Look-ups and connections.
+    pub hosts: Option<bool>,
+    /// Reading and writing the host's files.
+    pub paths: Option<bool>,
+    /// A request with no answer is refused after this long.
+    pub timeout: Option<Span>,
 }
 
 /// What the jail sees of the host's files.

@@ -7,7 +7,7 @@ use super::settings::GitSettings;
 use crate::rules::symlinks::Resolver;
 
 /// What the rules on repositories need to know of the caller and the workspace.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct GitContext {
     pub workspace: PathBuf,
     /// The shared git directory of the repository that the workspace lies in.

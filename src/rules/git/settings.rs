@@ -16,7 +16,7 @@ const MAX_FILES: usize = 100;
 pub(crate) const MAX_TOTAL_LEN: usize = 4 << 20;
 
 /// Settings in the order that git reads them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub(crate) struct GitSettings {
     /// Each with whether it applies. It does not in an include whose condition is not known to hold.
     entries: Vec<(ConfigEntry, bool)>,

@@ -73,6 +73,9 @@ impl ChildSetup<'_> {
             self.die_with_supervisor().during(Stage::Identity)?;
         }
         self.configure_namespaces(&host_proc)?;
+        if options.takes_grants {
+            self.send_mount_namespace(&host_proc).during(Stage::Root)?;
+        }
         let proc = mounts::build(spec, host_proc, self.trees)?;
         descriptors::close(forked, self.trees.iter().map(AsRawFd::as_raw_fd));
         if options.notifies {
@@ -143,6 +146,11 @@ impl ChildSetup<'_> {
             procfs::write(host_proc, "sys/user/max_user_namespaces", "0").during(Stage::DisableUserns)?;
         }
         Ok(())
+    }
+
+    fn send_mount_namespace(&self, host_proc: &OwnedFd) -> Result<()> {
+        let namespace = rustix::fs::openat(host_proc, c"self/ns/mnt", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        self.channel.send(&FromInit::MountNamespace, [namespace.as_fd()])
     }
 
     fn open_notify_socket(&self) -> Result<()> {

@@ -15,6 +15,7 @@ use super::mount_point::{ensure, existing, find_parent};
 use crate::sandbox::protocol::{During, Stage, StepResult};
 use crate::sandbox::spec::{
     Action, BindSource, FilesystemSpec, InitMode, Lookup, NO_DEVICES, NO_PROGRAMS, READ_ONLY, RootSpec, Spec, Step,
+    TreeSpec,
 };
 use crate::sys::mount::{attach, copy, create, follow_links, locate, open_directly, open_name, restrict, seal};
 use crate::sys::result::from_io;
@@ -40,6 +41,29 @@ pub(super) fn build(spec: &Spec, host_proc: OwnedFd, trees: &[OwnedFd]) -> StepR
     let proc = builder.open_proc(spec).during(Stage::Root)?;
     builder.pivot(&spec.root).during(Stage::Root)?;
     Ok(proc)
+}
+
+/// Returns the tree, detached. Our mount namespace must be a copy that nobody else uses.
+pub(crate) fn build_tree(spec: &TreeSpec, trees: &[OwnedFd]) -> Result<OwnedFd> {
+    process::umask(Mode::empty());
+    let builder = RootBuilder::new(&spec.root, locate(CWD, c"/proc")?, trees)?;
+    // A copy from the lowest mount on that path has the pins too.
+    let mut lowest = None;
+    for step in &spec.root.steps {
+        builder.apply(&builder.root, step)?;
+        if lowest.is_none() && matches!(step.action, Action::Bind(_) | Action::BindTree(_)) {
+            lowest = Some(locate(&builder.root, &spec.path)?);
+        }
+    }
+    let tree = copy(lowest.ok_or(Errno::NOENT)?, c"")?;
+    let kind = if spec.is_dir { FileType::Directory } else { FileType::RegularFile };
+    if FileType::from_raw_mode(fs::fstat(&tree)?.st_mode) != kind {
+        return Err(Errno::STALE);
+    }
+    if spec.root.restores_links {
+        follow_links(&tree)?;
+    }
+    Ok(tree)
 }
 
 struct RootBuilder<'a> {

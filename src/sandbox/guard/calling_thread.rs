@@ -16,6 +16,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::state::GuardState;
+use crate::sys::procfs::Process;
 use crate::sys::seccomp::Call;
 use crate::util::sync::lock;
 
@@ -116,9 +117,18 @@ impl CallingThread {
 
     /// Gives this thread of ours the caller's umask.
     pub fn adopt_umask(&self) -> Result<()> {
-        let umask = self.if_still_waiting(field(&self.status(CHUNK_LEN)?, "Umask", 8))?;
-        rustix::process::umask(Mode::from_bits_retain(umask as u32));
+        rustix::process::umask(self.umask()?);
         Ok(())
+    }
+
+    pub fn umask(&self) -> Result<Mode> {
+        let umask = self.if_still_waiting(field(&self.status(CHUNK_LEN)?, "Umask", 8))?;
+        Ok(Mode::from_bits_retain(umask as u32))
+    }
+
+    /// What its process calls itself.
+    pub fn program(&self) -> Option<String> {
+        Process { proc: &self.guard.proc, pid: self.process().ok()?.as_raw_pid() as u32 }.name()
     }
 
     /// Any program can claim this, so it only chooses between refusing a change at once and checking it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::error::quoted;
-use crate::rules::{Access, is_within};
+use crate::rules::{Access, Rules, is_within};
 use crate::sandbox::spec::GuardSpec;
 use crate::util::sync::lock;
 
@@ -16,22 +16,15 @@ pub(super) struct Discarded(Mutex<BTreeSet<PathBuf>>);
 
 impl Discarded {
     /// The jail is about to change `path`.
-    pub fn note(&self, spec: &GuardSpec, path: &Path) {
-        let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else { return };
-        let workspace = &spec.rules.git.workspace;
-        if !is_within(workspace, dir)
-            || spec.rules.access(path) != Some(Access::Private)
-            || spec.rules.beneath(path).next().is_some()
+    pub fn note(&self, spec: &GuardSpec, rules: &Rules, path: &Path) {
+        if !path.parent().is_some_and(|dir| is_within(&rules.git.workspace, dir))
+            || rules.access(path) != Some(Access::Private)
+            || rules.beneath(path).next().is_some()
         {
             return;
         }
-        // Nobody expects a program's settings, or a file in /tmp, to stay.
-        let is_scratch = match spec.rules.table.get(dir) {
-            Some(_) if dir == spec.home => name.as_encoded_bytes().starts_with(b"."),
-            rule => rule.is_some(),
-        };
         let mut paths = lock(&self.0);
-        if !is_scratch && paths.len() < MAX_KEPT {
+        if !is_scratch(spec, rules, path) && paths.len() < MAX_KEPT {
             paths.insert(path.to_owned());
         }
     }
@@ -51,5 +44,13 @@ impl Discarded {
             "what was written to {}{others} is discarded with the jail, since no rule grants it; {fix}",
             first.display()
         ))
+    }
+}
+
+/// Whether nobody expects a file at the private `path` to stay: a program's settings, or one directly in `/tmp`.
+pub(super) fn is_scratch(spec: &GuardSpec, rules: &Rules, path: &Path) -> bool {
+    match path.strip_prefix(&spec.home) {
+        Ok(in_home) if spec.home != Path::new("/tmp") => in_home.as_os_str().as_encoded_bytes().starts_with(b"."),
+        _ => path.parent().is_some_and(|dir| rules.table.get(dir).is_some()),
     }
 }

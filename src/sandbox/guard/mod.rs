@@ -5,6 +5,7 @@
 //! makes the call itself, so nothing that the caller changes afterwards counts.
 #![forbid(unsafe_code)]
 
+mod asking;
 mod attributes;
 mod calling_thread;
 mod delivery;
@@ -24,6 +25,7 @@ mod server;
 mod sockets;
 mod state;
 mod syscall;
+mod uncovered;
 mod util;
 
 pub(crate) use reporter::GuardMessage;

@@ -19,6 +19,7 @@ use super::state::GuardState;
 use super::syscall::{CallReply, OpenArgs, OpenEffect, PathArg};
 use super::util::file_id;
 use crate::rules::Access;
+use crate::sandbox::spec::Watching;
 use crate::sys::result::from_io;
 
 /// How often to start over when a name changes just before we open it.
@@ -28,13 +29,7 @@ const FIFO_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl OpenArgs {
     fn find(&self, caller: &CallingThread) -> Result<FoundPath> {
-        let has_slash = self.at.path.ends_with(b"/");
-        let follow = if self.creates() {
-            !has_slash && !self.flags.intersects(OFlags::EXCL | OFlags::NOFOLLOW)
-        } else {
-            has_slash || !self.flags.contains(OFlags::NOFOLLOW)
-        };
-        caller.find_within(&self.at, follow, self.resolve)
+        caller.find_within(&self.at, self.follows(), self.resolve)
     }
 }
 
@@ -150,7 +145,8 @@ fn open_existing(caller: &CallingThread, args: &OpenArgs, found: &FoundPath, sta
         }
         FileType::Fifo if found.path.is_absolute() && !found.must_be_dir && !flags.contains(OFlags::DIRECTORY) => {
             // A read-only mount does not stop this.
-            let around = caller.guard.spec.rules.enclosing_grant(&found.path);
+            let rules = caller.guard.rules();
+            let around = rules.enclosing_grant(&found.path);
             if flags.intersects(OFlags::ACCMODE) && around.is_some_and(|(_, rule)| rule.access != Access::Write) {
                 return Err(Errno::ROFS);
             }
@@ -180,7 +176,7 @@ fn substitute(caller: &CallingThread, found: &FoundPath) -> Option<Vec<u8>> {
     match caller.may_read(&found.path) {
         Ok(()) => denied::index_for_jail(caller, found),
         // git would commit it as an empty file.
-        Err(_) => (caller.guard.spec.rules.reads_empty(&found.path) && !caller.is_git()).then(Vec::new),
+        Err(_) => (caller.guard.rules().reads_empty(&found.path) && !caller.is_git()).then(Vec::new),
     }
 }
 
@@ -255,10 +251,7 @@ pub(super) fn execute(caller: &CallingThread, at: &PathArg) -> Result<CallReply>
 }
 
 /// Only tells whether it is there.
-pub(super) fn probe(caller: &CallingThread, at: &PathArg) -> Result<CallReply> {
-    if at.path.is_empty() || caller.find(at, true)?.stat.is_some() {
-        Ok(CallReply::Continue)
-    } else {
-        Err(Errno::NOENT)
-    }
+pub(super) fn probe(caller: &CallingThread, at: &PathArg, follow: bool) -> Result<CallReply> {
+    let is_reported = caller.guard.spec.watching == Watching::Everything && !at.path.is_empty();
+    if !is_reported || caller.find(at, follow)?.stat.is_some() { Ok(CallReply::Continue) } else { Err(Errno::NOENT) }
 }

@@ -20,7 +20,7 @@ pub(super) enum CheckedPath {
 
 impl CallingThread {
     pub fn may_read(&self, path: &Path) -> Result<()> {
-        if self.guard.spec.rules.denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
+        if self.guard.rules().denies(path) { Err(Errno::ACCESS) } else { Ok(()) }
     }
 
     /// Whether any change to `path` is allowed. It reports nothing.
@@ -56,12 +56,13 @@ impl GuardState {
         if draft::is_temporary(path) {
             return Some(Restriction::Denied);
         }
-        self.spec.rules.restriction(path, &self.programs)
+        self.rules().restriction(path, &self.programs)
     }
 
     fn note_change(&self, path: &Path) -> Result<()> {
-        self.discarded.note(&self.spec, path);
-        self.records.before_change(&self.reporter, &self.spec.rules, path)
+        let rules = self.rules();
+        self.discarded.note(&self.spec, &rules, path);
+        self.records.before_change(&self.reporter, &rules, path)
     }
 
     fn report_change(&self, path: &Path, why: impl Display, root: Option<&Path>) {

@@ -58,11 +58,11 @@ fn report_path(caller: &CallingThread, at: &PathArg, how: PathUse, skips_writabl
     }
     let is_skipped = skips_writable && {
         let normal = normalize(&path);
-        guard.spec.rules.above(&normal).next().is_some_and(|(_, rule)| rule.access == Access::Write || rule.is_cache())
+        guard.rules().above(&normal).next().is_some_and(|(_, rule)| rule.access == Access::Write || rule.is_cache())
     };
     if !is_skipped
         && guard.reporter.is_new(Some(how), path.clone())
-        && !guard.spec.rules.decide(how.operation(), &path).allowed
+        && !guard.rules().decide(how.operation(), &path).allowed
     {
         // The supervisor looks at each, outside the jail's limits.
         let is_wanted = guard.spec.watching > Watching::Hosts || guard.reporter.count_path() < MAX_PATHS;

@@ -26,7 +26,7 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
     source.stat.ok_or(Errno::NOENT)?;
     // A whiteout would be a new device node with the old name.
     let is_plain = (flags - RenameFlags::NOREPLACE).is_empty();
-    let rules = &caller.guard.spec.rules;
+    let rules = caller.guard.rules();
     let has_own_rule = rules.above(&source.path).next().is_some_and(|(at, _)| at == source.path);
     // As for a mount point, which it is in a jail with no guard.
     let busy = |errno| if errno == Errno::ROFS && has_own_rule { Errno::BUSY } else { errno };
@@ -77,7 +77,7 @@ pub(super) fn rename(caller: &CallingThread, from: &PathArg, to: &PathArg, flags
 
 /// The denied and protected paths beneath `dir`, each with whether it is denied.
 pub(super) fn restricted_beneath(caller: &CallingThread, dir: &Path) -> Vec<(PathBuf, bool)> {
-    let rules = &caller.guard.spec.rules;
+    let rules = caller.guard.rules();
     let ruled = rules.restricted_beneath(dir).map(|(path, rule)| (path.to_owned(), rule.access == Access::Deny));
     let mut restricted: Vec<_> = ruled.collect();
     if let Some(parent) = dir.parent().filter(|_| rules.writable_ancestor(dir).is_some()) {
@@ -91,7 +91,7 @@ pub(super) fn restricted_beneath(caller: &CallingThread, dir: &Path) -> Vec<(Pat
 
 fn may_move(caller: &CallingThread, moved: &FoundPath, to: &Path) -> Result<()> {
     // The grant's mount would move with it, to a path that its rules say nothing of.
-    if caller.guard.spec.rules.leads_to_grant(&moved.path) {
+    if caller.guard.rules().leads_to_grant(&moved.path) {
         return Err(Errno::BUSY);
     }
     let is_occupied = |restricted: &Path, top: &Path| {
@@ -108,7 +108,7 @@ fn may_move(caller: &CallingThread, moved: &FoundPath, to: &Path) -> Result<()> 
 
 /// Whether something in `dir` is denied by a glob if `dir` has one of `names`. What cannot be read may be.
 fn holds_denied(caller: &CallingThread, dir: &Path, names: &[&Path]) -> bool {
-    let rules = &caller.guard.spec.rules;
+    let rules = caller.guard.rules();
     if !names.iter().any(|name| rules.has_path_globs_in(name)) {
         return false;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -12,6 +12,7 @@ use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::event::PathUse;
+use crate::sandbox::wanted::Wanted;
 use crate::util::seqpacket::SeqPacket;
 use crate::util::sync::lock;
 
@@ -35,6 +36,8 @@ pub(crate) enum GuardMessage {
     Repository,
     /// The jail has no process that could change a repository.
     CloseRecords,
+    /// A call of this program waits. The socket that comes with this is for its `WaitState`.
+    Ask(Wanted, Option<String>),
 }
 
 pub(super) struct Reporter {
@@ -76,6 +79,12 @@ impl Reporter {
             Some((true, record)) => Ok(record),
             _ => Err(Errno::MFILE),
         }
+    }
+
+    /// Returns the socket on which the answer comes.
+    pub fn ask(&self, wanted: Wanted, program: Option<String>) -> Result<SeqPacket> {
+        let (answers, theirs) = SeqPacket::pair()?;
+        self.socket.send(&GuardMessage::Ask(wanted, program), [theirs.as_fd()]).map(|()| answers)
     }
 
     pub fn send(&self, message: &GuardMessage) {

@@ -14,6 +14,7 @@ use super::delivery::Deliveries;
 use super::git::drafts;
 use super::reporter::Reporter;
 use super::state::{GuardState, STACK_SIZE};
+use crate::rules::Rules;
 use crate::sandbox::seccomp::guard_filter;
 use crate::sandbox::spec::GuardSpec;
 use crate::sys::process::ForkedChild;
@@ -64,6 +65,25 @@ impl Guard {
     /// Has each refusal reported again, so that the next command's user hears of it too.
     pub fn forget_reports(&self) {
         self.state.reporter.forget();
+    }
+
+    /// Takes new rules from the supervisor, and holds all calls until that says whether the mounts have followed.
+    pub fn change_rules(&'static self, supervisor: SeqPacket) {
+        let state = self.state;
+        // If there can be no thread, the supervisor sees the socket close.
+        let _ = state.spawn(move || {
+            let Some((rules, _)) = supervisor.receive::<Rules>() else { return };
+            let rules = Arc::new(Rules { git: state.spec.initial_rules.git.clone(), ..rules });
+            let _exclusive = state.lock_exclusive();
+            let earlier = state.replace_rules(rules);
+            state.programs.forget();
+            state.plain_dirs.forget();
+            state.denied_files.forget();
+            let is_mounted = supervisor.send(&(), None).is_ok() && !matches!(supervisor.receive(), Some((false, _)));
+            if !is_mounted {
+                state.replace_rules(earlier);
+            }
+        });
     }
 
     /// Checks the drafts that have been closed. It blocks for ten seconds at most, and not at all without a draft.

@@ -53,6 +53,10 @@ pub(super) fn bind(caller: &CallingThread, socket: i32, address: &[u8]) -> Resul
 
 /// Every kind of socket is connected by us, since the caller could swap its descriptor after a check.
 pub(super) fn connect(caller: &CallingThread, socket: i32, address: &[u8]) -> Result<CallReply> {
+    // It was trapped only to ask. The gateway decides.
+    if !caller.guard.spec.holds_sockets {
+        return Ok(CallReply::Continue);
+    }
     let (socket, address) = (caller.get_fd(socket)?, address.to_vec());
     let server = match path_in(&socket, &address)? {
         Some(at) => {

@@ -1,11 +1,12 @@
 //! What the guard's threads share. It lasts as long as the init.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
@@ -19,15 +20,21 @@ use super::git::plain_dirs::PlainDirs;
 use super::git::records::Records;
 use super::reporter::Reporter;
 use super::util::{FileId, file_id};
+use crate::rules::Rules;
 use crate::rules::git::{Programs, Repository};
 use crate::sandbox::spec::GuardSpec;
 use crate::sys::process::{self, spawn_thread};
 use crate::sys::seccomp::Listener;
+use crate::util::sync::lock;
 
 pub(super) const STACK_SIZE: usize = 512 << 10;
 
 pub(super) struct GuardState {
     pub spec: Arc<GuardSpec>,
+    /// They change only under the exclusive lock.
+    rules: Mutex<Arc<Rules>>,
+    /// Where the supervisor has said that the jail may connect.
+    pub allowed_addresses: Mutex<HashSet<SocketAddr>>,
     pub listener: OnceLock<Listener>,
     /// A `/proc` of the jail's processes, and our own `fd` in it.
     pub proc: OwnedFd,
@@ -60,6 +67,8 @@ impl GuardState {
     pub fn new(spec: &Arc<GuardSpec>, proc: OwnedFd, reporter: Reporter) -> Result<Self> {
         Ok(Self {
             spec: spec.clone(),
+            rules: Mutex::new(spec.initial_rules.clone()),
+            allowed_addresses: Mutex::default(),
             listener: OnceLock::new(),
             own_fds: fs::openat(&proc, c"self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
             proc,
@@ -79,6 +88,19 @@ impl GuardState {
 
     pub fn listener(&self) -> &Listener {
         self.listener.wait()
+    }
+
+    pub fn rules(&self) -> Arc<Rules> {
+        lock(&self.rules).clone()
+    }
+
+    /// Returns those that it had.
+    pub fn replace_rules(&self, rules: Arc<Rules>) -> Arc<Rules> {
+        std::mem::replace(&mut lock(&self.rules), rules)
+    }
+
+    pub fn lock_shared(&self) -> RwLockReadGuard<'_, ()> {
+        self.names.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits for the calls in progress, and keeps others from starting.

@@ -14,7 +14,7 @@ const MAX_ATTRIBUTE_NAME: usize = 255;
 const MAX_ATTRIBUTE_VALUE: u64 = 64 << 10;
 
 /// A path, copied out of the caller, and the descriptor that it is relative to.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct PathArg {
     pub dir: i32,
     pub path: Vec<u8>,
@@ -22,11 +22,11 @@ pub(super) struct PathArg {
     pub may_be_empty: bool,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum Syscall {
     Open(OpenArgs),
     Execute { at: PathArg },
-    Probe { at: PathArg },
+    Probe { at: PathArg, follow: bool },
     Make { at: PathArg, what: NewFile },
     Link { from: PathArg, to: PathArg, follow: bool },
     Rename { from: PathArg, to: PathArg, flags: RenameFlags },
@@ -38,7 +38,7 @@ pub(super) enum Syscall {
     Connect { socket: i32, address: Vec<u8> },
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct OpenArgs {
     pub at: PathArg,
     pub flags: OFlags,
@@ -47,7 +47,7 @@ pub(super) struct OpenArgs {
     pub resolve: ResolveFlags,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum NewFile {
     Dir(Mode),
     /// With its type in the mode.
@@ -56,13 +56,13 @@ pub(super) enum NewFile {
 }
 
 /// The file whose attributes change.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum FileArg {
     Path { at: PathArg, follow: bool },
     Descriptor(i32),
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum AttrChange {
     Length(u64),
     Mode(Mode),
@@ -117,6 +117,16 @@ impl OpenArgs {
     pub fn creates(&self) -> bool {
         self.flags.contains(OFlags::CREATE)
     }
+
+    /// Whether it follows a link at the very end of its path.
+    pub fn follows(&self) -> bool {
+        let has_slash = self.at.path.ends_with(b"/");
+        if self.creates() {
+            !has_slash && !self.flags.intersects(OFlags::EXCL | OFlags::NOFOLLOW)
+        } else {
+            has_slash || !self.flags.contains(OFlags::NOFOLLOW)
+        }
+    }
 }
 
 impl Syscall {
@@ -138,6 +148,11 @@ impl Syscall {
         let change = |how| change_at(here, a, 0, how);
         let change_link = |how| change_at(here, a, AT_SYMLINK_NOFOLLOW as u64, how);
         let change_open = |how| Self::Change { subject: FileArg::Descriptor(a as i32), how };
+        // Its path may be null, and nothing depends on it.
+        let probe = |dir: u64, path, flags| Self::Probe {
+            at: PathArg { dir: dir as i32, path: caller.read_string(path).unwrap_or_default(), may_be_empty: true },
+            follow: !has(flags, AT_SYMLINK_NOFOLLOW),
+        };
         let id = |raw: u64| if raw as u32 == u32::MAX { None } else { Some(raw as u32) };
         let owner = |uid, gid| AttrChange::Owner { uid: id(uid).map(Uid::from_raw), gid: id(gid).map(Gid::from_raw) };
         Ok(match caller.call.number {
@@ -172,11 +187,11 @@ impl Syscall {
             SYS_execveat => Self::Execute { at: at_with(a, b, e)? },
             SYS_bind => Self::Bind { socket: a as i32, address: socket_address(caller)? },
             SYS_connect => Self::Connect { socket: a as i32, address: socket_address(caller)? },
-            // Their path may be null, and nothing depends on it.
-            SYS_newfstatat | SYS_statx | SYS_faccessat | SYS_faccessat2 => Self::Probe {
-                at: PathArg { dir: a as i32, path: caller.read_string(b).unwrap_or_default(), may_be_empty: true },
-            },
-            SYS_chdir => Self::Probe { at: at(here, a)? },
+            SYS_newfstatat | SYS_faccessat2 => probe(a, b, d),
+            SYS_statx => probe(a, b, c),
+            SYS_faccessat => probe(a, b, 0),
+            SYS_readlinkat => probe(a, b, AT_SYMLINK_NOFOLLOW as u64),
+            SYS_chdir => probe(here, a, 0),
             #[cfg(target_arch = "x86_64")]
             number => match number {
                 SYS_open => open(at(here, a)?, b, c),
@@ -191,7 +206,8 @@ impl Syscall {
                 SYS_chmod => change(AttrChange::Mode(mode(b)))?,
                 SYS_chown => change(owner(b, c))?,
                 SYS_lchown => change_link(owner(b, c))?,
-                SYS_stat | SYS_lstat | SYS_access => Self::Probe { at: at(here, a)? },
+                SYS_stat | SYS_access => probe(here, a, 0),
+                SYS_lstat | SYS_readlink => probe(here, a, AT_SYMLINK_NOFOLLOW as u64),
                 _ => return Err(Errno::NOSYS),
             },
             #[cfg(not(target_arch = "x86_64"))]
@@ -204,7 +220,7 @@ impl Syscall {
         let (first, second) = match self {
             Self::Open(OpenArgs { at, .. })
             | Self::Execute { at }
-            | Self::Probe { at }
+            | Self::Probe { at, .. }
             | Self::Make { at, .. }
             | Self::Remove { at, .. }
             | Self::Change { subject: FileArg::Path { at, .. }, .. } => (Some(at), None),
@@ -234,6 +250,9 @@ fn mode(bits: u64) -> Mode {
 
 fn open(at: PathArg, flags: u64, bits: u64) -> Syscall {
     let flags = OFlags::from_bits_retain(flags as u32);
+    if flags.contains(OFlags::PATH) {
+        return Syscall::Probe { at, follow: !flags.contains(OFlags::NOFOLLOW) };
+    }
     Syscall::Open(OpenArgs { at, flags, mode: mode(bits), resolve: ResolveFlags::empty() })
 }
 

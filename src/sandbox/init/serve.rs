@@ -241,6 +241,11 @@ impl Init<'_> {
             }
             Some((ToInit::KillSession(session), _)) => self.commands.kill_session(session),
             Some((ToInit::Measure, Some(asker))) => self.measure(&asker.into()),
+            Some((ToInit::ChangeRules, supervisor)) => {
+                if let Some((guard, supervisor)) = self.commands.guard.zip(supervisor) {
+                    guard.change_rules(supervisor.into());
+                }
+            }
             _ => self.has_supervisor = false,
         }
     }

@@ -5,7 +5,7 @@ use libc::*;
 use super::bpf::FilterAction::{Allow, Notify, Refuse};
 use super::bpf::{self, Test};
 use super::rules::{LAST_KNOWN, SYS_REMOVEXATTRAT, SYS_SETXATTRAT};
-use super::trapped::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING};
+use super::trapped::{CHANGING, DRAFT_DESCRIPTORS, EXECUTING, LOOKING, OPENING, READING_LINKS};
 use crate::rules::GuardMode;
 use crate::sandbox::spec::{GuardSpec, Watching};
 use crate::sys::seccomp::Instruction;
@@ -28,12 +28,14 @@ pub(crate) fn guarded_filter(guard: &GuardSpec) -> Vec<Instruction> {
     let (names, opens) = (guard.mode >= GuardMode::Names, guard.mode == GuardMode::Opens);
     // Even one of a connected pair of sockets can be given a name.
     let binds = guard.holds_sockets || names;
+    let looks = guard.watching == Watching::Everything || guard.asks_paths;
     let trapped = [
         (names, CHANGING),
         (opens, &[EXECUTING]),
-        (guard.watching == Watching::Everything, LOOKING),
+        (looks, LOOKING),
+        (guard.asks_paths, &[READING_LINKS]),
         (binds, &[&[SYS_bind]]),
-        (guard.holds_sockets, &[&[SYS_connect]]),
+        (guard.holds_sockets || guard.asks_hosts, &[&[SYS_connect]]),
     ];
     for (_, calls) in trapped.iter().filter(|(is_trapped, _)| *is_trapped) {
         actions.extend(calls.iter().copied().flatten().map(|number| (*number, Notify)));
@@ -42,11 +44,16 @@ pub(crate) fn guarded_filter(guard: &GuardSpec) -> Vec<Instruction> {
         for &(number, flags) in OPENING {
             let changing = Test::any_bit(flags, O_ACCMODE | O_CREAT | O_TRUNC).then(Notify, Allow);
             // O_PATH overrides every other flag and gives no access. Reopening it is trapped.
-            actions.insert(number, Test::any_bit(flags, O_PATH).then(Allow, if opens { Notify } else { changing }));
+            let locating = if guard.asks_paths { Notify } else { Allow };
+            actions.insert(number, Test::any_bit(flags, O_PATH).then(locating, if opens { Notify } else { changing }));
         }
-        for number in [SYS_close, SYS_fstat, SYS_newfstatat] {
-            let is_draft = Test::masked(0, !(DRAFT_DESCRIPTORS.len() as u32 - 1), [DRAFT_DESCRIPTORS.start]);
-            actions.entry(number).or_insert(is_draft.then(Notify, Allow));
+        let is_draft = Test::masked(0, !(DRAFT_DESCRIPTORS.len() as u32 - 1), [DRAFT_DESCRIPTORS.start]);
+        let on_draft = is_draft.then(Notify, Allow);
+        actions.extend([SYS_close, SYS_fstat, SYS_newfstatat].map(|number| (number, on_draft.clone())));
+        if looks {
+            // With this flag, the two stand for `fstat`.
+            actions.insert(SYS_newfstatat, Test::any_bit(3, AT_EMPTY_PATH).then(on_draft, Notify));
+            actions.insert(SYS_statx, Test::any_bit(2, AT_EMPTY_PATH).then(Allow, Notify));
         }
         // The guard would not keep to Landlock rules that a program adds, so it must find none to add.
         // The other two are newer than Linux 6.12, and programs do without them.

@@ -25,11 +25,18 @@ pub(crate) const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } 
 
 pub(crate) const EXECUTING: &[c_long] = &[SYS_execve, SYS_execveat];
 
-/// The calls that ask whether a path is there. Only `jail learn` watches them.
+/// The calls that ask whether a path is there. Only `jail learn` and a jail that asks for paths watch them.
 pub(crate) const LOOKING: &[&[c_long]] = &[
     &[SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2, SYS_chdir],
     #[cfg(target_arch = "x86_64")]
     &[SYS_stat, SYS_lstat, SYS_access],
+];
+
+/// A jail that asks for paths watches these too. `realpath` starts with them.
+pub(crate) const READING_LINKS: &[c_long] = &[
+    SYS_readlinkat,
+    #[cfg(target_arch = "x86_64")]
+    SYS_readlink,
 ];
 
 /// The descriptors whose `close` and `fstat` the guard sees. Few programs have that many open, so drafts go there.

@@ -37,9 +37,8 @@ impl DiskLimit {
             }
         }
         let free = filesystems.iter().map(|(_, free)| *free).reduce(u64::saturating_add);
-        let default = (free.unwrap_or(u64::MAX) / 2).max(MIN_DEFAULT);
         Self {
-            limit: asked.unwrap_or(default),
+            limit: asked.unwrap_or(default_limit(free.unwrap_or(u64::MAX))),
             max_file_size: asked,
             places,
             filesystems,
@@ -51,4 +50,9 @@ impl DiskLimit {
 
 pub(crate) fn free_bytes(filesystem: StatVfs) -> u64 {
     filesystem.f_bavail.saturating_mul(filesystem.f_frsize)
+}
+
+/// For filesystems with this many `free` bytes.
+pub(crate) fn default_limit(free: u64) -> u64 {
+    (free / 2).max(MIN_DEFAULT)
 }

@@ -21,7 +21,11 @@ pub enum Watching {
 #[derive(Debug)]
 pub(crate) struct GuardSpec {
     pub mode: GuardMode,
-    pub rules: Arc<Rules>,
+    /// As of the start. A grant replaces them.
+    pub initial_rules: Arc<Rules>,
+    /// A call on a path, or a connection, that no rule covers waits for the supervisor.
+    pub asks_paths: bool,
+    pub asks_hosts: bool,
     /// It keeps `private` sockets private.
     pub holds_sockets: bool,
     /// The seccomp rules do, and it reports that.

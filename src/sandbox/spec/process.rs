@@ -38,6 +38,8 @@ pub(crate) struct ProcessOptions {
     pub asserts_no_userns: bool,
     /// There is a socket at [`NOTIFY_PATH`].
     pub notifies: bool,
+    /// The supervisor can add mounts and addresses while the jail runs.
+    pub takes_grants: bool,
     /// The files on which the init holds a read lock.
     pub locks: Vec<CString>,
     /// The caller's own seccomp filters, for the command alone.

@@ -30,6 +30,16 @@ pub(crate) struct RootSpec {
     pub restores_links: bool,
 }
 
+/// A part of the host for a jail that runs.
+#[derive(Debug)]
+pub(crate) struct TreeSpec {
+    /// Relative, with no link in it.
+    pub path: CString,
+    pub is_dir: bool,
+    /// A root that has nothing else.
+    pub root: RootSpec,
+}
+
 /// One change to the new root.
 #[derive(Debug)]
 pub(crate) struct Step {

@@ -1,6 +1,7 @@
 //! A jail from its clone to its end. The supervisor works while the child does, so the order is for speed.
 
 use std::cell::Cell;
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -8,12 +9,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
+use rustix::fs::CWD;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
 use super::deadline::{Deadline, Escalation};
 use super::guard_link::GuardLink;
 use super::monitor::{Monitor, Processes, memory_in_use};
+use super::namespaces::Namespaces;
 use super::{diagnose, ids, network};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::cgroup::{Cgroup, Counters, Mechanism};
@@ -24,6 +27,7 @@ use crate::sandbox::protocol::{CommandId, FromInit, MAIN, SignalTarget, SpawnReq
 use crate::sandbox::spec::{CommandSpec, IdMap, InitMode, Spec};
 use crate::sandbox::stdio::{CommandControl, TerminalSpec};
 use crate::sys::descriptors::becomes_readable;
+use crate::sys::mount::locate;
 use crate::sys::process::{self, Child, Usage};
 use crate::util::poller::Poller;
 use crate::util::seqpacket::SeqPacket;
@@ -39,6 +43,7 @@ pub(crate) struct Supervisor {
     pub channel: Arc<SeqPacket>,
     requests: Option<SeqPacket>,
     pub guard: GuardLink,
+    pub namespaces: Namespaces,
     monitor: Option<Monitor>,
     deadline: Deadline,
     /// What we wrote to a file for the jail reached the disk limit.
@@ -99,6 +104,7 @@ impl Supervisor {
             channel: Arc::new(channel),
             requests,
             guard: GuardLink::new(guard, spec.guard.as_deref()),
+            namespaces: Namespaces::new(&spec),
             monitor: None,
             deadline: Deadline::new(None, Duration::ZERO),
             has_overflowed: false,
@@ -139,6 +145,7 @@ impl Supervisor {
         let task_lists = self.cgroup.as_ref().map(Cgroup::task_lists).unwrap_or_default();
         let fds: Vec<BorrowedFd> = task_lists.into_iter().chain(namespace.iter().map(AsFd::as_fd)).collect();
         self.tell(&ToInit::Proceed(self.mechanism()), &fds);
+        self.namespaces.network = namespace.filter(|_| self.spec.options.takes_grants);
         tracing::debug!(limits = ?self.mechanism(), "the child may proceed");
         self.deadline = Deadline::new(self.spec.limits.timeout, self.spec.limits.grace);
         if let Some(cgroup) = &self.cgroup {
@@ -186,12 +193,23 @@ impl Supervisor {
         self.cgroup.as_ref().and_then(Cgroup::memory_in_use).unwrap_or_else(|| memory_in_use(&mut self.processes()))
     }
 
-    /// How many processes the memory limit has killed so far.
+    /// What the process that has this UDP port calls itself.
+    pub fn program_on_udp_port(&self, port: u16) -> Option<String> {
+        self.processes().program_on_udp_port(port)
+    }
+
+    /// Has the disk limit cover one more writable path.
+    pub fn add_writable_place(&mut self, path: &CStr) -> Result<()> {
+        let Some(monitor) = &mut self.monitor else { return Ok(()) };
+        locate(CWD, path).and_then(|place| monitor.add_place(place)).cannot("put it under the disk limit")
+    }
+
     /// How many processes and threads the task limit has refused. Only a cgroup counts them.
     pub fn refused_tasks(&self) -> u64 {
         self.cgroup.as_ref().map_or(0, Cgroup::refused_tasks)
     }
 
+    /// How many processes the memory limit has killed so far.
     pub fn oom_kills(&mut self) -> u64 {
         let sampled = self.monitor.as_mut().map_or(0, |monitor| monitor.kills().for_memory);
         sampled + self.cgroup.as_ref().map_or(0, Cgroup::oom_kills)

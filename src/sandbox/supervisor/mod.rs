@@ -6,7 +6,9 @@ mod guard_link;
 mod ids;
 mod lifecycle;
 mod monitor;
+mod namespaces;
 mod network;
 
 pub(crate) use deadline::{Deadline, Escalation};
+pub(crate) use guard_link::WaitingCall;
 pub(crate) use lifecycle::{StartError, Supervisor, new_id, send_signal};

@@ -46,7 +46,7 @@ impl<'a> TrackedPath<'a> {
             let relative = path.strip_prefix(&repository.top).ok()?;
             let is_in_git_dir = relative.iter().any(|name| name.eq_ignore_ascii_case(".git"));
             // Another version of a config file could name other programs, which a jail has made meanwhile.
-            let is_excluded = is_in_git_dir || guard.spec.rules.git.is_config_file(&repository, path);
+            let is_excluded = is_in_git_dir || guard.spec.initial_rules.git.is_config_file(&repository, path);
             if is_excluded { None } else { Some(Self { repository, path, relative }) }
         });
         tracked.ok_or_else(|| guard.refuse_protected(path, protection))
@@ -62,7 +62,7 @@ impl<'a> TrackedPath<'a> {
     }
 
     fn record(&self, guard: &GuardState) -> Result<Option<Arc<File>>> {
-        guard.records.of(&guard.reporter, &guard.spec.rules, &self.repository.common_dir)
+        guard.records.of(&guard.reporter, &guard.rules(), &self.repository.common_dir)
     }
 
     fn is_from_host(&self, guard: &GuardState, version: &FileVersion) -> bool {
@@ -157,7 +157,7 @@ pub(crate) fn may_make(
         NewFile::Node(..) => Err(guard.refuse_protected(&found.path, protection)),
         NewFile::Link(target) => {
             let leads_to = found.path.parent().unwrap_or(&found.path).join(OsStr::from_bytes(target));
-            if guard.spec.rules.decide(Operation::Write, &leads_to).allowed
+            if guard.rules().decide(Operation::Write, &leads_to).allowed
                 || !tracked.is_from_host(guard, &FileVersion { kind: EntryKind::Link, content: target.clone() })
             {
                 let (dir, name) = found.entry()?;
@@ -174,8 +174,8 @@ pub(crate) fn may_make(
 pub(crate) fn before_removing(caller: &CallingThread, found: &FoundPath, protection: &Protection) -> Result<()> {
     let (guard, path) = (caller.guard, &found.path);
     let repository = || protection.root.parent().and_then(Repository::around);
-    let is_nested = guard.spec.rules.access(path) == Some(Access::Write)
-        && repository().is_some_and(|found| found.top != guard.spec.rules.git.workspace);
+    let is_nested = guard.rules().access(path) == Some(Access::Write)
+        && repository().is_some_and(|found| found.top != guard.spec.initial_rules.git.workspace);
     let tracked = if is_nested {
         TrackedPath::new(guard, path, protection)
     } else {

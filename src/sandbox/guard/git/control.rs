@@ -66,7 +66,7 @@ pub(crate) fn replace(
         None => draft::read(&File::from(source.open(caller, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?))?,
     };
     let content = checked(guard, &target.path, control, &current(&target.path)?, content)?;
-    let keeps_mode = guard.spec.rules.must_stay(&target.path) && target.kind() == Some(FileType::RegularFile);
+    let keeps_mode = guard.rules().must_stay(&target.path) && target.kind() == Some(FileType::RegularFile);
     let mode = target.stat.filter(|_| keeps_mode).unwrap_or(stat).st_mode;
     let ((from_dir, from_name), (to_dir, to_name)) = (source.entry()?, target.entry()?);
     guard.programs.forget();
@@ -97,7 +97,7 @@ fn checked(guard: &GuardState, path: &Path, control: &Control, old: &[u8], mut n
     if control.kind == ControlKind::RerereList {
         new.clear();
     }
-    let verdict = git::check_content(control, old, &new, &guard.spec.rules, guard.spec.hosts.as_ref());
+    let verdict = git::check_content(control, old, &new, &guard.rules(), guard.spec.hosts.as_ref());
     verdict.map(|()| new).map_err(|why| guard.refuse(path, why, &control.root))
 }
 
@@ -106,7 +106,7 @@ pub(crate) fn may_make_dir(caller: &CallingThread, found: &FoundPath, control: &
     match control.kind {
         ControlKind::Directory => {}
         ControlKind::DotGit => {
-            let verdict = git::check_new_repository(&control.base, &guard.spec.rules);
+            let verdict = git::check_new_repository(&control.base, &guard.rules());
             verdict.map_err(|why| guard.refuse(&found.path, why, &control.root))?;
         }
         _ => return Err(guard.refuse_control(&found.path, control)),
@@ -117,7 +117,7 @@ pub(crate) fn may_make_dir(caller: &CallingThread, found: &FoundPath, control: &
 
 /// Removing a control file plants nothing. But the workspace's own hooks and settings stay.
 pub(crate) fn before_removing(caller: &CallingThread, found: &FoundPath, control: &Control) -> Result<()> {
-    if caller.guard.spec.rules.must_stay(&found.path) {
+    if caller.guard.rules().must_stay(&found.path) {
         return Err(caller.guard.refuse_control(&found.path, control));
     }
     caller.guard.programs.forget();
@@ -137,7 +137,7 @@ pub(crate) fn may_change_attribute(
     let is_allowed = match how {
         AttrChange::Length(_) => false,
         _ if control.kind == ControlKind::Forbidden => false,
-        _ if !caller.guard.spec.rules.must_stay(&found.path) => true,
+        _ if !caller.guard.rules().must_stay(&found.path) => true,
         // `git init` tries whether the filesystem keeps this bit.
         AttrChange::Mode(mode) => control.kind == ControlKind::Config && (mode.bits() ^ old_mode) & !libc::S_IXUSR == 0,
         _ => false,

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -24,12 +25,12 @@ pub(crate) fn may_be_index(path: &[u8]) -> bool {
     path.ends_with(b"index")
 }
 
-fn checkout_of(caller: &CallingThread, index: &Path) -> Option<&'static DeniedInCheckout> {
+fn checkout_of(caller: &CallingThread, index: &Path) -> Option<Arc<DeniedInCheckout>> {
     let guard = caller.guard;
     if guard.spec.mode != GuardMode::Opens || !index.ends_with("index") {
         return None;
     }
-    guard.denied_files.of_index(index, &guard.spec.rules)
+    guard.denied_files.of_index(index, &guard.rules())
 }
 
 fn open(caller: &CallingThread, found: &FoundPath, flags: OFlags) -> Option<File> {
@@ -41,7 +42,7 @@ fn open(caller: &CallingThread, found: &FoundPath, flags: OFlags) -> Option<File
 pub(crate) fn index_for_jail(caller: &CallingThread, found: &FoundPath) -> Option<Vec<u8>> {
     let checkout = checkout_of(caller, &found.path).filter(|_| caller.is_git())?;
     let index = GitIndex::read(&open(caller, found, OFlags::RDONLY)?, checkout.hash)?;
-    with_denied_skipped(&index, checkout)
+    with_denied_skipped(&index, &checkout)
 }
 
 /// None if that changes nothing.
@@ -56,7 +57,7 @@ pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &FoundPat
     let Some(file) = open(caller, source, OFlags::RDWR) else { return Ok(()) };
     let new = GitIndex::read(&file, checkout.hash);
     // The bits would have gone into the shared index.
-    let was_changed = |old: &GitIndex| with_denied_skipped(old, checkout).is_some();
+    let was_changed = |old: &GitIndex| with_denied_skipped(old, &checkout).is_some();
     if new.as_ref().is_some_and(GitIndex::is_split) && old.as_ref().is_some_and(was_changed) {
         let notice =
             "refused to split an index that has a denied file; run `git update-index --split-index` on the host";
@@ -65,9 +66,8 @@ pub(crate) fn before_index_is_replaced(caller: &CallingThread, source: &FoundPat
     }
     let skipped: BTreeSet<Vec<u8>> = old.map(|old| old.skipped()).unwrap_or_default();
     // It may have moved since the start.
-    let is_denied = |path: &[u8]| {
-        checkout.holds(path) || caller.guard.spec.rules.denies(&checkout.top.join(OsStr::from_bytes(path)))
-    };
+    let is_denied =
+        |path: &[u8]| checkout.holds(path) || caller.guard.rules().denies(&checkout.top.join(OsStr::from_bytes(path)));
     let keeps = |path: &[u8], is_skipped| is_skipped && (skipped.contains(path) || !is_denied(path));
     match new.and_then(|new| new.with_skipped(keeps)) {
         Some(bytes) => file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).map_err(from_io),

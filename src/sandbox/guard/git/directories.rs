@@ -25,10 +25,11 @@ fn git_dir_around<'a>(guard: &GuardState, path: &'a Path) -> Option<&'a Path> {
     git::enclosing_git_dir(path, writable_root(guard, path)?)
 }
 
-fn writable_root<'a>(guard: &'a GuardState, path: &Path) -> Option<&'a Path> {
-    let rules = &guard.spec.rules;
+fn writable_root<'a>(guard: &GuardState, path: &'a Path) -> Option<&'a Path> {
+    let rules = guard.rules();
     let (at, rule) = rules.enclosing_grant(path)?;
-    rules.writable_ancestor(path).filter(|_| at != path || rule.access != Access::Write)
+    let root = rules.writable_ancestor(path).filter(|_| at != path || rule.access != Access::Write)?;
+    path.ancestors().find(|dir| dir.as_os_str().len() == root.as_os_str().len())
 }
 
 /// `git init` makes this link, to find out whether the filesystem has any.
@@ -49,7 +50,7 @@ pub(crate) fn may_add(caller: &CallingThread, found: &FoundPath, kind: FileType)
     }
     caller.require_exclusive()?;
     let Some(dir) = path.parent().filter(|_| completes_git_dir(found)) else { return Ok(()) };
-    if !is_ordinary || dir == guard.spec.rules.git.workspace {
+    if !is_ordinary || dir == guard.spec.initial_rules.git.workspace {
         return Err(guard.refuse(path, MAKES_REPOSITORY, path));
     }
     adopt(guard, dir)
@@ -70,7 +71,7 @@ pub(crate) fn confirm(caller: &CallingThread, path: &Path, is_new: bool) -> Resu
         return Err(guard.refuse_control(path, &control));
     }
     match path.parent().filter(|_| is_new && git::has_completed_git_dir(path)) {
-        Some(dir) if dir == guard.spec.rules.git.workspace => Err(guard.refuse(path, MAKES_REPOSITORY, path)),
+        Some(dir) if dir == guard.spec.initial_rules.git.workspace => Err(guard.refuse(path, MAKES_REPOSITORY, path)),
         Some(dir) => adopt(guard, dir),
         None => Ok(()),
     }
@@ -85,7 +86,7 @@ fn adopt(guard: &GuardState, dir: &Path) -> Result<()> {
             return Err(guard.refuse(path, ONLY_FILES, path));
         }
         match Control::within(path, is_adopted) {
-            Some(control) if guard.spec.rules.lifts(&control.root, path) => Ok(()),
+            Some(control) if guard.rules().lifts(&control.root, path) => Ok(()),
             Some(control) if kind.is_file() => control::adopt(guard, path, &control),
             Some(control) if control.kind != ControlKind::Directory => Err(guard.refuse_control(path, &control)),
             _ => Ok(()),
@@ -165,9 +166,9 @@ fn may_move_checkouts(guard: &GuardState, from: &Path, to: &Path) -> Result<()> 
         let Some(top) = path.parent().filter(|_| is_git_file) else { return Ok(()) };
         let later: PathBuf = to.iter().chain(top.strip_prefix(from).unwrap_or(top)).collect();
         let root = later.join(".git");
-        if guard.spec.rules.lifts(&root, &root) {
+        if guard.rules().lifts(&root, &root) {
             return Ok(());
         }
-        git::check_moved_checkout(top, &later, from, &guard.spec.rules).map_err(|why| guard.refuse(top, why, &root))
+        git::check_moved_checkout(top, &later, from, &guard.rules()).map_err(|why| guard.refuse(top, why, &root))
     })
 }

@@ -16,7 +16,7 @@ use super::scan::{FIELDS, Scan, Totals};
 use super::share::Share;
 use super::writes::Writes;
 use crate::sandbox::counters::IoCounters;
-use crate::sandbox::spec::DiskLimit;
+use crate::sandbox::spec::{DiskLimit, default_limit};
 
 /// A file's times come from a clock that lags by a tick.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
@@ -31,6 +31,8 @@ const QUIET_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Disk {
     limit: u64,
+    /// Nobody has set the limit, so it follows the filesystems.
+    is_default: bool,
     since: SystemTime,
     counts_reserved: bool,
     /// The writable paths, and the files that the jail has as its streams.
@@ -82,6 +84,7 @@ impl Disk {
         let now = Instant::now();
         Ok(Self {
             limit: spec.limit,
+            is_default: spec.max_file_size.is_none(),
             since: spec.started - CLOCK_LAG,
             counts_reserved: spec.counts_reserved,
             places,
@@ -95,6 +98,18 @@ impl Disk {
             scan: None,
             next_scan: now,
         })
+    }
+
+    /// For a path that the jail is granted while it runs.
+    pub fn add_place(&mut self, place: OwnedFd) -> rustix::io::Result<()> {
+        self.filesystems.add(duplicate(&place)?, None)?;
+        if self.is_default {
+            self.limit = default_limit(self.filesystems.free_at_start());
+        }
+        self.writes.counts_calls |= !self.filesystems.are_counted();
+        self.places.push(place);
+        self.due = Instant::now();
+        Ok(())
     }
 
     /// When `is_reached` has work to do.

@@ -51,6 +51,10 @@ impl Filesystems {
         self.0.iter().map(|each| each.free_at_start.wrapping_sub(each.free) as i64).fold(0, i64::saturating_add)
     }
 
+    pub fn free_at_start(&self) -> u64 {
+        self.0.iter().map(|each| each.free_at_start).fold(0, u64::saturating_add)
+    }
+
     /// Whether one has lost half of its free space.
     pub fn are_low(&self) -> bool {
         self.0.iter().any(|each| each.free < each.free_at_start / 2)

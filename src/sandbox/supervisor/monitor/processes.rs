@@ -15,6 +15,8 @@ use crate::util::seqpacket::SeqPacket;
 
 /// How long the init may take to answer. Its CPU limit is the jail's.
 const TIMEOUT: Duration = Duration::from_secs(1);
+/// Every process has the same table of sockets, unless it has just ended.
+const MAX_TABLES: usize = 4;
 
 pub(crate) struct Processes {
     /// The first of them, by its pid on the host.
@@ -74,6 +76,12 @@ impl Processes {
             pids.remove(0);
         }
         Some(ProcessList { proc, pids })
+    }
+
+    pub fn program_on_udp_port(&mut self, port: u16) -> Option<String> {
+        let list = self.list()?;
+        let socket = list.iter().take(MAX_TABLES).find_map(|process| process.udp_socket_on(port))?;
+        list.iter().find(|process| process.has_socket(socket))?.name()
     }
 
     /// The bytes in the jail's private directories. Its root lies on the same tmpfs.

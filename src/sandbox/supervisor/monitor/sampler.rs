@@ -98,6 +98,10 @@ impl Monitor {
         self.sampler.as_mut()
     }
 
+    pub fn add_place(&mut self, place: OwnedFd) -> Result<()> {
+        self.pause().ok_or(Errno::SRCH)?.disk.add_place(place)
+    }
+
     /// A process that takes the samples while this one is stopped.
     pub fn fork_substitute(&mut self) -> Result<Child> {
         let sampler = self.pause().ok_or(Errno::SRCH)?;

@@ -15,7 +15,7 @@ const DISTRUST: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Writes {
     /// A filesystem counts nothing as dirtied, as a tmpfs does, so every `write` must count.
-    counts_calls: bool,
+    pub counts_calls: bool,
     /// The highest sum of the counters, and what has been cancelled of that.
     gross: u64,
     cancelled: u64,
