@@ -8,6 +8,7 @@ import select
 import shutil
 import struct
 import termios
+import threading
 import time
 
 import pytest
@@ -142,3 +143,39 @@ def test_commands_have_the_workspaces_caches_and_are_told_of_refusals(host, engi
     assert "from-run" in host.model.results["cache"]
     assert engine != "claude" or "--allow-host unlisted.example.org" in host.model.results["refused"]
     assert host.run("jail", "run", "--profile", "go", "--", "sh", "-c", "cat ~/.cache/second").stdout == "from-engine\n"
+
+
+@pytest.mark.parametrize(("engine", "call"), [("claude", bash), ("codex", command)])
+def test_commands_ask_through_the_engines_jail(host, engine, call):
+    host.write({"outside/notes": "approved-text", "outside/no": "decoy-rejected"})
+    login = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}[engine]
+    script = {
+        "read": call(f"cat {host.root}/outside/notes"),
+        "again": call(f"cat {host.root}/outside/notes"),
+        "write": call(f"echo made > {host.root}/outside/new"),
+        "rejected": call(f"cat {host.root}/outside/no"),
+        "host": call("curl -fsS -o /dev/null https://unlisted.example.org/page && echo got-through"),
+        "login": call(f"echo {host.home / login} | xargs cat"),
+        "never": call(f"echo ../two/notes | xargs cat; curl -fsS {host.model.url}/page"),
+    }
+    asked = []
+
+    def answer(follower):
+        for request in map(json.loads, follower.stdout):
+            asked.append((request["access"], request["subject"].removeprefix(str(host.root))))
+            host.run("jail", "reject" if request["subject"].endswith("/no") else "approve", request["id"])
+
+    with host.start("jail", "requests", "--follow", "--json") as follower:
+        thread = threading.Thread(target=answer, args=[follower])
+        thread.start()
+        try:
+            results = host.play(engine, script, "--ask", "hosts,paths", f"--site={host.site}")
+        finally:
+            follower.terminate()
+            thread.join()
+    paths = [("read", "/outside/notes"), ("write", "/outside/new"), ("read", "/outside/no")]
+    assert asked == [*paths, ("connect", "unlisted.example.org")]
+    assert "approved-text" in results["read"] and "approved-text" in results["again"]
+    assert (host.root / "outside/new").read_text() == "made\n" and "got-through" in results["host"]
+    for refused in (results[name] for name in ["rejected", "login", "never"]):
+        assert "cat: " in refused and "decoy" not in refused

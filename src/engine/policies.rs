@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::wiring::JAIL;
 use crate::policy::{
-    Access, Hosts, Layer, Links, Operation, Origin, Policy, PolicyBuilder, RuleKind, Rules, UnixSockets,
+    Access, Hosts, Layer, Links, Operation, Origin, Policy, PolicyBuilder, RuleKind, RuleSpec, Rules, UnixSockets,
 };
 use crate::util::dir::entries;
 
@@ -48,6 +48,12 @@ pub(super) fn for_engine(engine: Policy, commands: &Policy, hosts: &Hosts, login
     let ask = commands.switches().ask;
     let mut builder = PolicyBuilder::new(engine.taking_grants(ask.hosts, ask.paths), ENGINE);
     builder.switches().ask.timeout = ask.timeout;
+    if ask.paths {
+        let is_installation = |spec: &&RuleSpec| spec.access == Access::Read && spec.origin.is_file();
+        for spec in Vec::from_iter(builder.policy().rule_specs().iter().filter(is_installation).cloned()) {
+            builder.add(spec.path, Access::Protect, RuleKind::PROTECT_ONLY);
+        }
+    }
     let is_needed = |path: &Path| {
         login_dir.starts_with(path) || ["/proc", "/sys", "/dev", "/run"].iter().any(|dir| path.starts_with(dir))
     };

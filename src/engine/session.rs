@@ -47,6 +47,12 @@ impl Session {
         if !commands.policy().workspace().starts_with(&home.dir) {
             commands.add(&home.dir, Access::Deny, RuleKind::Implicit);
         }
+        if commands.policy().takes_paths() {
+            // The engine runs what is there beside its login, so no grant may make it writable.
+            for path in Vec::from_iter(commands.policy().safe_search_path().chain([home.program.clone()])) {
+                commands.add(path, Access::Protect, RuleKind::PROTECT_ONLY);
+            }
+        }
         let commands = commands.build();
         let allowlist = resolve_allowlist(&commands);
         let policy = Policy::load(&Request {

@@ -33,19 +33,20 @@ const PROBED: &[&str] = &[
 const PROBED_IN_HOME: &[&str] =
     &[".bash_profile", ".bashrc", ".config/git", ".curlrc", ".gitconfig", ".inputrc", ".profile", ".terminfo"];
 
-/// Where programs keep what they can make again. A jail has its own, and the host's is worth a hint but no question.
-const STATE_IN_HOME: &[&str] = &[
-    ".cache",
-    ".local/lib",
-    ".local/state",
-    ".npm",
-    ".node_modules",
-    ".node_libraries",
-    ".config/go",
-    ".lesshst",
-    ".viminfo",
-    ".wget-hsts",
+/// Settings and caches that programs read at each start. One may matter, so it is worth a hint, but no question.
+#[rustfmt::skip]
+const OPTIONAL: &[&str] = &[
+    "/etc/ldap", "/etc/nanorc", "/etc/npmrc", "/etc/pip.conf", "/etc/postgresql-common", "/etc/ssh/ssh_config",
+    "/etc/vim", "/etc/wgetrc", "/etc/xdg", "/etc/zsh", "/var/cache/fontconfig", "/var/cache/man",
 ];
+#[rustfmt::skip]
+const OPTIONAL_IN_HOME: &[&str] = &[
+    ".cache", ".config/go", ".fonts", ".lesshst", ".local/lib", ".local/share/fonts", ".local/state", ".manpath",
+    ".nanorc", ".node_libraries", ".node_modules", ".npm", ".psqlrc", ".sqliterc", ".vim", ".viminfo", ".vimrc",
+    ".wget-hsts", ".wgetrc", "go/pkg",
+];
+/// Programs look into these on their way. What is in them can be asked for.
+const PASSED: &[&str] = &["/etc", "/var", "/var/cache", "/var/lib"];
 
 pub(super) fn is_probed(path: &Path, operation: Operation, home: &Path) -> bool {
     if operation == Operation::Write {
@@ -58,7 +59,11 @@ pub(super) fn is_probed(path: &Path, operation: Operation, home: &Path) -> bool 
 
 /// Whether a person is spared a request for it.
 pub(super) fn is_not_worth_asking(path: &Path, operation: Operation, home: &Path) -> bool {
-    is_probed(path, operation, home) || is_in_home(path, home, STATE_IN_HOME)
+    is_probed(path, operation, home)
+        || OPTIONAL.iter().any(|optional| path.starts_with(optional))
+        || is_in_home(path, home, OPTIONAL_IN_HOME)
+        || PASSED.iter().any(|dir| path == Path::new(dir))
+        || path == home.join("go")
 }
 
 fn is_in_home(path: &Path, home: &Path, names: &[&str]) -> bool {

@@ -70,6 +70,11 @@ impl PolicyBuilder {
         self.policy.files.caches = Default::default();
     }
 
+    pub fn take_no_paths(&mut self) {
+        self.policy.switches.ask.paths = false;
+        self.policy.files.takes_paths = false;
+    }
+
     pub fn set_links(&mut self, links: Links) {
         self.policy.files.links = links;
     }

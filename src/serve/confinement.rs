@@ -29,8 +29,14 @@ pub(super) fn for_token(
         let forbidden = if access == Access::Deny { Operation::Read } else { Operation::Write };
         // A name such as /dev/stderr means something else inside.
         let is_special = path.exists() && !path.is_file();
-        if !is_special && [&path, &real].iter().any(|name| rules.decide(forbidden, name).allowed) {
+        if is_special {
+            continue;
+        }
+        if [&path, &real].iter().any(|name| rules.decide(forbidden, name).allowed) {
             builder.add(path, access, RuleKind::Required);
+        } else if builder.policy().takes_paths() {
+            // So that it is never offered.
+            builder.add(path, access, if access == Access::Deny { RuleKind::Required } else { RuleKind::PROTECT_ONLY });
         }
     }
     for (name, value) in variables {
@@ -51,6 +57,10 @@ pub(super) fn for_endpoint(
     let mut builder = PolicyBuilder::new(policy.clone(), SERVER);
     for entry in &settings.deny {
         builder.deny_as_written(entry.as_ref())?;
+    }
+    // A path that the policy refuses never reaches a worker, and a grant could make a read-only endpoint write.
+    if endpoint.takes_paths() || settings.read_only {
+        builder.take_no_paths();
     }
     if endpoint.takes_paths() {
         builder.add(&worker.program, Access::Read, RuleKind::Required);

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod asking;
 mod clients;
 mod indexes;
 mod lists;
@@ -54,9 +55,13 @@ fn isolate(host: &Machine) -> Background {
 /// A jail that may reach `hosts`, and trusts the servers' certificate as the caller does.
 fn allowing(host: &Machine, hosts: &[&str], more: &[&str]) -> JailCommand {
     let flags: Vec<&str> = hosts.iter().flat_map(|entry| ["--allow-host", entry]).chain(more.iter().copied()).collect();
+    trusting(host, host.jail(&flags))
+}
+
+fn trusting(host: &Machine, jail: JailCommand) -> JailCommand {
     let variables =
         ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO"];
-    variables.iter().fold(host.jail(&flags), |jail, name| jail.env(name, host.path("net/cert.pem")))
+    variables.iter().fold(jail, |jail, name| jail.env(name, host.path("net/cert.pem")))
 }
 
 /// The lines of the servers' log that have `word`.

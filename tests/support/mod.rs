@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod cgroups;
+mod named;
 mod terminal;
 
 use std::ffi::OsStr;
@@ -14,7 +15,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports, reason = "as above")]
-pub use {cgroups::*, terminal::Terminal};
+pub use {cgroups::*, named::*, terminal::Terminal};
 
 /// The ordinary user of a run as root. No account has this id.
 pub const ORDINARY: u32 = 61234;
@@ -127,6 +128,13 @@ impl Machine {
 
     pub fn json(&self, path: &str) -> serde_json::Value {
         serde_json::from_str(&self.read(path)).unwrap()
+    }
+
+    /// The lines of an audit log that have this `event`.
+    pub fn events(&self, log: &str, event: &str) -> Vec<serde_json::Value> {
+        let lines = self.read(log);
+        let all = lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+        all.filter(|line| line["event"] == event).collect()
     }
 
     pub fn has(&self, path: &str) -> bool {

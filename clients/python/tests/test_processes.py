@@ -3,9 +3,11 @@
 import json
 import random
 import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import TIMEOUT, Host, refused, until
+from harness import TIMEOUT, TOKEN, Host, refused, until
 
 from jail_client import Chunk, Client, Terminal
 
@@ -163,3 +165,23 @@ def test_a_terminal_keeps_its_limits(one_host: Host, limit: str) -> None:
         terminal.write(b"more than ten bytes\n")
         list(terminal)
     until(lambda: not server.jails())
+
+
+def test_a_command_asks_for_a_path_and_never_for_the_servers_own(host: Host) -> None:
+    notes = host.file("data/notes", "text")
+    host.file("ask.toml", "ask.paths = true")
+    client = host.serve(tokens=TOKEN.replace(" }", ', profile = "ask.toml" }')).client
+
+    def jail(*words: str) -> str:
+        return host.spawn(host.binary, *words, stdout=subprocess.PIPE).communicate()[0]
+
+    def requests() -> list[dict[str, str]]:
+        return [each for each in json.loads(jail("requests", "--json")) if each["subject"].startswith(str(host.root))]
+
+    with ThreadPoolExecutor() as pool:
+        output = pool.submit(sh, client, "cat ../agent.token ../serve.toml ../data/notes")
+        until(requests)
+        [request] = requests()
+        assert request["subject"] == str(notes)
+        jail("approve", request["id"])
+        assert output.result() == b"text"
