@@ -32,8 +32,8 @@ pub use error::{Context, Error, ErrorKind, Result, printable};
 pub use indexes::ResolvedAllowlist;
 pub use launch::{
     AccessRequest, Answer, Approver, Command, Enforced, Exec, FollowerRole, Grant, GrantKind, GrantOptions, Jail,
-    Listing, Outcome, Output, Remote, Report, Running, Sandbox, SandboxOptions, answer, clean, follow_requests, grant,
-    kill, requests, resolve_allowlist, running, spec, stop,
+    Listing, Outcome, Output, Remote, Report, Running, Sandbox, SandboxOptions, SecretRoute, answer, clean,
+    follow_requests, grant, kill, requests, resolve_allowlist, running, secret_routes, spec, stop,
 };
 pub use learn::ProfileSuggestion;
 pub use policy::{GuardMode, Policy, Request};

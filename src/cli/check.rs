@@ -1,7 +1,7 @@
 //! `jail check`
 
 use jail::policy::{Access, Glob, HostRule, Origin, Rules};
-use jail::{Error, Policy, Request, Result};
+use jail::{Error, Policy, Request, Result, SecretRoute};
 use serde_json::{Value, json};
 
 use super::console::{print, say, table};
@@ -46,7 +46,7 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
                 .map(|(path, origin)| json!({ "path": path, "layer": origin.layer, "source": origin.source() }));
             merged[name] = entries.collect();
         }
-        for (name, list) in other_lists(&policy, &rules) {
+        for (name, list) in other_lists(&policy, &rules, &jail::secret_routes(&policy)) {
             merged["sources"][name] = list
                 .iter()
                 .map(|(entry, origin)| json!({ "entry": entry, "layer": origin.layer, "source": origin.source() }))
@@ -97,7 +97,7 @@ fn entries(rules: &Rules, access: Access) -> impl Iterator<Item = (String, &Orig
 /// Its name, and each entry with its origin.
 type EntryList<'a> = (&'static str, Vec<(String, &'a Origin)>);
 
-fn other_lists<'a>(policy: &'a Policy, rules: &'a Rules) -> [EntryList<'a>; 6] {
+fn other_lists<'a>(policy: &'a Policy, rules: &'a Rules, secrets: &'a [SecretRoute]) -> [EntryList<'a>; 8] {
     let network = policy.network();
     let globs = |globs: &'a [Glob]| globs.iter().map(|glob| (glob.written().to_owned(), glob.origin())).collect();
     let hosts = |rules: &'a [HostRule]| rules.iter().map(|rule| (rule.to_string(), &rule.origin));
@@ -109,6 +109,8 @@ fn other_lists<'a>(policy: &'a Policy, rules: &'a Rules) -> [EntryList<'a>; 6] {
         ("cache", caches.map(|(path, rule)| (path.display().to_string(), &rule.origin)).collect()),
         ("allowedHosts", hosts(&network.hosts.allow).chain(aliases).collect()),
         ("deniedHosts", hosts(&network.hosts.deny).collect()),
+        ("rules", network.rules.iter().map(|rule| (rule.to_string(), &rule.host.origin)).collect()),
+        ("secrets", secrets.iter().map(|route| (route.to_string(), &route.host.origin)).collect()),
         ("publish", network.publish.iter().map(|(port, origin)| (port.to_string(), origin)).collect()),
     ]
 }
@@ -127,7 +129,8 @@ fn describe(policy: &Policy, rules: &Rules) -> String {
     let rows: Vec<_> =
         settings.as_object().into_iter().flatten().map(|(name, value)| [name.clone(), words(value)]).collect();
     let paths = LISTS.map(|(access, name)| (name, entries(rules, access).collect()));
-    let others = other_lists(policy, rules).into_iter().filter(|(_, list)| !list.is_empty());
+    let secrets = jail::secret_routes(policy);
+    let others = other_lists(policy, rules, &secrets).into_iter().filter(|(_, list)| !list.is_empty());
     let lists = paths.into_iter().chain(others).map(|(name, list): EntryList| {
         let rows = list
             .into_iter()

@@ -29,11 +29,15 @@ enum Topic {
 }
 
 /// A decision on `subject`, with the rule as JSON.
+#[derive(Default)]
 struct Explanation {
     allowed: bool,
     subject: String,
     reason: String,
     rule: Option<Value>,
+    /// For a host: the rules on its requests, and the secrets that it gets.
+    requests: Vec<String>,
+    secrets: Vec<String>,
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8> {
@@ -43,11 +47,19 @@ pub fn main(arguments: &Arguments) -> Result<u8> {
         Topic::Write => ("write", "path", on_path(&policy, Operation::Write, &arguments.subject)?),
         Topic::Connect => ("connect", "target", on_host(&policy, &arguments.subject.to_string_lossy())?),
     };
-    let Explanation { allowed, subject, reason, rule } = answer;
+    let Explanation { allowed, subject, reason, rule, requests, secrets } = answer;
     if arguments.json {
-        print(json!({ "allowed": allowed, "operation": operation, key: subject, "reason": reason, "rule": rule }))?;
+        let mut all =
+            json!({ "allowed": allowed, "operation": operation, key: subject, "reason": reason, "rule": rule });
+        if !requests.is_empty() || !secrets.is_empty() {
+            (all["requestRules"], all["secrets"]) = (requests.into(), secrets.into());
+        }
+        print(all)?;
     } else {
         print(printable(&format!("{}: {subject}: {reason}", if allowed { "allowed" } else { "denied" })))?;
+        for (what, lines) in [("only for", requests), ("with the secret", secrets)] {
+            lines.iter().try_for_each(|line| print(printable(&format!("  {what} {line}"))))?;
+        }
     }
     Ok(u8::from(!allowed))
 }
@@ -63,6 +75,7 @@ fn on_path(policy: &Policy, operation: Operation, path: &OsString) -> Result<Exp
         subject: decision.path.display().to_string(),
         reason: decision.to_string(),
         rule,
+        ..Explanation::default()
     })
 }
 
@@ -78,7 +91,7 @@ fn on_host(policy: &Policy, target: &str) -> Result<Explanation> {
             allowed: true,
             subject,
             reason: "the jail shares the host's network".into(),
-            rule: None,
+            ..Explanation::default()
         });
     }
     let allowlist = jail::resolve_allowlist(policy);
@@ -86,5 +99,10 @@ fn on_host(policy: &Policy, target: &str) -> Result<Explanation> {
     let rule = decision
         .rule
         .map(|rule| json!({ "entry": rule.to_string(), "layer": rule.origin.layer, "source": rule.origin.source() }));
-    Ok(Explanation { allowed: decision.allowed, subject, reason: decision.to_string(), rule })
+    let (allowed, reason) = (decision.allowed, decision.to_string());
+    let rules = policy.network().rules.iter().filter(|rule| allowed && rule.host.restricts(&host, port));
+    let requests = rules.map(|rule| format!("{rule} ({})", rule.host.origin)).collect();
+    let routes = jail::secret_routes(policy).into_iter().filter(|route| allowed && route.host.opens(&host, port));
+    let secrets = routes.map(|route| format!("{route} ({})", route.host.origin)).collect();
+    Ok(Explanation { allowed, subject, reason, rule, requests, secrets })
 }

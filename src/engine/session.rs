@@ -9,6 +9,7 @@ use super::hook::Hook;
 use super::policies::{self, ENGINE};
 use super::wiring::{self, BIN, EngineHome, HOME, JAIL, POLICY, Wiring, inside, shell_quote};
 use super::{Engine, ipc, trust};
+use crate::gateway::Interception;
 use crate::launch::resolve_allowlist;
 use crate::policy::{Access, PolicyBuilder, PolicySnapshot, RuleKind};
 use crate::rules::OriginKind;
@@ -36,6 +37,8 @@ pub struct Session {
     hook: Arc<Hook>,
     /// What is wrong with the commands' package indexes.
     problems: Vec<String>,
+    /// The commands' secrets and rules, which the gateway of the engine's jail applies.
+    interception: Option<Arc<Interception>>,
     /// The program, and the arguments that go before the user's.
     pub(super) words: Vec<OsString>,
 }
@@ -54,7 +57,8 @@ impl Session {
             }
         }
         let commands = commands.build();
-        let allowlist = resolve_allowlist(&commands);
+        let mut allowlist = resolve_allowlist(&commands);
+        let interception = allowlist.take_interception(&commands)?;
         let policy = Policy::load(&Request {
             profiles: vec![engine.name().into()],
             sites: request.sites.clone(),
@@ -74,6 +78,12 @@ impl Session {
         let mut inner = policies::for_commands(&commands, &policy, &rules, &home.program);
         inner.network().hosts.allow.clone_from(&allowlist.hosts.allow);
         inner.network().tool_configs = allowlist.configs;
+        if let Some(interception) = &interception {
+            let mut variables = commands.environment();
+            interception.set_variables(&mut variables)?;
+            inner.replace_variables(variables);
+            inner.network().trust = Some(interception.trust.clone());
+        }
         inner.remove_variables(|name| is_own(&wiring, name));
         inner.set_variable(ENGINE_VARIABLE, engine.name());
         let snapshot = serde_json::to_vec(&PolicySnapshot::new(inner.build()))
@@ -88,6 +98,7 @@ impl Session {
             policy: outer.build(),
             hook: Arc::new(Hook::of_engine(Arc::new(commands), allowlist.hosts, wiring.notes)),
             problems: allowlist.problems,
+            interception,
             words,
         })
     }
@@ -108,6 +119,7 @@ impl Session {
     pub(super) fn start(&self) -> Result<Command<'_>> {
         let mut allowlist = ResolvedAllowlist::at_start(&self.policy);
         allowlist.problems.clone_from(&self.problems);
+        allowlist.interception.clone_from(&self.interception);
         let questions = Mailbox::new().cannot("make an eventfd")?;
         let socket = ipc::open(self.hook.clone(), questions.sender())?;
         Ok(Command::new(&self.policy, "/bin/sh")

@@ -29,12 +29,19 @@ pub(super) struct PathLists {
 
 impl<'a> Exporter<'a> {
     pub fn of(policy: &'a Policy) -> Result<Self> {
-        Ok(Self {
-            policy,
-            rules: policy.rules_without_guard()?,
-            hosts: resolve_allowlist(policy).hosts,
-            notes: Vec::new(),
-        })
+        let (rules, hosts) = (policy.rules_without_guard()?, resolve_allowlist(policy).hosts);
+        let mut exporter = Self { policy, rules, hosts, notes: Vec::new() };
+        for rule in &policy.network().rules {
+            if !exporter.hosts.deny.iter().any(|deny| deny.covers(&rule.host)) {
+                exporter.stricter(format_args!("no access to {}, which has rules on its requests", rule.host));
+                exporter.hosts.deny.push(rule.host.clone());
+            }
+        }
+        for name in policy.network().secrets.keys() {
+            exporter.stricter(format_args!("no request gets the secret {name}"));
+            exporter.not_enforced(format_args!("a variable {name} is not replaced by a placeholder"));
+        }
+        Ok(exporter)
     }
 
     pub fn stricter(&mut self, what: impl Display) {

@@ -8,8 +8,8 @@ use rustix::net::{self, RecvFlags, Shutdown, sockopt};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 
 use super::inspect::{self, Inspector};
-use super::protocol::{ForwardProxy, ToDialer};
-use crate::policy::{Host, Hosts};
+use super::protocol::{ForwardProxy, ToDialer, authorization_line};
+use crate::rules::{Host, Hosts, Intercepted};
 
 /// How many pipes are made large, for speed, and are kept when idle.
 const LARGE_PIPES: usize = 8;
@@ -182,10 +182,10 @@ impl Connection {
         }
     }
 
-    pub fn advance(&mut self, hosts: &Hosts, tools: &mut Tools) -> Result<Next, Cut> {
+    pub fn advance(&mut self, hosts: &Hosts, intercepted: &Intercepted, tools: &mut Tools) -> Result<Next, Cut> {
         for _ in 0..TURN {
             if self.up.cleared == 0 && self.up.held.is_none() && !self.up.ended {
-                self.inspect(hosts, tools)?;
+                self.inspect(hosts, intercepted, tools)?;
             }
             self.rewrite_head(tools)?;
             let Some(far) = &self.far else {
@@ -216,11 +216,14 @@ impl Connection {
         Cut(Some(ToDialer::Stopped { host: self.host.clone(), port: self.port, why: why.to_owned() }))
     }
 
-    fn inspect(&mut self, hosts: &Hosts, tools: &mut Tools) -> Result<(), Cut> {
+    fn inspect(&mut self, hosts: &Hosts, intercepted: &Intercepted, tools: &mut Tools) -> Result<(), Cut> {
         let bytes = if self.inspector == Inspector::Anything { Some(&[][..]) } else { tools.peek(&self.near)? };
         let Some(bytes) = bytes else { return Ok(()) };
         match self.inspector.next(bytes).map_err(|why| self.stopped(why))? {
             Some(cleared) => {
+                if let Some(host) = cleared.names.iter().find(|name| intercepted.has_rules(name, self.port)) {
+                    return Err(self.stopped(&format!("it names another host, {host}, which has rules")));
+                }
                 if let Some(host) = cleared.names.into_iter().find(|name| !hosts.decide(name, self.port).allowed) {
                     return Err(Cut(Some(ToDialer::Refused { host, port: Some(self.port) })));
                 }
@@ -235,12 +238,13 @@ impl Connection {
 
     /// For a forward proxy, replaces the head that is next in line.
     fn rewrite_head(&mut self, tools: &mut Tools) -> Result<(), Cut> {
-        let (Some(length), Some(ForwardProxy(added))) = (self.head.take_if(|_| self.far.is_some()), &self.proxy) else {
+        let (Some(length), Some(proxy)) = (self.head.take_if(|_| self.far.is_some()), &self.proxy) else {
             return Ok(());
         };
         let mut head = vec![0; length];
         let (read, _) = net::recv(&self.near, &mut head[..], RecvFlags::empty())?;
-        let head = inspect::for_proxy(&head, &self.host, added).map_err(|why| self.stopped(why))?;
+        let added = authorization_line(proxy.authorization.as_deref());
+        let head = inspect::for_proxy(&head, &self.host, &added).map_err(|why| self.stopped(why))?;
         let pipe = tools.pipe()?;
         if read != length || rustix::io::write(&pipe.writer, &head)? != head.len() {
             return Err(Cut(None));

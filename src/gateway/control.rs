@@ -2,19 +2,20 @@
 
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
 
-use super::confine;
+use super::connector::Connector;
 use super::dialer::{Dialer, LookUpListener};
 use super::probe::IndexProbe;
 use super::protocol::{FromDialer, ToDialer};
 use super::proxy::Proxies;
-use super::relay::Listeners;
+use super::relay::{Listeners, RelayRules};
+use super::relay_process;
+use super::secrets::{Interception, InterceptorLink};
 use crate::error::{Context, Error, Result};
 use crate::policy::{Origin, Policy, PublishedPort};
 use crate::rules::{Host, HostRule, Hosts};
@@ -48,6 +49,7 @@ pub(crate) struct Gateway {
     /// An error is for the first grant, in a jail that started with no host.
     proxies: Result<Proxies>,
     on_look_up: Option<LookUpListener>,
+    pub interception: Option<Arc<Interception>>,
     /// The jail's user, where root has chosen it.
     user: Option<Ids>,
     events: Arc<dyn EventSink>,
@@ -104,8 +106,8 @@ impl Gateway {
         }
         let user = if let IdMap::Other(ids) = ids { Some(ids) } else { None };
         let listeners = Listeners { inside: Vec::new(), published };
-        let (granted, on_look_up) = (Vec::new(), None);
-        Ok(Self { allowed, granted, proxies, on_look_up, user, events, listeners, completing: None, running: None })
+        let (granted, on_look_up, interception, completing, running) = Default::default();
+        Ok(Self { allowed, granted, proxies, on_look_up, interception, user, events, listeners, completing, running })
     }
 
     /// Has a look-up that no rule covers wait for `decided`.
@@ -141,7 +143,7 @@ impl Gateway {
                 let mut hosts = self.hosts();
                 hosts.allow.push(rule.clone());
                 running.send(&FromDialer::Allow(rule.clone()), &listeners).cannot("tell the gateway")?;
-                *lock(&running.dialer.hosts) = Arc::new(hosts);
+                *lock(&running.dialer.connector.hosts) = Arc::new(hosts);
                 running.ask(&FromDialer::Flush);
             }
             None if self.listeners.inside.is_empty() => return Err(Error::new("the jail has no gateway")),
@@ -207,19 +209,23 @@ impl Gateway {
             self.events.emit(Event::Notice(problem));
         }
         let (listeners, hosts) = (std::mem::take(&mut self.listeners), self.hosts());
-        let (relay, channel) = confine::start(listeners, &hosts, self.on_look_up.is_some(), self.user).cannot(doing)?;
+        let intercepted = self.interception.as_ref().map(|interception| interception.hosts.clone()).unwrap_or_default();
+        let rules =
+            RelayRules { hosts: hosts.clone(), intercepted: intercepted.clone(), asks: self.on_look_up.is_some() };
+        let (relay, channel) = relay_process::start(listeners, rules, self.user).cannot(doing)?;
         tracing::debug!(pid = relay.pid.as_raw_pid(), "started the gateway's relay");
-        let dialer = Arc::new(Dialer {
-            channel,
+        let connector = Arc::new(Connector {
             hosts: Mutex::new(Arc::new(hosts)),
+            intercepted,
             probe: self.allowed.probe.clone(),
             proxies: self.proxies.as_mut().map(std::mem::take).unwrap_or_default(),
             events: self.events.clone(),
-            on_look_up: self.on_look_up.take(),
-            busy: AtomicUsize::new(0),
         });
+        let link = |interception| InterceptorLink::new(interception, connector.clone(), self.user);
+        let interceptor = self.interception.clone().map(link);
+        let dialer = Arc::new(Dialer { channel, connector, on_look_up: self.on_look_up.take() });
         let ((sender, answers), serving) = (mpsc::sync_channel(1), dialer.clone());
-        let thread = std::thread::Builder::new().spawn(move || serving.serve(&sender)).cannot(doing)?;
+        let thread = std::thread::Builder::new().spawn(move || serving.serve(&sender, interceptor)).cannot(doing)?;
         self.running = Some(RunningRelay { relay, dialer, thread, answers });
         Ok(())
     }

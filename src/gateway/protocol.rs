@@ -13,6 +13,11 @@ pub(super) enum ToDialer {
         host: Host,
         port: u16,
     },
+    /// With the jail's connection, which the interceptor is to serve.
+    Intercept {
+        host: Host,
+        port: u16,
+    },
     /// The policy does not allow it. A look-up has no port.
     Refused {
         host: Host,
@@ -62,6 +67,14 @@ pub(super) enum FromDialer {
     Finish,
 }
 
-/// The connection leads to a proxy that takes whole requests, with these header lines added.
+/// The connection leads to a proxy that takes whole requests.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct ForwardProxy(pub String);
+pub(super) struct ForwardProxy {
+    /// The value of `Proxy-Authorization`.
+    pub authorization: Option<String>,
+}
+
+/// The header line for a proxy's `authorization`, or nothing.
+pub(super) fn authorization_line(authorization: Option<&str>) -> String {
+    authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default()
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 
 use super::connect::connect;
-use super::protocol::ForwardProxy;
+use super::protocol::{ForwardProxy, authorization_line};
 use crate::error::{Error, Result};
 use crate::policy::{Host, Policy};
 
@@ -23,8 +23,7 @@ pub(super) struct Proxies {
 
 pub(super) struct Proxy {
     address: String,
-    /// A header line, or nothing.
-    authorization: String,
+    authorization: Option<String>,
 }
 
 impl Proxies {
@@ -80,8 +79,7 @@ impl Proxy {
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let login =
             base64::prelude::BASE64_STANDARD.encode(percent_encoding::percent_decode_str(&login).collect::<Vec<u8>>());
-        let authorization =
-            if url.username().is_empty() { String::new() } else { format!("Proxy-Authorization: Basic {login}\r\n") };
+        let authorization = (!url.username().is_empty()).then(|| format!("Basic {login}"));
         (url.scheme() == "http")
             .then_some(Self { address: format!("{}:{}", url.host_str()?, url.port_or_known_default()?), authorization })
     }
@@ -91,12 +89,13 @@ impl Proxy {
         let reach = || connect(&self.address.to_socket_addrs()?.collect::<Vec<_>>());
         let mut stream = reach()?;
         stream.set_read_timeout(Some(TIMEOUT))?;
-        stream.write_all(
-            format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{}\r\n", self.authorization).as_bytes(),
-        )?;
+        let login = authorization_line(self.authorization.as_deref());
+        stream.write_all(format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{login}\r\n").as_bytes())?;
         match status(&stream)? {
             200..300 => Ok((stream, None)),
-            status if port == 80 && status != 407 => Ok((reach()?, Some(ForwardProxy(self.authorization.clone())))),
+            status if port == 80 && status != 407 => {
+                Ok((reach()?, Some(ForwardProxy { authorization: self.authorization.clone() })))
+            }
             status => Err(io::Error::other(format!("the proxy answered {status}"))),
         }
     }

@@ -8,12 +8,13 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, SendFlags, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
 
 use super::connection::{Connection, Cut, Next, Tools};
 use super::protocol::{FromDialer, ToDialer};
 use super::resolver::{self, NameStatus};
 use super::waiting::{Query, WaitingLookUps};
-use crate::policy::{Host, HostRule, Hosts};
+use crate::rules::{Host, HostRule, Hosts, Intercepted};
 use crate::sys::net::{listen, socket_for};
 use crate::util::seqpacket::SeqPacket;
 
@@ -51,8 +52,17 @@ impl Listeners {
     }
 }
 
+/// What the relay knows of the policy.
+#[derive(Serialize, Deserialize)]
+pub(super) struct RelayRules {
+    pub hosts: Hosts,
+    pub intercepted: Intercepted,
+    pub asks: bool,
+}
+
 pub(super) struct RelayLoop {
     hosts: Hosts,
+    intercepted: Intercepted,
     /// None unless the jail asks for hosts.
     look_ups: Option<WaitingLookUps>,
     poller: OwnedFd,
@@ -82,22 +92,16 @@ struct PortListener {
 }
 
 impl RelayLoop {
-    pub fn new(
-        listeners: Listeners,
-        syns: OwnedFd,
-        channel: SeqPacket,
-        hosts: Hosts,
-        asks: bool,
-        files: u64,
-    ) -> Result<Self> {
+    pub fn new(listeners: Listeners, syns: OwnedFd, channel: SeqPacket, rules: RelayRules, files: u64) -> Result<Self> {
         let mut inside = listeners.inside.into_iter();
         let (poller, resolver) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, inside.next().ok_or(Errno::NOTSOCK)?);
         for (id, fd) in [(RESOLVER, resolver.as_fd()), (SYNS, syns.as_fd()), (CHANNEL, channel.as_fd())] {
             epoll::add(&poller, fd, EventData::new_u64(id), EventFlags::IN)?;
         }
         let mut relay = Self {
-            hosts,
-            look_ups: asks.then(WaitingLookUps::default),
+            hosts: rules.hosts,
+            intercepted: rules.intercepted,
+            look_ups: rules.asks.then(WaitingLookUps::default),
             poller,
             channel,
             resolver,
@@ -318,6 +322,14 @@ impl RelayLoop {
             }
         }
         let accepted = net::accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK);
+        let (host, port) = (self.host_at(address.ip()), address.port());
+        if let Ok(near) = &accepted
+            && jail_port.is_none()
+            && self.intercepted.contains(&host, port)
+        {
+            let _ = self.channel.send(&ToDialer::Intercept { host, port }, [near.as_fd()]);
+            return self.ready.push_back(id);
+        }
         if let (Ok(_), Some(oldest)) = (&accepted, half_closed) {
             self.close(oldest, true);
         }
@@ -326,10 +338,7 @@ impl RelayLoop {
             Err(Errno::CONNABORTED) => self.ready.push_back(id),
             Err(_) => drop(self.waiting.insert(id)),
             Ok((new, near)) => {
-                self.connections.insert(
-                    new,
-                    (Connection::new(near, self.host_at(address.ip()), address.port()), jail_port.is_none()),
-                );
+                self.connections.insert(new, (Connection::new(near, host, port), jail_port.is_none()));
                 self.ready.extend([id, new]);
                 if let Some(port) = jail_port {
                     self.connect(new, connect_inside(port), None);
@@ -350,7 +359,7 @@ impl RelayLoop {
 
     fn advance(&mut self, id: u64) -> Result<()> {
         let Some((connection, from_jail)) = self.connections.get_mut(&id) else { return Ok(()) };
-        match connection.advance(&self.hosts, &mut self.tools) {
+        match connection.advance(&self.hosts, &self.intercepted, &mut self.tools) {
             Ok(Next::Wait) if connection.is_sent(*from_jail) => self.ready.extend(std::mem::take(&mut self.waiting)),
             Ok(Next::Wait) => {}
             Ok(Next::Again) => self.ready.push_back(id),

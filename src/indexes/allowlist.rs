@@ -6,13 +6,16 @@
 
 use std::ffi::OsString;
 use std::net::ToSocketAddrs;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::public::is_named_after;
 use super::tools::{ToolSettings, tool_settings};
-use crate::gateway::{GatewayHosts, IndexProbe, allowing, local_entries};
+use crate::error::Result;
+use crate::gateway::{GatewayHosts, IndexLogin, IndexProbe, Interception, SecretText, allowing, local_entries};
 use crate::policy::{
     BASELINE, HostRule, Hosts, Index, Limits, Origin, Policy, PolicyBuilder, Request, Span, ToolConfig,
 };
@@ -33,6 +36,11 @@ pub struct ResolvedAllowlist {
     pub hosts: Hosts,
     /// What points the jail's tools at the user's indexes. It holds no password.
     pub(crate) configs: Vec<ToolConfig>,
+    pub(crate) logins: Vec<IndexLogin>,
+    /// The files of certificates that the tools are set to trust.
+    pub(crate) certificates: Vec<PathBuf>,
+    /// For a jail whose secrets have been read already.
+    pub(crate) interception: Option<Arc<Interception>>,
     /// Why an index may not work, in words.
     pub(crate) problems: Vec<String>,
     /// The indexes whose download hosts are not known yet.
@@ -53,6 +61,8 @@ impl ResolvedAllowlist {
             let tool = IndexTool::new(*index, origin, policy);
             allowlist.configs.extend(tool.settings.configs.clone());
             allowlist.problems.extend(tool.settings.problems.clone());
+            allowlist.logins.extend(tool.logins());
+            allowlist.certificates.extend(tool.settings.certificates.clone());
             if let Some(rules) = network.site_indexes.get(index) {
                 allowlist.hosts.allow.extend(rules.iter().cloned());
                 continue;
@@ -64,6 +74,14 @@ impl ResolvedAllowlist {
             }
         }
         allowlist
+    }
+
+    /// Reads the secrets, if the jail has any or has rules on requests.
+    pub(crate) fn take_interception(&mut self, policy: &Policy) -> Result<Option<Arc<Interception>>> {
+        if let Some(prepared) = self.interception.take() {
+            return Ok(Some(prepared));
+        }
+        Ok(Interception::prepare(policy, std::mem::take(&mut self.logins), &self.certificates)?.map(Arc::new))
     }
 
     /// Asks the package indexes whose answers are not cached.
@@ -108,19 +126,6 @@ pub(crate) fn index_of(host: &str, policy: &Policy) -> Option<Index> {
     })
 }
 
-/// A tool with no settings uses the public index, whose hosts bear its name.
-fn is_named_after(host: &str, index: Index) -> bool {
-    let labels: Vec<&str> = host.rsplit('.').skip(1).collect();
-    matches!(
-        (index, &labels[..]),
-        (Index::Pip, ["pypi" | "pythonhosted", ..])
-            | (Index::Npm, ["npmjs", ..])
-            | (Index::Cargo, ["crates", _])
-            | (Index::Go, ["golang", "proxy" | "sum"])
-            | (Index::Maven, ["apache", "maven", _])
-    )
-}
-
 /// What is cached of one alias.
 #[derive(Serialize, Deserialize)]
 struct CachedProbe {
@@ -149,6 +154,19 @@ impl IndexTool {
     fn configured(&self) -> Vec<HostRule> {
         let entries: Vec<String> = self.settings.servers.iter().map(|(host, port)| format!("{host}:{port}")).collect();
         allowing(&entries, &self.origin)
+    }
+
+    fn logins(&self) -> Vec<IndexLogin> {
+        let login = |((server, path), authorization): (&(String, String), &SecretText)| {
+            let host = HostRule::intercepting(server, &self.origin).ok()?;
+            Some(IndexLogin {
+                name: self.index.alias(),
+                host,
+                path: path.clone(),
+                authorization: authorization.clone(),
+            })
+        };
+        self.settings.logins.iter().filter_map(login).collect()
     }
 
     /// What to tell the user, if fetching a package ended with this `status`.
@@ -218,12 +236,15 @@ impl IndexTool {
         let hosts =
             Hosts { allow: [self.configured(), allowing(&["*".into()], &self.origin)].concat(), deny: Vec::new() };
         let probe = Arc::new(IndexProbe::new(self.origin.clone(), configured));
-        let configs = self.settings.configs.clone();
-        let status = self.run(
-            run,
-            script,
-            ResolvedAllowlist { hosts, configs, probe: Some(probe.clone()), ..ResolvedAllowlist::default() },
-        );
+        let allowlist = ResolvedAllowlist {
+            hosts,
+            configs: self.settings.configs.clone(),
+            logins: self.logins(),
+            certificates: self.settings.certificates.clone(),
+            probe: Some(probe.clone()),
+            ..ResolvedAllowlist::default()
+        };
+        let status = self.run(run, script, allowlist);
         let entries = probe.take_entries();
         let mut known = CachedProbe { entries, status: status.unwrap_or(1), is_partial: false };
         self.add_local_addresses(&mut known);

@@ -8,12 +8,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use crate::gateway::CARGO_PLACEHOLDER;
 use crate::policy::{BASELINE, Policy, ToolConfig};
 use crate::rules::symlinks::Resolver;
 use crate::rules::{Access, Node, Rule, Rules};
-
-/// The first that is private counts.
-const SPARE_DIRS: [&str; 3] = ["/run/jail/config", "/var/tmp/jail-config", "/dev/shm/jail-config"];
 
 /// Returns the variables that the tools need in order to find the files.
 pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &mut Rules) -> BTreeMap<String, String> {
@@ -25,15 +23,20 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
             ToolConfig::Npm(content) => (npmrc(policy), content, "npmrc"),
             ToolConfig::Go(content) => (home(policy).join(".config/go/env"), content, "go.env"),
             ToolConfig::Maven(content) => (home(policy).join(".m2/settings.xml"), content, "settings.xml"),
+            ToolConfig::CargoToken(registry) => {
+                variables.insert(format!("{registry}_TOKEN"), CARGO_PLACEHOLDER.into());
+                variables.insert(format!("{registry}_CREDENTIAL_PROVIDER"), "cargo:token".into());
+                continue;
+            }
         };
         let is_system_wide = matches!(config, ToolConfig::Pip(_) | ToolConfig::Uv(_));
-        if is_private(rules, &usual) || is_system_wide && shows_unnamed_file(rules, &usual) {
-            rules.add_synthetic(usual, content, BASELINE);
+        if rules.is_private(&usual) || is_system_wide && shows_unnamed_file(rules, &usual) {
+            rules.add_synthetic(usual, content.as_str(), BASELINE);
             continue;
         }
         let real = Resolver::default().resolve(&usual);
         let is_shown = real.node == Node::File && rules.access(&real.path).is_some_and(Access::is_visible);
-        let Some(dir) = SPARE_DIRS.into_iter().find(|dir| is_private(rules, dir.as_ref())) else { continue };
+        let Some(dir) = rules.spare_dir() else { continue };
         let spare = format!("{dir}/{spare_name}");
         match (config, is_shown) {
             (ToolConfig::Npm(_), true) => variables.insert("NPM_CONFIG_GLOBALCONFIG".into(), spare.clone()),
@@ -44,7 +47,7 @@ pub(crate) fn add_tool_configs(policy: &Policy, configs: &[ToolConfig], rules: &
             (ToolConfig::Maven(_), false) => variables.insert("MAVEN_ARGS".into(), format!("--settings {spare}")),
             (_, false) => variables.insert("XDG_CONFIG_DIRS".into(), format!("{dir}:/etc/xdg")),
         };
-        rules.add_synthetic(spare.into(), content, BASELINE);
+        rules.add_synthetic(spare.into(), content.as_str(), BASELINE);
     }
     variables
 }
@@ -59,14 +62,6 @@ fn npmrc(policy: &Policy) -> PathBuf {
 fn home(policy: &Policy) -> PathBuf {
     let named = policy.environment().remove(OsStr::new("HOME")).map(PathBuf::from).filter(|path| path.is_absolute());
     Resolver::default().resolve(named.as_ref().unwrap_or(&policy.account().home)).path
-}
-
-/// Whether nothing of the host's, and no rule, is in the way of a file at `path`.
-fn is_private(rules: &Rules, path: &Path) -> bool {
-    let is_empty = |(at, rule): (&Path, &Rule)| {
-        at != path && (rule.access == Access::Private || rule.access == Access::Deny && at.parent().is_none())
-    };
-    rules.above(path).next().is_none_or(is_empty) && !path.ancestors().any(|name| rules.links.contains_key(name))
 }
 
 /// Whether the host's file shows read-only, and only because a directory above it does.

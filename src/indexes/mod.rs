@@ -4,6 +4,7 @@
 
 mod allowlist;
 mod configs;
+mod public;
 mod tools;
 
 pub use allowlist::ResolvedAllowlist;

@@ -20,7 +20,7 @@ use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 use crate::sandbox::protocol::CommandId;
 use crate::sandbox::supervisor::new_id;
-use crate::sandbox::{Event, EventSink, PathUse, Refusal, Subject};
+use crate::sandbox::{Event, EventSink, PathUse, Refusal, SecretUse, Subject};
 use crate::util::seqpacket::SeqPacket;
 use crate::util::sync::lock;
 use crate::util::text::escaped;
@@ -246,6 +246,10 @@ impl EventSink for Audit {
         if let Some(refusal) = self.advisor().and_then(|advisor| advisor.on_path(path, how)) {
             self.emit(Event::Refused(refusal));
         }
+    }
+
+    fn secret_used(&self, usage: &SecretUse) {
+        let _ = self.record("secret", || json!(usage));
     }
 
     /// Only the log has it.

@@ -16,6 +16,7 @@ use super::registry::{ClientRequest, ExecRequest, Reply, listed_words, send_if_r
 use super::report::{Enforced, Outcome, Report, disk_notice};
 use super::spec::GRACE;
 use crate::error::{Context, Error, Result};
+use crate::gateway::Interception;
 use crate::policy::{Policy, Span};
 use crate::sandbox::Event;
 use crate::sandbox::cgroup::Counters;
@@ -34,6 +35,7 @@ const MAX_STARTING: usize = 16;
 pub(super) struct Execs {
     policy: Policy,
     audit: Arc<Audit>,
+    interception: Option<Arc<Interception>>,
     revision: String,
     enforced: Enforced,
     running: BTreeMap<CommandId, RunningExec>,
@@ -69,6 +71,7 @@ impl Execs {
     pub fn new(
         policy: &Policy,
         audit: Arc<Audit>,
+        interception: Option<Arc<Interception>>,
         revision: String,
         enforced: Enforced,
         idle: Option<Duration>,
@@ -77,6 +80,7 @@ impl Execs {
         Self {
             policy,
             audit,
+            interception,
             revision,
             enforced,
             running,
@@ -157,6 +161,9 @@ impl Execs {
         if self.running.len() == MAX_COMMANDS {
             return Err(Error::new(format_args!("the jail runs {MAX_COMMANDS} commands already"))
                 .with_fix("wait for one to end"));
+        }
+        if let Some(interception) = &self.interception {
+            interception.replace_values(command.variables.iter_mut().map(|(_, value)| value))?;
         }
         let here = callers_directory.map(PathBuf::from).filter(|dir| dir.starts_with(self.policy.workspace()));
         let here = here.as_deref().unwrap_or(self.policy.directory());

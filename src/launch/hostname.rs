@@ -16,6 +16,6 @@ pub(super) fn choose(policy: &Policy, name: Option<&str>, rules: &mut Rules) -> 
     let label = format!("jail-{}", name.unwrap_or_default());
     let label: String = label.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(MAX_LEN).collect();
     let hostname = label.trim_end_matches('-');
-    rules.add_synthetic(hosts.into(), &format!("127.0.0.1 localhost {hostname}\n::1 localhost\n"), BASELINE);
+    rules.add_synthetic(hosts.into(), format!("127.0.0.1 localhost {hostname}\n::1 localhost\n"), BASELINE);
     Some(hostname.to_owned())
 }

@@ -23,9 +23,9 @@ use super::spec::{self, Workload};
 use super::unguarded::Missing;
 use super::{diagnose, hostname};
 use crate::error::{Context, Error, Result};
-use crate::gateway::Gateway;
+use crate::gateway::{self, Gateway, Interception};
 use crate::indexes::{self, ResolvedAllowlist};
-use crate::policy::{Policy, too_little_memory};
+use crate::policy::{Policy, Trust, too_little_memory};
 use crate::rules::{GuardMode, Rules};
 use crate::sandbox::InitFds;
 use crate::sandbox::protocol::FromInit;
@@ -95,6 +95,7 @@ struct Prepared {
     spec: Spec,
     rules: Arc<Rules>,
     allowlist: ResolvedAllowlist,
+    interception: Option<Arc<Interception>>,
     activation: Activation,
     caches: Option<CacheLock>,
 }
@@ -102,19 +103,32 @@ struct Prepared {
 /// With no `audit`, no jail is to start, and nothing is made on the host.
 fn prepare(policy: &Policy, options: &mut StartOptions, audit: Option<&Audit>) -> Result<Prepared> {
     let mut rules = policy.rules()?;
-    let allowlist = options.allowlist.take().unwrap_or_else(|| ResolvedAllowlist::at_start(policy));
+    let mut allowlist = options.allowlist.take().unwrap_or_else(|| ResolvedAllowlist::at_start(policy));
     // What the policy sets goes before what the package indexes suggest.
     let suggested = indexes::add_tool_configs(policy, &allowlist.configs, &mut rules).into_iter();
     let mut variables: BTreeMap<OsString, OsString> =
         suggested.map(|(name, value)| (name.into(), value.into())).chain(policy.environment()).collect();
-    let mut caches = None;
+    let (mut caches, mut interception, mut trust) = (None, None, policy.network().trust.clone());
     if let Some(audit) = audit {
+        interception = allowlist.take_interception(policy)?;
         variables.insert("JAIL_NAME".into(), audit.name.as_str().into());
         match caches::open(policy, &mut rules) {
             Ok(lock) => caches = lock,
             Err(error) => audit
                 .notice(format_args!("{}; this jail starts with empty ones, and `jail clean` may help", error.cause())),
         }
+    } else if gateway::intercepted(policy, &allowlist.logins).is_some() {
+        trust = Some(Trust {
+            authority: String::new(),
+            files: gateway::certificate_files(policy, &allowlist.certificates),
+        });
+    }
+    if let Some(interception) = &interception {
+        interception.set_variables(&mut variables)?;
+        trust = Some(interception.trust.clone());
+    }
+    if let Some(trust) = &trust {
+        gateway::add_trust(trust, &mut rules, &mut variables);
     }
     let hostname = hostname::choose(policy, options.name.as_deref(), &mut rules);
     let activation = Activation::take(&mut variables, options.in_front && options.words.is_some())?;
@@ -122,16 +136,20 @@ fn prepare(policy: &Policy, options: &mut StartOptions, audit: Option<&Audit>) -
         options.words.clone().map(|words| CommandSpec::new(words, vec![policy.directory().into()])).transpose()?;
     let (rules, notifies) = (Arc::new(rules), activation.manager.is_some());
     let work = Workload { command, variables, hosts: &allowlist.hosts, watching: options.watching, notifies, hostname };
-    Ok(Prepared { spec: spec::compile(policy, &rules, work)?, rules, allowlist, activation, caches })
+    let mut spec = spec::compile(policy, &rules, work)?;
+    spec.options.erases_environment = interception.is_some();
+    Ok(Prepared { spec, rules, allowlist, interception, activation, caches })
 }
 
 fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Result<Jail> {
     let (as_given, stays) = (policy, options.words.is_none());
     let policy = &*if stays { Cow::Owned(policy.clone().taking_grants(true, true)) } else { Cow::Borrowed(policy) };
-    let Prepared { spec, rules, allowlist, activation, caches } = prepare(policy, &mut options, Some(audit))?;
+    let Prepared { spec, rules, allowlist, interception, activation, caches } =
+        prepare(policy, &mut options, Some(audit))?;
     tracing::debug!(name = audit.name, "starting a jail:\n{spec}");
     audit.set_advisor(Advisor::new(policy, &rules));
     let mut gateway = Gateway::prepare(policy, allowlist.for_gateway(run_probe), spec.ids, audit.clone())?;
+    gateway.interception.clone_from(&interception);
     let mut approvals = None;
     if spec.options.takes_grants {
         approvals = Some(Box::new(prepare_approvals(policy, &rules, audit, &mut gateway, &mut options)?));
@@ -154,6 +172,10 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
 
     let fds = InitFds { streams: Some(&streams), passed: &passed, ..InitFds::default() };
     let mut supervisor = Supervisor::create(spec, &audit.id, fds)?;
+    if interception.is_some() && options.in_front {
+        // This process has the caller's variables. It comes after the clone, since the jail would inherit it.
+        std::fs::write("/proc/self/coredump_filter", "0").cannot("keep the secrets out of a core dump")?;
+    }
     let explain = |supervisor: &Supervisor, error| match error {
         StartError::Step(failure) => {
             diagnose::explain(failure, &supervisor.spec, supervisor.spec.command.as_ref(), policy)
@@ -181,7 +203,7 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
     let role = match options.words {
         Some(_) => JailRole::Runs(Box::new(streams.connect(terminal, signals)?)),
         None => JailRole::Stays(
-            Box::new(Execs::new(policy, audit.clone(), revision.clone(), enforced.clone(), options.idle)),
+            Box::new(Execs::new(policy, audit.clone(), interception, revision.clone(), enforced.clone(), options.idle)),
             signals,
         ),
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use caps::Capability;
 use rustix::mount::MountAttrFlags;
@@ -148,7 +149,7 @@ impl ViewBuilder<'_> {
                 Action::BindScratch { mode: 0o111 }
             }
             (Access::Deny, Node::File | Node::Link(_)) if self.rules.reads_empty(path) => {
-                Action::BindData { content: Vec::new(), mode: 0o644, flags: READ_ONLY }
+                Action::BindData { content: Arc::default(), mode: 0o644, flags: READ_ONLY }
             }
             (Access::Deny, _) => Action::Mask,
             (Access::Private, _) if in_cache => return Ok(()),
@@ -179,7 +180,7 @@ impl ViewBuilder<'_> {
         };
         match rule.node {
             _ if in_host || in_cache => drop(self.made.insert(path.into())),
-            Node::File | Node::Device => self.make_file(path, Vec::new())?,
+            Node::File | Node::Device => self.make_file(path, Arc::default())?,
             _ => self.make_dir(path)?,
         }
         let place = ViewMount {
@@ -274,7 +275,7 @@ impl ViewBuilder<'_> {
         Ok(())
     }
 
-    fn make_file(&mut self, path: &Path, content: Vec<u8>) -> Result<()> {
+    fn make_file(&mut self, path: &Path, content: Arc<Vec<u8>>) -> Result<()> {
         self.make_dir(path.parent().unwrap_or(path))?;
         self.root.steps.push(Step::exact(relative(path)?, Action::File { content, mode: 0o644 }));
         Ok(())

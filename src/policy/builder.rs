@@ -1,5 +1,6 @@
 //! Changes a loaded policy, for the programs that add rules of their own.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -70,6 +71,12 @@ impl PolicyBuilder {
         self.policy.files.caches = Default::default();
     }
 
+    /// For a jail that runs nothing of the user's. It then reads no secret and no login.
+    pub fn remove_secrets(&mut self) {
+        self.policy.network.secrets.clear();
+        self.policy.network.indexes.clear();
+    }
+
     pub fn take_no_paths(&mut self) {
         self.policy.switches.ask.paths = false;
         self.policy.files.takes_paths = false;
@@ -91,6 +98,10 @@ impl PolicyBuilder {
     pub fn remove_variables(&mut self, unwanted: impl Fn(&str) -> bool) {
         let mut set = self.policy.environment();
         set.retain(|name, _| !unwanted(&name.to_string_lossy()));
+        self.replace_variables(set);
+    }
+
+    pub fn replace_variables(&mut self, set: BTreeMap<OsString, OsString>) {
         self.policy.environment = Environment { set, ..Environment::default() };
     }
 

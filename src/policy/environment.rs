@@ -17,6 +17,8 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub(crate) struct Environment {
     pub pass: BTreeSet<OsString>,
     pub set: BTreeMap<OsString, OsString>,
+    /// The variables of secrets, which get their placeholders at the start.
+    pub withheld: BTreeSet<OsString>,
     /// Directories for the end of `PATH`.
     pub added_to_path: Vec<String>,
     /// Otherwise no wildcard passes the proxies, which the gateway uses, nor systemd's sockets.
@@ -91,6 +93,7 @@ impl Environment {
         variables.insert("HOME".into(), account.home.clone().into());
         variables.extend(["USER", "LOGNAME"].map(|name| (name.into(), account.name.clone().into())));
         variables.extend(self.set.clone());
+        variables.retain(|name, _| !self.withheld.contains(name));
         if let Some(path) = variables.get_mut(OsStr::new("PATH")) {
             for dir in &self.added_to_path {
                 path.push(format!(":{dir}"));

@@ -18,6 +18,7 @@ mod profile_table;
 mod request;
 mod revision;
 mod save;
+mod secrets;
 mod snapshot;
 mod sources;
 mod switches;
@@ -29,7 +30,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 pub use crate::rules::{
     Access, AddressClass, Decision, Glob, GuardMode, Host, HostDecision, HostRule, Hosts, Layer, Operation, Origin,
-    OriginKind, Rule, Rules, UnixSockets,
+    OriginKind, RequestRule, Rule, Rules, UnixSockets,
 };
 pub use account::{Account, RESERVED_ID};
 pub(crate) use builder::PolicyBuilder;
@@ -37,7 +38,7 @@ pub use caller::Caller;
 use environment::Environment;
 pub(crate) use environment::is_valid_variable;
 use files::FileSpecs;
-pub(crate) use files::{BASELINE, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec, caches};
+pub(crate) use files::{BASELINE, CERTIFICATE_VARIABLES, Links, Mandatory, MandatoryRules, RuleKind, RuleSpec, caches};
 pub use format::{
     Count, FilesMode, Index, Limits, Login, NetworkMode, Percent, PublishedPort, Size, Span, Unlisted, profile_schema,
     site_schema,
@@ -46,8 +47,9 @@ pub(crate) use grants::{GRANTED, GrantLimits, PathGrant};
 pub(crate) use limits::too_little_memory;
 pub use limits::{Limit, MergedLimits};
 pub use network::MergedNetwork;
-pub(crate) use network::ToolConfig;
+pub(crate) use network::{ToolConfig, Trust};
 pub use request::{AskFor, Request};
+pub use secrets::{Secret, SecretSource};
 pub(crate) use snapshot::PolicySnapshot;
 use sources::Sources;
 pub(crate) use sources::is_profile_file;
@@ -84,10 +86,16 @@ impl Policy {
         let switches = Switches::merge(&sources, request)?;
         let workspace = workspace?;
         let account = Account::choose(&caller, request.user.as_deref(), &workspace.path)?;
-        let network = MergedNetwork::merge(&sources, request, &switches)?;
+        let network = MergedNetwork::merge(&sources, request, &switches, &caller)?;
         let mut environment = Environment::merge(&sources, &request.env)?;
         let mut files = FileSpecs::merge(&sources, request, &switches, workspace, &caller, &account)?;
         files.prepare_for_network(&caller, switches.network_mode, network.allows_any());
+        for secret in network.secrets.values() {
+            if let SecretSource::File(file) = &secret.source {
+                files.paths.push(RuleSpec::new(file, Access::Deny, &secret.origin, RuleKind::Required));
+            }
+        }
+        environment.withheld.extend(network.secrets.keys().map(OsString::from));
         environment.shares_network = switches.network_mode == NetworkMode::Host;
         if switches.nesting {
             files.prepare_for_nesting(&sources, &caller, switches.owns_data);

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::format::{Index, Key, NetworkMode, PublishedPort};
-use super::{Request, Sources, Switches};
+use super::secrets::{self, Secret};
+use super::{Caller, Request, Sources, Switches};
 use crate::error::{Error, Result, unknown};
-use crate::rules::{HostRule, Hosts, Layer, Origin, UnixSockets};
+use crate::rules::{HostRule, Hosts, Layer, Origin, RequestRule, UnixSockets};
 
 /// The most addresses and published ports. Each takes a socket at the start.
 const MAX_FIXED: usize = 128;
@@ -21,13 +22,18 @@ pub struct MergedNetwork {
     /// For an inner jail, whose aliases were expanded outside.
     pub(crate) tool_configs: Vec<ToolConfig>,
     pub publish: BTreeMap<PublishedPort, Origin>,
+    /// Their hosts, and those of the secrets, are among the allowed ones.
+    pub rules: Vec<RequestRule>,
+    pub secrets: BTreeMap<String, Secret>,
+    /// For an inner jail, whose enclosing jail's gateway ends TLS.
+    pub(crate) trust: Option<Trust>,
     /// A profile has an `allow` list, if only an empty one.
     pub has_list: bool,
 }
 
 impl MergedNetwork {
-    pub(super) fn merge(sources: &Sources, request: &Request, switches: &Switches) -> Result<Self> {
-        let mut network = Self::default();
+    pub(super) fn merge(sources: &Sources, request: &Request, switches: &Switches, caller: &Caller) -> Result<Self> {
+        let mut network = Self { secrets: secrets::merge(sources, request, caller)?, ..Self::default() };
         for (document, site) in &sources.sites {
             for (index, key, entries) in site.indexes.each() {
                 let rules = network.site_indexes.entry(index).or_default();
@@ -50,12 +56,26 @@ impl MergedNetwork {
             for (item, port) in profile.network.publish.iter().enumerate() {
                 network.add_published(*port, origin("network.publish", item));
             }
+            for (item, table) in profile.network.rules.iter().enumerate() {
+                let origin = origin("network.rules", item);
+                let rule = HostRule::intercepting(&table.0.host, &origin)
+                    .and_then(|host| RequestRule::new(host, table.0.methods.as_deref(), table.0.paths.as_deref()));
+                network.rules.push(rule.map_err(|error| origin.annotate(error))?);
+            }
         }
         for port in &request.publish {
             network.add_published(*port, Origin::flag("--publish"));
         }
         for entry in &request.allow_hosts {
             network.allow(entry, Origin::flag("--allow-host"))?;
+        }
+        // A profile may give only the source, for the jails that name a host.
+        network.secrets.retain(|_, secret| !secret.hosts.is_empty());
+        let of_secrets = network.secrets.values().flat_map(|secret| &secret.hosts);
+        for host in network.rules.iter().map(|rule| &rule.host).chain(of_secrets) {
+            if !network.hosts.allow.iter().any(|known| known.includes(host)) {
+                network.hosts.allow.push(host.clone());
+            }
         }
         network.check(switches)
     }
@@ -92,7 +112,9 @@ impl MergedNetwork {
                 .with_fix("drop the allowed hosts and published ports, or use `--unix-sockets private`"));
         }
         if shared {
-            let rules = self.hosts.allow.iter().chain(&self.hosts.deny).map(|rule| &rule.origin);
+            let of_secrets = self.secrets.values().flat_map(|secret| &secret.hosts);
+            let intercepted = self.rules.iter().map(|rule| &rule.host).chain(of_secrets);
+            let rules = intercepted.chain(&self.hosts.allow).chain(&self.hosts.deny).map(|rule| &rule.origin);
             let error = Error::new("nothing is filtered on the host's network")
                 .with_fix("drop this, or set `network.mode = \"private\"`");
             // What a built-in add-on allows is there anyway.
@@ -126,4 +148,15 @@ pub(crate) enum ToolConfig {
     Npm(String),
     Go(String),
     Maven(String),
+    /// How the variables start of a registry for which cargo must have a token, though the gateway replaces that.
+    CargoToken(String),
+}
+
+/// What a jail's TLS clients must trust beside the system's roots.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Trust {
+    /// The certificate of the gateway's authority, as PEM.
+    pub authority: String,
+    /// The files of certificates that the caller's variables and tools name.
+    pub files: Vec<std::path::PathBuf>,
 }

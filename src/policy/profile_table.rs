@@ -6,6 +6,7 @@ use std::path::Path;
 use toml::{Table, Value};
 
 use super::format::Document;
+use super::secrets::split_flag;
 use super::sources::is_profile_file;
 use super::{AskFor, Policy, Request};
 use crate::error::{Error, Result};
@@ -59,6 +60,10 @@ impl ProfileTable {
         }
         for host in &request.allow_hosts {
             self.add_host(host)?;
+        }
+        for flag in &request.secrets {
+            let (name, host) = split_flag(flag)?;
+            append(table(self.table("secrets")?, name)?, "hosts", host.into());
         }
         for port in &request.publish {
             append(self.table("network")?, "publish", port.to_string().into());
@@ -149,6 +154,8 @@ impl ProfileTable {
 fn merge(whole: &mut Table, added: Table) -> Result<()> {
     for (key, value) in added {
         match value {
+            // A secret's source is one value.
+            Value::Table(_) if key == "from" => drop(whole.insert(key, value)),
             Value::Table(inner) => merge(table(whole, &key)?, inner)?,
             Value::Array(items) if !items.is_empty() => items.into_iter().for_each(|item| append(whole, &key, item)),
             Value::Array(_) if whole.contains_key(&key) => {}

@@ -46,6 +46,9 @@ pub struct Request {
     /// Let the jail connect to a host, on ports 80 and 443 unless one is given
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     pub allow_hosts: Vec<String>,
+    /// Let the jail send a variable's value to a host, and give it only a placeholder
+    #[arg(long = "secret", value_name = "NAME@HOST")]
+    pub secrets: Vec<String>,
     /// Make a port of the jail reachable on the host's loopback
     #[arg(long, value_name = "[HOSTPORT:]PORT")]
     pub publish: Vec<PublishedPort>,

@@ -28,6 +28,10 @@ impl Policy {
         let indexed = network.indexes.keys().filter_map(|index| network.site_indexes.get(index)).flatten();
         lines.extend(network.hosts.allow.iter().chain(indexed).map(|rule| format!("allow {rule}")));
         lines.extend(network.hosts.deny.iter().map(|rule| format!("deny {rule}")));
+        lines.extend(network.rules.iter().map(|rule| format!("rule {rule}")));
+        for (name, secret) in &network.secrets {
+            lines.extend(secret.hosts.iter().map(|host| format!("secret {name} {host} {:?}", secret.source)));
+        }
         let published: Vec<String> = network.publish.keys().map(ToString::to_string).collect();
         lines.insert(format!("{:?} {{{}}}", network.indexes.keys(), published.join(", ")));
         digest(lines.into_iter().map(|line| line + "\n").collect::<String>(), 16)

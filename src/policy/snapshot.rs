@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::environment::{Environment, is_api_key};
 use super::files::FileSpecs;
-use super::{MergedLimits, Policy, Request, Switches, ToolConfig};
+use super::{MergedLimits, Policy, Request, Switches, ToolConfig, Trust};
 use crate::error::Result;
 use crate::rules::Hosts;
 
@@ -19,6 +19,7 @@ pub(crate) struct PolicySnapshot {
     files: FileSpecs,
     hosts: Hosts,
     tool_configs: Vec<ToolConfig>,
+    trust: Option<Trust>,
     variables: Vec<(OsString, OsString)>,
     limits: MergedLimits,
     switches: Switches,
@@ -34,6 +35,7 @@ impl PolicySnapshot {
             files: policy.files,
             hosts: policy.network.hosts,
             tool_configs: policy.network.tool_configs,
+            trust: policy.network.trust,
             limits: policy.limits,
             switches: policy.switches,
         }
@@ -48,6 +50,7 @@ impl PolicySnapshot {
         policy.files = self.files;
         policy.network.hosts = self.hosts;
         policy.network.tool_configs = self.tool_configs;
+        policy.network.trust = self.trust;
         policy.environment = Environment { set: self.variables.into_iter().collect(), ..Environment::default() };
         // The enclosing jail enforces the policy's limits on disk and time.
         policy.limits = MergedLimits { disk: policy.limits.disk, timeout: policy.limits.timeout, ..self.limits };

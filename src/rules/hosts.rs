@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::rules::Origin;
 
 const WEB_PORTS: [u16; 2] = [80, 443];
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub(crate) const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// A host as the jail names it. A name is lower-case ASCII, with no trailing dot.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,6 +42,17 @@ impl Host {
     /// The entry of `network.allow` for it, on `port` or on the web's.
     pub(crate) fn entry(&self, port: Option<u16>) -> String {
         port.map_or_else(|| self.to_string(), |port| format!("{self}:{port}"))
+    }
+
+    /// Whether `parse` could have given it. A process that we do not trust may put anything in a name.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        Self::parse(&self.to_string()).as_ref() == Some(self)
+    }
+
+    /// Whether both are one host. `localhost` has an address in each family.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let is_localhost = |host: &Self| matches!(host, Self::Address(address) if LOOPBACK.contains(address));
+        self == other || is_localhost(self) && is_localhost(other)
     }
 
     /// Reads `host` or `host:port`.
@@ -115,6 +126,35 @@ impl HostRule {
                     .with_fix(format_args!("write it like `{rule}:5432`")))
             }
             _ => Ok(rule),
+        }
+    }
+
+    /// As `allowing`, for a host with a secret or a rule on its requests.
+    pub(crate) fn intercepting(text: &str, origin: &Origin) -> Result<Self> {
+        let rule = Self::allowing(text, origin)?;
+        if rule.pattern == Pattern::AnyName {
+            return Err(Error::new("a secret or a rule cannot be for every host")
+                .with_fix("write `example.org` or `*.example.org`"));
+        }
+        Ok(rule)
+    }
+
+    /// Whether this entry, as an allow, is for `host` on `port`.
+    pub fn opens(&self, host: &Host, port: u16) -> bool {
+        self.names(host) && self.ports().contains(&port)
+    }
+
+    /// The same as a deny, or for a rule on requests: with no port, it holds for all.
+    pub fn restricts(&self, host: &Host, port: u16) -> bool {
+        self.names(host) && self.port.is_none_or(|own| own == port)
+    }
+
+    /// The name that it gives, or that its names lie beneath.
+    pub(crate) fn domain(&self) -> Option<&str> {
+        match &self.pattern {
+            Pattern::Beneath(end) => end.strip_prefix('.'),
+            Pattern::Exactly(Host::Name(name)) => Some(name),
+            _ => None,
         }
     }
 
@@ -199,8 +239,8 @@ pub struct HostDecision<'a> {
 impl Hosts {
     /// Decides by the name alone. What a name resolves to must also pass [`refuses`](Self::refuses).
     pub fn decide(&self, host: &Host, port: u16) -> HostDecision<'_> {
-        let denying = self.deny.iter().find(|rule| rule.names(host) && rule.port.is_none_or(|own| own == port));
-        let allowing = self.allow.iter().find(|rule| rule.names(host) && rule.ports().contains(&port));
+        let denying = self.deny.iter().find(|rule| rule.restricts(host, port));
+        let allowing = self.allow.iter().find(|rule| rule.opens(host, port));
         HostDecision { allowed: allowing.is_some() && denying.is_none(), rule: denying.or(allowing) }
     }
 

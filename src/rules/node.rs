@@ -1,6 +1,7 @@
 //! The kinds of file that a rule can apply to.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ pub(crate) enum Node {
     Device,
     Link(#[serde(with = "raw_path")] PathBuf),
     /// A file with this content, which exists only in the jail.
-    Synthetic(Vec<u8>),
+    Synthetic(Arc<Vec<u8>>),
     /// A private directory whose content is stored in this one of the host's.
     Cache(#[serde(with = "raw_path")] PathBuf),
     /// The jail's own `/proc`.

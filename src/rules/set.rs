@@ -174,8 +174,22 @@ impl Rules {
     }
 
     /// Adds a read-only file that exists only in the jail, in place of any rule on `path`.
-    pub(crate) fn add_synthetic(&mut self, path: PathBuf, content: &str, origin: Origin) {
-        self.table.insert(path, Rule::new(Access::Read, origin, Node::Synthetic(content.into())));
+    pub(crate) fn add_synthetic(&mut self, path: PathBuf, content: impl Into<Vec<u8>>, origin: Origin) {
+        self.table.insert(path, Rule::new(Access::Read, origin, Node::Synthetic(content.into().into())));
+    }
+
+    /// Whether nothing of the host's, and no rule, is in the way of a file at `path`.
+    pub(crate) fn is_private(&self, path: &Path) -> bool {
+        let is_empty = |(at, rule): (&Path, &Rule)| {
+            at != path && (rule.access == Access::Private || rule.access == Access::Deny && at.parent().is_none())
+        };
+        self.above(path).next().is_none_or(is_empty) && !path.ancestors().any(|name| self.links.contains_key(name))
+    }
+
+    /// A private directory for the files that `jail` adds.
+    pub(crate) fn spare_dir(&self) -> Option<&'static str> {
+        let dirs = ["/run/jail/config", "/var/tmp/jail-config", "/dev/shm/jail-config"];
+        dirs.into_iter().find(|dir| self.is_private(dir.as_ref()))
     }
 
     /// Adds `rule`, unless its path has a stronger one.

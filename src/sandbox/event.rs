@@ -95,6 +95,16 @@ impl Display for Event {
     }
 }
 
+/// A request that the gateway has put secrets in. Its path has no query.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SecretUse {
+    pub secrets: Vec<String>,
+    pub method: String,
+    pub host: String,
+    pub port: u16,
+    pub path: String,
+}
+
 /// Where a jail's events go, from any thread.
 pub(crate) trait EventSink: Send + Sync {
     fn emit(&self, event: Event);
@@ -104,4 +114,6 @@ pub(crate) trait EventSink: Send + Sync {
 
     /// An allowed host did not answer. That is no refusal.
     fn unreachable(&self, target: String, why: String);
+
+    fn secret_used(&self, usage: &SecretUse);
 }

@@ -23,5 +23,5 @@ pub(crate) mod wanted;
 
 pub(crate) use child::Addition;
 pub use event::{Event, Refusal, Subject};
-pub(crate) use event::{EventSink, PathUse};
+pub(crate) use event::{EventSink, PathUse, SecretUse};
 pub(crate) use init::InitFds;

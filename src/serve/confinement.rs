@@ -63,6 +63,7 @@ pub(super) fn for_endpoint(
         builder.take_no_paths();
     }
     if endpoint.takes_paths() {
+        builder.remove_secrets();
         builder.add(&worker.program, Access::Read, RuleKind::Required);
         // A profile may point the loader into the workspace, which must not control the worker.
         for name in ["LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH"] {

@@ -301,6 +301,22 @@ impl Drop for Child {
     }
 }
 
+/// Overwrites the variables that this process was started with, which `/proc` shows.
+pub fn erase_environment(_: &ForkedChild) {
+    unsafe extern "C" {
+        static mut environ: *mut *mut libc::c_char;
+    }
+    // SAFETY: it is null or a list that ends in null, of strings that the C library takes as writable. A forked child
+    // has one thread, and has borrowed none of them.
+    unsafe {
+        let mut next = environ;
+        while !next.is_null() && !(*next).is_null() {
+            (*next).write_bytes(0, libc::strlen(*next));
+            next = next.add(1);
+        }
+    }
+}
+
 /// Unmaps the pages of this program's code, which come back from the page cache as they are needed.
 pub fn shed_code() {
     unsafe extern "C" {

@@ -5,6 +5,7 @@ pub mod digest;
 pub mod dir;
 pub mod lexical;
 pub mod mailbox;
+pub mod memory_file;
 pub mod poller;
 pub mod remove_tree;
 pub mod seqpacket;

@@ -1,16 +1,15 @@
 //! A connection between two of our own processes, for typed messages with descriptors.
 
 use std::fs::File;
-use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::MemfdFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::SendFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::memory_file;
 use crate::sys::descriptors;
 use crate::sys::result::from_io;
 
@@ -44,8 +43,7 @@ impl SeqPacket {
         if bytes.len() > MAX_LEN {
             return Err(Errno::TOOBIG);
         }
-        let mut file = File::from(rustix::fs::memfd_create(c"message", MemfdFlags::CLOEXEC)?);
-        file.write_all(bytes).map_err(from_io)?;
+        let file = memory_file::create(bytes).map_err(from_io)?;
         descriptors::send(
             &self.0,
             &[&[IN_FILE][..], &encode(&bytes.len())].concat(),

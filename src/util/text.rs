@@ -30,6 +30,17 @@ pub(crate) fn has_login(text: &str) -> bool {
     text.split("://").skip(1).any(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')))
 }
 
+/// `text` with no user or password in its addresses.
+pub(crate) fn without_logins(text: &str) -> String {
+    let strip = |rest: &str| {
+        let host_end = rest.find(['/', ' ', '\n']).unwrap_or(rest.len());
+        let login_end = rest.get(..host_end).and_then(|host| host.rfind('@')).map_or(0, |at| at + 1);
+        rest.get(login_end..).unwrap_or_default().to_owned()
+    };
+    let mut parts = text.split("://");
+    parts.next().map(str::to_owned).into_iter().chain(parts.map(strip)).collect::<Vec<_>>().join("://")
+}
+
 /// Any bytes as text that a person decides on: whole, with nothing invisible, and different for different bytes.
 pub(crate) fn unambiguous(bytes: &OsStr) -> String {
     let mut text = String::new();

@@ -5,6 +5,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use super::types::{Hook, Permission};
 use crate::launch::resolve_allowlist;
 use crate::policy::{AddressClass, Host, NetworkMode};
+use crate::rules::{RequestRule, check_request};
 use crate::sys::net::own_addresses;
 use crate::{Context, Result};
 
@@ -20,6 +21,9 @@ impl Hook {
         let decision = hosts.decide(&host, port);
         if !decision.allowed && self.policy.switches().network_mode != NetworkMode::Host {
             return Ok(Permission::Deny(format!("cannot reach {host}:{port}: {decision}")));
+        }
+        if let Some(why) = self.refusal_by_rules(&host, port, url.path())? {
+            return Ok(Permission::Deny(format!("cannot reach {host}:{port}: {why}")));
         }
         let addresses: Vec<SocketAddr> = match &host {
             Host::Address(address) => vec![(*address, port).into()],
@@ -37,5 +41,14 @@ impl Hook {
         // Parsers differ on odd addresses, so the engine gets the one that was decided on.
         let exact = if url.as_str() == address { Vec::new() } else { vec![("url", url.to_string())] };
         Ok(refusal.map_or_else(|| Permission::Allow(decision.to_string(), exact), Permission::Deny))
+    }
+
+    fn refusal_by_rules(&self, host: &Host, port: u16, path: &str) -> Result<Option<String>> {
+        let of_host = self.policy.network().rules.iter().filter(|rule| rule.host.restricts(host, port));
+        let rules = of_host.cloned().map(RequestRule::compile).collect::<Result<Vec<_>>>()?;
+        if rules.is_empty() {
+            return Ok(None);
+        }
+        Ok(check_request(&Vec::from_iter(&rules), "GET", path).err())
     }
 }

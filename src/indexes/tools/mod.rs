@@ -4,6 +4,7 @@
 mod cargo;
 mod go;
 mod maven;
+mod netrc;
 mod npm;
 mod pip;
 mod reader;
@@ -20,13 +21,11 @@ pub(crate) fn tool_settings(policy: &Policy, index: Index) -> ToolSettings {
         Index::Pip => {
             let pip = pip::read(&mut reader);
             let uv = uv::config(&mut reader, &pip);
+            netrc::add_logins(&mut reader);
             vec![pip.config(), uv]
         }
         Index::Npm => vec![npm::config(&mut reader)],
-        Index::Cargo => {
-            cargo::read(&mut reader);
-            Vec::new()
-        }
+        Index::Cargo => cargo::read(&mut reader).into_iter().map(Some).collect(),
         Index::Go => vec![go::config(&mut reader)],
         Index::Maven => vec![Some(maven::config(&mut reader))],
     };

@@ -32,6 +32,8 @@ pub(super) fn read(reader: &mut SettingsReader) -> Pip {
     let all = global.into_iter().chain(install).chain(variables);
     let values: BTreeMap<String, String> = all.filter(|(_, value)| !value.trim().is_empty()).collect();
     let words = |key| values.get(key).into_iter().flat_map(|value| value.split_whitespace());
+    reader.trust(values.get("cert").map(|path| path.trim()));
+    reader.unverified.extend(trusted_hosts(words("trusted-host")));
     Pip {
         index: values.get("index-url").and_then(|address| reader.index(address.trim())),
         extra_indexes: words("extra-index-url").filter_map(|address| reader.index(address)).collect(),

@@ -1,22 +1,34 @@
 //! Reads the settings of the caller's tools, and notes what it has read.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use url::Url;
+
 use crate::error::reason;
+use crate::gateway::SecretText;
 use crate::policy::{Access, Caller, Layer, Policy, Rules, ToolConfig};
 use crate::rules::symlinks::Resolver;
+use crate::util::text::{has_login, without_logins};
+
+/// A variable with one of these in its name holds a part of a login.
+const LOGIN_WORDS: [&str; 4] = ["AUTH", "PASSWORD", "TOKEN", "USERNAME"];
 
 /// The settings of the tools behind one alias, as the caller has them.
 #[derive(Clone, Default)]
 pub(crate) struct ToolSettings {
-    /// Those of their files, and the names of those of their variables, that exist.
+    /// Those of their files that exist, and their variables as `--env` takes them, with no login.
     pub files: Vec<PathBuf>,
     pub variables: Vec<String>,
     /// The host and port of each index that those name.
     pub servers: BTreeSet<(String, u16)>,
     pub configs: Vec<ToolConfig>,
+    /// The `Authorization` header for each index that has one, by its server and its path.
+    pub logins: BTreeMap<(String, String), SecretText>,
+    /// The files of certificates that they trust.
+    pub certificates: Vec<PathBuf>,
     /// What could not be read, in words.
     pub problems: Vec<String>,
     /// Where to keep what is learned from the tools. Other settings have another file.
@@ -31,15 +43,24 @@ pub(super) struct SettingsReader<'a> {
     pub settings: ToolSettings,
     /// Each file and variable, with its content.
     pub inputs: Vec<String>,
+    /// Of the indexes so far, as they are written.
+    pub addresses: Vec<Url>,
+    /// The hosts whose certificates the tool does not check.
+    pub unverified: Vec<String>,
 }
 
 impl<'a> SettingsReader<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        let (rules, settings, inputs) = Default::default();
-        Self { policy, caller: policy.caller(), rules, settings, inputs }
+        let (rules, settings, inputs, addresses, unverified) = Default::default();
+        Self { policy, caller: policy.caller(), rules, settings, inputs, addresses, unverified }
     }
 
     pub fn file(&mut self, path: &Path) -> Option<String> {
+        self.credentials_file(path).inspect(|_| self.settings.files.push(path.to_owned()))
+    }
+
+    /// As `file`, for one that no jail gets to see.
+    pub fn credentials_file(&mut self, path: &Path) -> Option<String> {
         // What a jail could have written must not choose the hosts of the next.
         if !path.is_file() || self.policy.could_control(path) && !self.is_denied(path) {
             return None;
@@ -47,7 +68,6 @@ impl<'a> SettingsReader<'a> {
         let bytes = std::fs::read(path).inspect_err(|error| self.ignore(path, &reason(error))).ok()?;
         let text = String::from_utf8_lossy(&bytes).into_owned();
         self.inputs.push(format!("{path:?} {text:?}"));
-        self.settings.files.push(path.to_owned());
         Some(text)
     }
 
@@ -82,7 +102,11 @@ impl<'a> SettingsReader<'a> {
         let found: Vec<(String, String)> = found.map(|(name, value)| (name.into(), value.into())).collect();
         for (name, value) in &found {
             self.inputs.push(format!("{name} {value:?}"));
-            self.settings.variables.push(name.clone());
+            if has_login(value) {
+                self.settings.variables.push(format!("{name}={}", without_logins(value)));
+            } else if !LOGIN_WORDS.iter().any(|word| name.to_uppercase().contains(word)) {
+                self.settings.variables.push(name.clone());
+            }
         }
         found
     }
@@ -95,10 +119,13 @@ impl<'a> SettingsReader<'a> {
 
     /// The address of an index with no user, password or query. Its server is noted.
     pub fn index(&mut self, address: &str) -> Option<String> {
-        let Ok(mut url) = url::Url::parse(address) else {
+        let Ok(mut url) = Url::parse(address) else {
             // A directory. To leave it out would send the tool to its default index.
             return (address.starts_with('/') && !address.contains(char::is_control)).then(|| address.to_owned());
         };
+        if url.scheme().starts_with("http") {
+            self.addresses.push(url.clone());
+        }
         if url.scheme() != "file" {
             url.set_username("").and(url.set_password(None)).ok()?;
         }
@@ -111,6 +138,28 @@ impl<'a> SettingsReader<'a> {
         }
         Some(url.into())
     }
+
+    /// The first for an index counts.
+    pub fn add_login(&mut self, index: &Url, authorization: &str) {
+        let Some((host, port)) = index.host_str().zip(index.port_or_known_default()) else { return };
+        let server = format!("{host}:{port}");
+        if index.scheme() == "https" && self.unverified.iter().any(|entry| entry == host || *entry == server) {
+            let problem =
+                format!("{host} gets no login, since its certificate is not checked; set `cert` for it instead");
+            return self.settings.problems.push(problem);
+        }
+        let path = percent_encoding::percent_decode_str(index.path().trim_end_matches('/')).decode_utf8_lossy() + "/";
+        self.settings.logins.entry((server, path.into())).or_insert_with(|| authorization.trim().to_owned().into());
+    }
+
+    /// Notes a file of certificates.
+    pub fn trust(&mut self, file: Option<&str>) {
+        self.settings.certificates.extend(file.map(PathBuf::from).filter(|file| file.is_absolute()));
+    }
+}
+
+pub(super) fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 /// The hosts in a list of those whose certificates are not checked. They may be written as addresses.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use toml::{Table, Value};
 
 use super::pip::Pip;
-use super::reader::{SettingsReader, trusted_hosts};
+use super::reader::{SettingsReader, basic, trusted_hosts};
 use crate::policy::ToolConfig;
 
 /// Settings that say how indexes are used, and hold no secret.
@@ -111,6 +111,7 @@ fn without_secrets(reader: &mut SettingsReader, settings: &Table) -> Table {
     let extra = list("extra-index-url").filter_map(|address| reader.index(address.as_str()?));
     insert_list(&mut kept, "extra-index-url", extra.collect());
     let insecure = trusted_hosts(list("allow-insecure-host").filter_map(Value::as_str));
+    reader.unverified.extend(insecure.clone());
     insert_list(&mut kept, "allow-insecure-host", insecure);
 
     // One file may have only one default index, and each name only once. The first counts.
@@ -123,6 +124,9 @@ fn without_secrets(reader: &mut SettingsReader, settings: &Table) -> Table {
             && let Some(url) = index.get("url").and_then(Value::as_str).and_then(|address| reader.index(address))
         {
             has_default |= is_default;
+            if let Some(name) = index.get("name").and_then(Value::as_str) {
+                add_login_from_variables(reader, name, &url);
+            }
             let mut index = only(index, &PLAIN_INDEX_KEYS);
             index.insert("url".into(), url.into());
             indexes.push(index);
@@ -133,6 +137,17 @@ fn without_secrets(reader: &mut SettingsReader, settings: &Table) -> Table {
     let for_pip = settings.get("pip").and_then(Value::as_table).map(|table| without_secrets(reader, table));
     kept.extend(for_pip.filter(|table| !table.is_empty()).map(|table| ("pip".into(), table.into())));
     kept
+}
+
+fn add_login_from_variables(reader: &mut SettingsReader, name: &str, address: &str) {
+    let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let get = |part: &str| reader.caller.var(&format!("UV_INDEX_{name}_{part}")).and_then(|value| value.to_str());
+    let (user, password) = (get("USERNAME"), get("PASSWORD"));
+    if user.or(password).is_some()
+        && let Ok(url) = address.parse()
+    {
+        reader.add_login(&url, &basic(user.unwrap_or_default(), password.unwrap_or_default()));
+    }
 }
 
 fn only(table: &Table, keys: &[&str]) -> Table {

@@ -61,19 +61,20 @@ pub(super) fn name_service() -> impl Iterator<Item = RuleSpec> {
     paths.map(|path| RuleSpec::new(path, Access::Read, &MINIMAL_ALIAS, RuleKind::Implicit))
 }
 
+/// Each names a file of certificate authorities.
+pub(crate) const CERTIFICATE_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+];
+
 /// The certificate authorities that the caller's variables name, as behind a company's proxy.
 pub(super) fn certificates(caller: &Caller) -> impl Iterator<Item = (&'static str, RuleSpec)> {
-    let variables = [
-        "SSL_CERT_FILE",
-        "SSL_CERT_DIR",
-        "CURL_CA_BUNDLE",
-        "REQUESTS_CA_BUNDLE",
-        "NODE_EXTRA_CA_CERTS",
-        "GIT_SSL_CAINFO",
-        "PIP_CERT",
-        "CARGO_HTTP_CAINFO",
-    ];
-    variables.into_iter().filter_map(|name| {
+    CERTIFICATE_VARIABLES.into_iter().chain(["SSL_CERT_DIR"]).filter_map(|name| {
         let origin = Origin::named(Layer::Baseline, name);
         Some((name, RuleSpec::new(caller.path(name)?, Access::Read, &origin, RuleKind::Implicit)))
     })

@@ -23,7 +23,7 @@ pub(super) mod system;
 mod toolchains;
 pub(super) mod workspace;
 
-pub(crate) use baseline::BASELINE;
+pub(crate) use baseline::{BASELINE, CERTIFICATE_VARIABLES};
 pub(crate) use mandatory::{Mandatory, MandatoryRules};
 pub(super) use missing::read_only_here;
 pub(super) use resolve::resolve;

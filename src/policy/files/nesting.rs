@@ -88,7 +88,7 @@ impl Inheritance {
     pub(super) fn add_to(&self, rules: &mut Rules) {
         let [usual, fallback] = SITE_FILES.map(Path::new);
         let fits = !rules.access(usual).is_some_and(Access::is_visible) || symlinks::lstat(usual) == Node::File;
-        rules.add_synthetic(if fits { usual } else { fallback }.into(), &self.site_file, NESTING);
+        rules.add_synthetic(if fits { usual } else { fallback }.into(), self.site_file.as_str(), NESTING);
         if let Some(program) = &self.program {
             rules.links.insert(Path::new(PROGRAM_DIR).join("jail"), program.clone());
         }

@@ -159,6 +159,6 @@ fn place(rules: &mut Rules, path: PathBuf, content: String, cover: bool) {
         Some((at, rule)) => at != path && (rule.access == Access::Private || at == Path::new("/")),
     };
     if free {
-        rules.add_synthetic(path, &content, BASELINE);
+        rules.add_synthetic(path, content, BASELINE);
     }
 }

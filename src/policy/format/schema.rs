@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::engines::Login;
 use super::ports::PublishedPort;
-use super::shapes::{TableVisitor, table, unique};
+use super::shapes::{Table, TableVisitor, table, unique};
 use super::units::{Count, Percent, Size, Span};
 use crate::rules::UnixSockets;
 
@@ -33,6 +33,9 @@ pub(crate) struct Profile {
     pub files: Files,
     #[serde(deserialize_with = "table")]
     pub network: Network,
+    /// Values that the jail can send to certain hosts, and cannot read. Each is named after its variable.
+    #[serde(deserialize_with = "unique")]
+    pub secrets: BTreeMap<String, Table<SecretTable>>,
     #[serde(deserialize_with = "table")]
     pub env: Env,
     #[serde(deserialize_with = "table")]
@@ -136,6 +139,43 @@ pub(crate) struct Network {
     /// Ports of the jail to make reachable on the host's loopback: `PORT` or `"HOSTPORT:PORT"`.
     pub publish: Vec<PublishedPort>,
     pub unix_sockets: Option<UnixSockets>,
+    /// A host that has rules is allowed, for only the requests that fit one of them.
+    pub rules: Vec<Table<RuleTable>>,
+}
+
+/// Requests that may go to a host.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "RequestRule")]
+pub(crate) struct RuleTable {
+    /// As in `allow`. With no port, the rule holds on every port.
+    pub host: String,
+    /// By default any.
+    pub methods: Option<Vec<String>>,
+    /// Globs, in which `*` stays within a segment and `**` does not. By default any.
+    pub paths: Option<Vec<String>>,
+}
+
+/// In the jail, the variable holds a placeholder.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Secret")]
+pub(crate) struct SecretTable {
+    /// The hosts that get the value, as in `network.allow`. They are allowed.
+    pub hosts: Vec<String>,
+    /// By default the caller's variable.
+    pub from: Option<Table<SourceTable>>,
+}
+
+/// Exactly one of `file` and `command`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "SecretSource")]
+pub(crate) struct SourceTable {
+    /// A file that holds the value. The jail cannot read it.
+    pub file: Option<String>,
+    /// A program that prints the value, with its arguments. It runs outside the jail.
+    pub command: Option<Vec<String>>,
 }
 
 /// Whose network the jail is on.

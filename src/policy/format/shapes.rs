@@ -13,6 +13,12 @@ pub(crate) fn table<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer
     deserializer.deserialize_map(TableVisitor { expected: "a table", from_text: None })
 }
 
+/// The same for an item of a list or of a map.
+#[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
+#[serde(transparent, bound = "T: Deserialize<'de>")]
+#[schemars(inline, bound = "T: schemars::JsonSchema")]
+pub(crate) struct Table<T>(#[serde(deserialize_with = "table")] pub T);
+
 /// A struct from a table, or from a string that stands for one.
 pub(super) struct TableVisitor<T> {
     pub expected: &'static str,

@@ -23,7 +23,7 @@ use crate::sandbox::seccomp::{SyscallRules, guarded_filter};
 use crate::sandbox::spec::{NOTIFY_PATH, Spec};
 use crate::sandbox::stdio::Streams;
 use crate::sys::mount::locate;
-use crate::sys::process::{ForkedChild, unshare};
+use crate::sys::process::{ForkedChild, erase_environment, unshare};
 use crate::sys::{descriptors, net, procfs, seccomp};
 use crate::util::seqpacket::SeqPacket;
 
@@ -62,6 +62,9 @@ impl ChildSetup<'_> {
     fn enter(&self, forked: &ForkedChild) -> StepResult<InitInputs> {
         let (spec, options) = (self.spec, &self.spec.options);
         self.close_descriptors(forked).during(Stage::Descriptors)?;
+        if options.erases_environment {
+            erase_environment(forked);
+        }
         let counters = OwnCounters::open();
         let host_proc = locate(CWD, c"/proc").during(Stage::IdMap)?;
         // These two come so early since the supervisor may still be mapping the ids.

@@ -40,6 +40,8 @@ pub(crate) struct ProcessOptions {
     pub notifies: bool,
     /// The supervisor can add mounts and addresses while the jail runs.
     pub takes_grants: bool,
+    /// The init is a copy of the caller, whose variables may hold a secret.
+    pub erases_environment: bool,
     /// The files on which the init holds a read lock.
     pub locks: Vec<CString>,
     /// The caller's own seccomp filters, for the command alone.

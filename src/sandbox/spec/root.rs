@@ -6,6 +6,7 @@ use std::ffi::{CStr, CString, OsStr};
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::mount::MountAttrFlags;
 
@@ -64,7 +65,7 @@ pub(crate) enum Action {
         mode: u32,
     },
     File {
-        content: Vec<u8>,
+        content: Arc<Vec<u8>>,
         mode: u32,
     },
     Link {
@@ -82,7 +83,7 @@ pub(crate) enum Action {
     },
     /// Binds a new file of the stage.
     BindData {
-        content: Vec<u8>,
+        content: Arc<Vec<u8>>,
         mode: u32,
         flags: MountAttrFlags,
     },
