@@ -45,7 +45,7 @@ impl Connector {
             return Err(REFUSED.into());
         }
         if let Some(name) = self.name_with_rules(host, port) {
-            self.refuse(host, Some(port), format!("it is the address of {name}, which has rules"), None);
+            self.refuse(host, Some(port), format!("it may be the address of {name}, which has rules"), None);
             return Err(REFUSED.into());
         }
         let resolved = resolve(host, port);
@@ -68,18 +68,27 @@ impl Connector {
     }
 
     /// A name on the LAN needs an entry for its address, which must not be a way around the name's rules.
-    fn name_with_rules(&self, host: &Host, port: u16) -> Option<Host> {
-        if !matches!(host, Host::Address(_)) || self.intercepted.has_rules(host, port) {
+    fn name_with_rules(&self, host: &Host, port: u16) -> Option<String> {
+        let Host::Address(address) = host else { return None };
+        if self.intercepted.has_rules(host, port) {
             return None;
         }
-        let names = self.intercepted.with_rules.iter().filter_map(|entry| entry.domain());
+        let hosts = self.hosts();
+        let has_rules = |name: &Host| self.intercepted.has_rules(name, port) && hosts.decide(name, port).allowed;
         let leads_there = |name: &Host| {
-            resolve(name, port).unwrap_or_default().iter().any(|address| Host::Address(address.ip()).is_same(host))
+            resolve(name, port).unwrap_or_default().iter().any(|found| Host::Address(found.ip()).is_same(host))
         };
-        names
-            .map(|name| Host::Name(name.into()))
-            .filter(|name| self.intercepted.has_rules(name, port))
-            .find(leads_there)
+        for domain in self.intercepted.with_rules.iter().chain(&hosts.allow).filter_map(|entry| entry.domain()) {
+            let (name, beneath) = (Host::Name(domain.into()), Host::Name(format!("*.{domain}")));
+            // Nobody can list the addresses of the names beneath it.
+            if has_rules(&beneath) && !address.is_loopback() {
+                return Some(beneath.to_string());
+            }
+            if has_rules(&name) && leads_there(&name) {
+                return Some(name.to_string());
+            }
+        }
+        None
     }
 
     /// Those of `addresses` that the jail may reach, and the entries that say so. `None` if that leaves none of them.

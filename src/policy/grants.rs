@@ -14,6 +14,9 @@ use crate::sys::users;
 
 pub(crate) const GRANTED: Origin = Origin::new(Layer::Profile, OriginKind::Flag, "granted to the running jail");
 
+/// The host runs or obeys what is in these. Only root could write them.
+const SYSTEM_DIRS: [&str; 6] = ["/boot", "/etc", "/sys", "/usr", "/var/spool", "/run/systemd"];
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct PathGrant {
     /// With no link in it.
@@ -37,6 +40,8 @@ impl PathGrant {
 pub(crate) struct GrantLimits {
     /// The rules if all of the host were granted, so that every deny and protection has one.
     widest: Rules,
+    own_homes: Vec<PathBuf>,
+    /// Of everyone who can log in.
     homes: Vec<PathBuf>,
     /// The credentials and start-up files of a home. Only a grant of the whole home would leave them out.
     home_files: Vec<(PathBuf, Access)>,
@@ -46,8 +51,7 @@ impl GrantLimits {
     /// `rules` are those that the jail has started with.
     pub fn new(policy: &Policy, rules: &Rules) -> Result<Self> {
         let (mut specs, mut resolver) = (policy.files.clone(), Resolver::default());
-        let is_system = |spec: &RuleSpec| spec.origin.kind == OriginKind::System && spec.access != Access::Private;
-        specs.paths.retain(|spec| spec.access >= Access::Protect || is_system(spec));
+        specs.paths.retain(is_restriction_or_system);
         specs.paths.push(RuleSpec::new("/", Access::Write, &GRANTED, RuleKind::Required));
         specs.caches = Default::default();
         // They are put back below, with no scan of the whole host.
@@ -56,9 +60,11 @@ impl GrantLimits {
         let (mut widest, _) = files::resolve(&specs, &policy.caller, &policy.account, true);
         widest.globs = rules.globs.clone();
         let home_files = files::home::sensitive_files(&specs, &policy.caller, &policy.account, &mut resolver)?;
-        let homes = policy.account.homes(&policy.caller).map(Path::to_owned).chain(users::homes_of_logins());
+        let own_homes = Vec::from_iter(policy.account.homes(&policy.caller).map(|home| resolver.resolve(home).path));
+        let homes = own_homes.clone().into_iter().chain(users::homes_of_logins());
         Ok(Self {
             widest,
+            own_homes,
             homes: homes.map(|home| resolver.resolve(&home).path).collect(),
             home_files: home_files.iter().map(|spec| (resolver.resolve(&spec.path).path, spec.access)).collect(),
         })
@@ -89,6 +95,13 @@ impl GrantLimits {
         if is_home && grant.is_dir {
             return Err(Error::new("it is a whole home, or holds one"));
         }
+        if self.is_dot_file_of_another_user(path) {
+            return Err(Error::new("it is among the dot files of another user"));
+        }
+        let overlaps = |dir: &&str| is_within(path, dir.as_ref()) || is_within(dir.as_ref(), path);
+        if let Some(dir) = SYSTEM_DIRS.into_iter().find(overlaps).filter(|_| *operation == Operation::Write) {
+            return Err(Error::new(format_args!("{dir} holds the system's files")));
+        }
         let is_exposed = |(file, access): &&(PathBuf, Access)| {
             is_within(file, path) && (*access == Access::Deny || *operation == Operation::Write)
         };
@@ -107,6 +120,15 @@ impl GrantLimits {
         Ok(())
     }
 
+    fn is_dot_file_of_another_user(&self, path: &Path) -> bool {
+        let is_others_home = |dir: &Path| {
+            let is_home = self.homes.iter().any(|home| home == dir) || dir.parent() == Some("/home".as_ref());
+            is_home && !self.own_homes.iter().any(|own| own == dir)
+        };
+        let is_hidden = |name: &Path| name.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        path.ancestors().any(|name| is_hidden(name) && name.parent().is_some_and(is_others_home))
+    }
+
     /// A grant of a control file lifts its protection. And the guard protects only a repository that it can see.
     fn exposes_git(&self, path: &Path) -> bool {
         let programs = Programs::default();
@@ -116,13 +138,20 @@ impl GrantLimits {
     }
 }
 
+fn is_restriction_or_system(spec: &RuleSpec) -> bool {
+    spec.access >= Access::Protect || spec.origin.kind == OriginKind::System && spec.access != Access::Private
+}
+
 impl Policy {
     /// Adds `grant` to the `rules` of a running jail, with the denies and protections that it would have at a start.
     pub(crate) fn add_grant(&self, rules: &mut Rules, grant: &PathGrant) -> Result<()> {
         let mut specs = self.files.clone();
-        // What has gone since the start is of no concern now.
-        for spec in specs.paths.iter_mut().filter(|spec| spec.access.is_visible() && spec.kind == RuleKind::Required) {
-            spec.kind = RuleKind::Optional;
+        // The other grants are not resolved again, since the jail may have put links in their paths by now.
+        specs.paths.retain(is_restriction_or_system);
+        for spec in specs.paths.iter_mut().filter(|spec| spec.access == Access::Protect) {
+            if !matches!(spec.kind, RuleKind::ProtectOnly(_)) {
+                spec.kind = RuleKind::PROTECT_ONLY;
+            }
         }
         let access = if grant.operation == Operation::Write { Access::Write } else { Access::Read };
         specs.paths.push(RuleSpec::new(&grant.path, access, &GRANTED, RuleKind::Required));
@@ -134,6 +163,7 @@ impl Policy {
         if fresh.table.get(&grant.path).is_none_or(|rule| rule.access != access || rule.node != node) {
             return Err(Error::new("it is no longer what was asked for"));
         }
+        rules.forget_changed_beneath(&grant.path);
         rules.merge_beneath(&grant.path, &fresh);
         Ok(())
     }

@@ -116,7 +116,11 @@ impl ProfileTable {
                 entries.retain(|entry| !is_beneath(entry));
             }
         }
-        let entry = Table::from_iter([("path".into(), written.into()), ("optional".into(), true.into())]);
+        // A jail that is once granted its directory could put a link in its place.
+        let entry = toml::toml! { path = written
+            optional = true
+            followLinks = false
+        };
         append(files, &operation.to_string(), entry.into());
         Ok(())
     }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::decide::Operation;
 use super::evaluate::RuleMatch;
-use super::set::{Access, Rules};
+use super::set::{Access, Rule, Rules};
+use super::symlinks::lstat;
 use super::table::is_within;
 
 /// What the rules say of a use of a path, as far as a grant could change that.
@@ -33,6 +34,16 @@ impl Rules {
             (Access::Write, _) | (_, Operation::Read) => Coverage::Allowed,
             (Access::Read, Operation::Write) if !rule.is_public() => Coverage::ReadOnly,
             _ => Coverage::Forbidden,
+        }
+    }
+
+    /// Drops the grants beneath `top` whose file has gone or is of another kind now. Mounting them again would fail,
+    /// or open more than was granted.
+    pub(crate) fn forget_changed_beneath(&mut self, top: &Path) {
+        let is_grant = |rule: &Rule| matches!(rule.access, Access::Read | Access::Write) && rule.shows_host();
+        let changed = self.beneath(top).filter(|(path, rule)| is_grant(rule) && lstat(path) != rule.node);
+        for path in Vec::from_iter(changed.map(|(path, _)| path.to_owned())) {
+            self.table.remove(&path);
         }
     }
 

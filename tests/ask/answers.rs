@@ -15,6 +15,9 @@ fn always_saves_the_grant_for_the_workspace() {
         assert_eq!(host.jail(&[]).sh("cat ../data/file; echo $KEPT").stdout(), "textyes");
         host.jail(&["--no-saved"]).sh("cat ../data/file").fails(ENOENT);
         host.sh("rm ../data/file; jail run -- true").stdout();
+        // A later jail that is granted the directory once could do this.
+        host.file("other", "decoy").link("data/file", "other").file("no-asking.toml", "ask.paths = false");
+        host.jail(&["--profile", "../no-asking.toml"]).sh("cat ../data/file ../other").fails(ENOENT);
     });
 }
 

@@ -58,6 +58,7 @@ fn a_grant_has_the_limits_of_a_request() {
             ("--read", "link", "the jail may have made"),
             ("--read", "../mixed", "--ask paths"),
             ("--write", "/usr", "/usr"),
+            ("--write", "/etc", "/etc"),
             ("--write", "../other/.git/hooks", "whole repository"),
             ("--allow-host", "10.9.8.7:80", "private"),
             ("--allow-host", "localhost:5432", "loopback"),
@@ -134,4 +135,54 @@ fn each_command_of_a_started_jail_hears_of_the_request_and_a_grant_answers_it() 
         assert_eq!(first.finish().ends(0, &[&format!("jail approve {id}")]).out, "text");
         assert_eq!((jail.sh("cat ../data/file").stdout(), jail.requests().len()), ("text", 0));
     });
+}
+
+#[test]
+fn a_grant_takes_no_other_entry_of_the_policy_along() {
+    as_each_user(|host| {
+        host.dir("first").file("second/file", "text");
+        host.file("later.toml", format!("files.write = [{{ path = '{}', optional = true }}]", host.at("first/out")));
+        let jail = start(host, &["--profile", "../later.toml"]);
+        jail.grant(&["--write", "../first"]).stdout();
+        jail.sh("ln -s ../second/file ../first/out").stdout();
+        jail.grant(&["--read", "../second"]).stdout();
+        assert_eq!(jail.sh("cat ../second/file").stdout(), "text");
+        jail.sh("echo > ../second/file").cannot_write();
+    });
+}
+
+#[test]
+fn an_earlier_grant_whose_file_has_gone_or_changed_is_dropped() {
+    as_each_user(|host| {
+        host.file("data/gone", "").file("data/changed", "");
+        let jail = start(host, &[]);
+        jail.grant(&["--write", "../data/gone", "--write", "../data/changed"]).stdout();
+        host.sh("cd ../data && rm gone changed && mkdir changed && echo text > changed/file").stdout();
+        jail.grant(&["--read", "../data"]).stdout();
+        assert_eq!(jail.sh("cat ../data/changed/file").stdout(), "text");
+        jail.sh("echo > ../data/changed/file").cannot_write();
+    });
+}
+
+#[test]
+fn a_file_keeps_its_size_for_a_process_in_a_directory_that_is_granted_later() {
+    as_each_user(|host| {
+        let jail = start(host.file("data/file", "text"), &[]);
+        jail.grant(&["--read", "../data/file"]).stdout();
+        let mut running = jail.exec(&[]).start("cd ../data; echo; read go; stat -c %s file");
+        running.line();
+        jail.grant(&["--read", "../data"]).stdout();
+        assert_eq!(running.finish().stdout(), "4");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_grants_nothing_that_the_jails_user_cannot_read() {
+    require_root();
+    let host = Machine::new();
+    let jail = start(host.file("data/file", "decoy").mode("data/file", 0o600), &[]);
+    jail.grant(&["--read", "../data/file"]).ends(1, &["the jail's user cannot read"]);
+    host.mode("data/file", 0o644);
+    jail.grant(&["--read", "../data/file"]).stdout();
 }

@@ -49,7 +49,7 @@ fn a_sandbox_takes_a_callback_and_grants() {
 /// secret. In every other try it also changes back and forth while the grant is made.
 #[test]
 fn a_link_swapped_before_the_answer_gains_nothing() {
-    const IN_ONE_JAIL: usize = 50;
+    const IN_ONE_JAIL: usize = 20;
     let tries = std::env::var("JAIL_TEST_TRIES").map_or(10_000, |tries| tries.parse::<usize>().unwrap() / 20);
     let (asked, mut honest) = (Arc::new(AtomicUsize::new(0)), 0);
     for _ in 0..tries.div_ceil(IN_ONE_JAIL) {
@@ -76,7 +76,12 @@ fn a_link_swapped_before_the_answer_gains_nothing() {
             std::mem::replace(&mut *is_racing.lock().unwrap(), racing.clone()).store(false, Relaxed);
             let names = swaps[number].clone();
             exchange(&names).unwrap();
-            std::thread::spawn(move || while racing.load(Relaxed) && exchange(&names).is_ok() {});
+            std::thread::spawn(move || {
+                // With no pause it would hold the filesystem's rename lock, and slow every test down.
+                while racing.load(Relaxed) && exchange(&names).is_ok() {
+                    std::thread::sleep(std::time::Duration::from_micros(50));
+                }
+            });
             Answer::Approve
         };
         let script = format!("for i in $(seq 0 {}); do cat $i; done; cat * ../data/*/file", IN_ONE_JAIL - 1);

@@ -20,7 +20,7 @@ pub fn publish_wheel(host: &Machine, name: &str, server: &str) {
 }
 
 /// Lists an npm package in the registry, with its file on `server`.
-fn publish_package(host: &Machine, name: &str, server: &str) {
+pub fn publish_package(host: &Machine, name: &str, server: &str) {
     let file = format!("{}.tgz", name.replace(['@', '/'], ""));
     let version = json!({ "name": name, "version": "1.0.0", "dist": { "tarball": format!("{server}/{file}") } });
     host.file("package/package.json", version.to_string())
@@ -31,7 +31,7 @@ fn publish_package(host: &Machine, name: &str, server: &str) {
 }
 
 /// Puts the real uv on the host's `PATH`.
-fn install_uv(host: &Machine) {
+pub fn install_uv(host: &Machine) {
     let uv = concat!(env!("CARGO_MANIFEST_DIR"), "/target/venv/bin/uv");
     std::fs::hard_link(uv, host.path("bin/uv"))
         .or_else(|_| std::fs::copy(uv, host.path("bin/uv")).map(drop))
@@ -272,28 +272,37 @@ fn an_engines_commands_get_the_settings() {
     });
 }
 
+/// Lists `cfg-if` in a registry that has this `config`.
+pub fn publish_crate(host: &Machine, config: &str) {
+    host.file("cfg-if-1.0.0/Cargo.toml", "[package]\nname = 'cfg-if'\nversion = '1.0.0'")
+        .file("cfg-if-1.0.0/src/lib.rs", "");
+    let sum = host
+        .sh("tar -C .. -czf ../net/www/cfg-if.crate cfg-if-1.0.0 && sha256sum < ../net/www/cfg-if.crate | cut -c-64");
+    let listing = json!({ "name": "cfg-if", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sum.stdout() });
+    host.file("net/www/cf/g-/cfg-if", listing.to_string()).file("net/www/config.json", config);
+}
+
+/// Has the real cargo fetch that crate in a jail, and then runs `script` there.
+pub fn with_cargo(host: &Machine, script: &str) -> Finished {
+    let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).ran();
+    let toolchain = host.dir("home/.rustup/toolchains/stable").at("home/.rustup/toolchains/stable");
+    std::process::Command::new("mount").args(["--bind", "-o", "ro", sysroot.stdout(), &toolchain]).ran().stdout();
+    let jail = allowing(host, &[], &["--profile", "rust"]).env("PATH", format!("{toolchain}/bin:{SYSTEM_PATH}"));
+    let ran = jail
+        .sh(&format!("cargo init --lib --vcs none && echo 'cfg-if = \"1\"' >> Cargo.toml && cargo fetch && {script}"));
+    std::process::Command::new("umount").arg(&toolchain).ran().stdout();
+    ran
+}
+
 #[test]
 #[ignore = "needs root"]
 fn cargo_stands_for_the_source_that_replaces_its_default() {
     online(|host| {
-        let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).ran();
-        let toolchain = host.dir("home/.rustup/toolchains/stable").at("home/.rustup/toolchains/stable");
-        std::process::Command::new("mount").args(["--bind", "-o", "ro", sysroot.stdout(), &toolchain]).ran().stdout();
-        host.file("cfg-if-1.0.0/Cargo.toml", "[package]\nname = 'cfg-if'\nversion = '1.0.0'")
-            .file("cfg-if-1.0.0/src/lib.rs", "");
-        let sum = host.sh(
-            "tar -C .. -czf ../net/www/cfg-if.crate cfg-if-1.0.0 && sha256sum < ../net/www/cfg-if.crate | cut -c-64",
-        );
-        let listing = json!({ "name": "cfg-if", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sum.stdout() });
-        host.file("net/www/cf/g-/cfg-if", listing.to_string())
-            .file("net/www/config.json", r#"{"dl": "https://files.example.org/{crate}.crate"}"#);
+        publish_crate(host, r#"{"dl": "https://files.example.org/{crate}.crate"}"#);
         host.file(
             "home/.cargo/config.toml",
             "[source.crates-io]\nreplace-with = 'mirror'\n[source.mirror]\nregistry = 'sparse+https://example.org/'",
         );
-        let jail = allowing(host, &[], &["--profile", "rust"]).env("PATH", format!("{toolchain}/bin:{SYSTEM_PATH}"));
-        let ran = jail.sh("cargo init --lib --vcs none && echo 'cfg-if = \"1\"' >> Cargo.toml && cargo fetch");
-        std::process::Command::new("umount").arg(&toolchain).ran().stdout();
-        ran.ends(0, &["Downloaded cfg-if"]);
+        with_cargo(host, "true").ends(0, &["Downloaded cfg-if"]);
     });
 }

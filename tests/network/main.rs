@@ -8,6 +8,7 @@ mod clients;
 mod indexes;
 mod lists;
 mod relaying;
+mod secrets;
 mod unusual;
 
 use std::process::Command;

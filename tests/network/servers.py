@@ -49,6 +49,8 @@ class Web(http.server.SimpleHTTPRequestHandler):
 
     def do_GET(self):
         log(f"request {self.headers['Host']} {self.path} at {self.connection.getsockname()[0]}")
+        if "Authorization" in self.headers:
+            log(f"authorization {self.headers['Authorization']}")
         if self.path == "/socket":
             self.wfile.write(b"HTTP/1.1 101 Switching\r\n\r\n")
             self.wfile.write(self.rfile.readline().upper())

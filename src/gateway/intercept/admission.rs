@@ -10,13 +10,14 @@ use crate::rules::{Host, RequestMatcher, RequestPath, check_request};
 use crate::util::text::escaped;
 
 /// Those for the next hop alone, and those by which a server would take another method, path or host.
-const REMOVED_HEADERS: [&str; 16] = [
+const REMOVED_HEADERS: [&str; 17] = [
     "connection",
     "expect",
     "http2-settings",
     "keep-alive",
     "proxy-authorization",
     "proxy-connection",
+    "trailer",
     "upgrade",
     "forwarded",
     "x-forwarded-host",
@@ -80,7 +81,11 @@ fn check_host(head: &Parts, to: &Target) -> Result<(), String> {
     for name in in_headers.chain(head.uri.authority().map(|authority| authority.as_str())) {
         let agrees =
             |(host, port): (Host, Option<u16>)| host.is_same(&to.host) && port.is_none_or(|own| own == to.port);
-        if !Host::with_port(name).is_some_and(agrees) {
+        // A server does not know `0x7f.1` for its own name.
+        let is_plain = |(host, _): &(Host, _)| {
+            [host.to_string(), "localhost".into()].iter().any(|plain| name.to_ascii_lowercase().starts_with(plain))
+        };
+        if !Host::with_port(name).filter(is_plain).is_some_and(agrees) {
             return Err(format!("its request names another host, {}", escaped(name.as_ref())));
         }
     }

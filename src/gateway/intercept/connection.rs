@@ -79,7 +79,7 @@ async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static
     let served = match protocol {
         Protocol::Http1 => {
             let mut server = http1::Builder::new();
-            server.preserve_header_case(true).auto_date_header(false).half_close(true);
+            server.preserve_header_case(true).auto_date_header(false);
             server.serve_connection(stream, service).with_upgrades().await
         }
         Protocol::Http2 => {

@@ -18,9 +18,10 @@ use crate::util::sync::lock;
 /// The token that cargo has in a jail, since it sends no request without one.
 pub(crate) const CARGO_PLACEHOLDER: &str = "jail-placeholder";
 
-/// How the paths of packages end, which an index may keep anywhere on its host.
-const PACKAGE_ENDINGS: [&str; 9] =
-    [".whl", ".whl.metadata", ".tar.gz", ".tar.gz.metadata", ".tar.bz2", ".zip", ".tgz", ".crate", "/download"];
+/// Only packages have these, so an index may keep them anywhere on its host.
+const PACKAGE_ENDINGS: [&str; 4] = [".whl", ".whl.metadata", ".tgz", ".crate"];
+/// A forge has these for its repositories too.
+const ARCHIVE_ENDINGS: [&str; 4] = [".tar.gz", ".tar.gz.metadata", ".zip", "/download"];
 /// How many of a secret's values are taken out of responses.
 const MAX_VALUES: usize = 8;
 const MAX_VALUE_LEN: usize = 16 << 10;
@@ -50,9 +51,22 @@ impl Value {
             let login = decode_basic(text.as_bytes()).unwrap_or_default();
             forms.extend(login.splitn(2, |byte| *byte == b':').filter(|half| !half.is_empty()).last().map(Vec::from));
         }
-        let needles = forms.iter().filter_map(|form| Needle::new(form, spec.placeholder.as_bytes())).collect();
+        let (placeholder, mut needles) = (spec.placeholder.as_bytes(), Vec::new());
+        for form in forms {
+            needles.extend(Needle::new(&form, placeholder));
+            // Basic authentication encodes it, after a user's name of any length.
+            for offset in 0..3 {
+                needles.extend(Needle::new(&base64_at(offset, &form), &base64_at(offset, placeholder)));
+            }
+        }
         Arc::new(Self { text, needles })
     }
+}
+
+/// The characters that depend on `bytes` alone, when `offset` others come before them.
+fn base64_at(offset: usize, bytes: &[u8]) -> Vec<u8> {
+    let encoded = BASE64_STANDARD.encode([&vec![0; offset], bytes].concat());
+    encoded.bytes().take((offset + bytes.len()) * 8 / 6).skip((offset * 8).div_ceil(6)).collect()
 }
 
 impl Credential {
@@ -65,7 +79,7 @@ impl Credential {
         self.spec.hosts.iter().any(|entry| entry.opens(host, port))
     }
 
-    pub fn is_secret(&self) -> bool {
+    fn is_secret(&self) -> bool {
         self.spec.index_path.is_none()
     }
 
@@ -105,8 +119,12 @@ impl Credential {
     /// Whether `path` is a page or a package of this index, and not its API for accounts.
     fn is_download(&self, path: &RequestPath) -> bool {
         let Some(index) = &self.spec.index_path else { return false };
+        let parent = index.trim_end_matches('/').trim_end_matches(|c| c != '/');
         path.readings().all(|reading| {
-            let is_package = PACKAGE_ENDINGS.iter().any(|ending| reading.ends_with(ending));
+            let ends_in = |endings: &[&str]| endings.iter().any(|ending| reading.ends_with(ending));
+            let is_among_packages = reading.starts_with(parent) && index != "/"
+                || ["/pypi/", "/crates/"].iter().any(|dir| reading.contains(dir));
+            let is_package = ends_in(&PACKAGE_ENDINGS) || ends_in(&ARCHIVE_ENDINGS) && is_among_packages;
             match reading.strip_prefix(index) {
                 Some(rest) if rest.starts_with("-/") => false,
                 Some(rest) => is_package || !(index == "/" && rest.starts_with("api/")),

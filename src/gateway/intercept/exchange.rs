@@ -13,12 +13,12 @@ use hyper::{Method, Request, Response, StatusCode};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::admission::{Admitted, admit};
-use super::body::{Redacted, RequestBody, ResponseBody};
+use super::body::{Framing, Redacted, RequestBody, ResponseBody};
 use super::credentials::{self, Applied, Credential};
 use super::protocol::{FromInterceptor, Renewal};
 use super::redact::Redactor;
 use super::state::State;
-use super::upstream::{Protocol, Upstream};
+use super::upstream::Upstream;
 use super::websocket;
 use crate::gateway::protocol::ForwardProxy;
 use crate::sandbox::SecretUse;
@@ -70,9 +70,10 @@ impl Session {
             admit(&mut head, !body.is_end_stream(), target, &self.state.rules).map_err(|why| self.refuse(why))?;
         let credentials: Vec<&Credential> =
             self.state.credentials.iter().filter(|each| each.is_for(&target.host, target.port)).collect();
-        if credentials.iter().any(|credential| credential.is_secret()) {
+        if !credentials.is_empty() {
             // Compression would hide an echo.
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            head.headers.remove("grpc-accept-encoding");
             head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
         let (mut response, applied) = self.send_renewing(&head, body, &admitted, &credentials).await?;
@@ -86,10 +87,8 @@ impl Session {
             let upgrade = upgrade.ok_or_else(|| self.unreachable("it has switched protocols unasked"))?;
             tokio::spawn(self.clone().carry_websocket(upgrade, hyper::upgrade::on(&mut response), redactor.clone()));
         }
-        let is_close_delimited = self.upstream.protocol == Protocol::Http1
-            && response.body().size_hint().exact().is_none()
-            && !response.headers().contains_key(header::TRANSFER_ENCODING);
-        Ok(response.map(|body| Redacted::new(body, redactor, is_close_delimited)))
+        let framing = Framing::of(&response);
+        Ok(response.map(|body| Redacted::new(body, redactor, framing)))
     }
 
     /// After a 401, has the secrets read again, and tries once more with those that have changed.
@@ -102,7 +101,9 @@ impl Session {
     ) -> Result<(Response<Incoming>, Applied<'a>), Failure> {
         let can_renew = credentials.iter().any(|credential| credential.spec.renewal != Renewal::Never);
         let mut kept: Option<Bytes> = None;
-        let body = if can_renew && body.size_hint().exact().is_some_and(|length| length <= MAX_KEPT_LEN) {
+        let length = body.size_hint().exact().filter(|length| can_renew && *length <= MAX_KEPT_LEN);
+        let room = length.and_then(|length| self.state.room_for_bodies.try_acquire_many(length as u32).ok());
+        let body = if room.is_some() {
             Either::Right(Full::new(kept.insert(body.collect().await?.to_bytes()).clone()))
         } else {
             Either::Left(body)
@@ -155,7 +156,10 @@ impl Session {
             self.address_to_proxy(&mut head, proxy)
                 .ok_or_else(|| self.unreachable("the proxy takes no such request"))?;
         }
-        Ok((self.upstream.send(channel, Request::from_parts(head, body)).await?, applied))
+        match self.upstream.send(channel, Request::from_parts(head, body)).await {
+            Err(error) if error.is_parse() => Err(self.unreachable(&format!("its response is malformed: {error}"))),
+            response => Ok((response?, applied)),
+        }
     }
 
     /// A use that cannot be logged does not happen.

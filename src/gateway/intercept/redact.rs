@@ -8,8 +8,6 @@ use memchr::memmem::Finder;
 
 /// A shorter one would match other text too.
 pub(in crate::gateway) const MIN_SECRET_LEN: usize = 8;
-/// So much of a secret's start may be sent on before the rest is known.
-const MAX_RELEASED_LEN: usize = 3;
 
 pub(super) struct Needle {
     finder: Finder<'static>,
@@ -24,57 +22,86 @@ impl Needle {
             .then(|| Arc::new(Self { finder: Finder::new(secret).into_owned(), replacement }))
     }
 
-    /// The length of the longest end of `bytes` with which the secret starts.
-    fn overlap(&self, bytes: &[u8]) -> usize {
-        let secret = self.finder.needle();
-        let end = bytes.get(bytes.len().saturating_sub(secret.len() - 1)..).unwrap_or_default();
-        let mut ends = (0..end.len()).filter_map(|start| end.get(start..));
-        ends.find(|end| secret.starts_with(end)).map_or(0, <[u8]>::len)
+    fn secret(&self) -> &[u8] {
+        self.finder.needle()
+    }
+
+    /// Whether `bytes` end in the first half of the secret, or more of it.
+    fn is_half_matched(&self, bytes: &[u8]) -> bool {
+        let mut ends = (0..bytes.len()).filter_map(|start| bytes.get(start..));
+        ends.any(|end| end.len() >= self.secret().len() / 2 && self.secret().starts_with(end))
     }
 }
 
-/// Takes a stream piece by piece, and holds back what may be the start of a secret.
+/// The characters of base64, in both alphabets, and so of nearly all tokens.
+fn is_token_character(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+-./=_~".contains(byte)
+}
+
+/// Takes a stream piece by piece, and holds back each piece's last word.
+///
+/// It must not hold back only what a secret starts with. The jail sees where pieces end, and would have a server
+/// echo its guesses, one character after another.
 #[derive(Clone)]
 pub(super) struct Redactor {
     needles: Vec<Arc<Needle>>,
+    is_in_word: fn(&u8) -> bool,
+    /// The stream's end as it came, and with the replacements so far.
     tail: Bytes,
+    redacted_tail: Bytes,
     /// How much of that has been sent on already.
     released: usize,
 }
 
 impl Redactor {
     pub fn new(mut needles: Vec<Arc<Needle>>) -> Self {
-        // One secret may be part of another.
-        needles.sort_by_key(|needle| std::cmp::Reverse(needle.replacement.len()));
-        Self { needles, tail: Bytes::new(), released: 0 }
+        // One may be part of another, whose replacement then counts.
+        needles.sort_by_key(|needle| needle.secret().len());
+        let are_tokens = needles.iter().all(|needle| needle.secret().iter().all(is_token_character));
+        let is_in_word: fn(&u8) -> bool = if are_tokens { is_token_character } else { |byte| !byte.is_ascii_control() };
+        Self { needles, is_in_word, tail: Bytes::new(), redacted_tail: Bytes::new(), released: 0 }
     }
 
     /// Returns what can be sent on now.
     pub fn push(&mut self, piece: Bytes) -> Bytes {
-        let joined = if self.tail.is_empty() { piece } else { [&self.tail[..], &piece].concat().into() };
-        let all = self.redact(&joined).map_or(joined, Bytes::from);
-        let tail_start = all.len() - self.needles.iter().map(|needle| needle.overlap(&all)).max().unwrap_or(0);
-        let ready = all.slice(self.released.min(tail_start)..tail_start);
-        (self.tail, self.released) = (all.slice(tail_start..), self.released.saturating_sub(tail_start));
+        let join = |tail: &Bytes| if tail.is_empty() { piece.clone() } else { [&tail[..], &piece].concat().into() };
+        let raw = join(&self.tail);
+        let earlier = if self.redacted_tail == self.tail { raw.clone() } else { join(&self.redacted_tail) };
+        let redacted = self.replace_in(&raw, &earlier).map_or(earlier, Bytes::from);
+        let most = self.needles.last().map_or(0, |longest| longest.secret().len() - 1);
+        let tail_start = raw.len() - raw.iter().rev().take(most).take_while(|byte| (self.is_in_word)(byte)).count();
+        let ready = redacted.slice(self.released.min(tail_start)..tail_start);
+        (self.tail, self.redacted_tail) = (raw.slice(tail_start..), redacted.slice(tail_start..));
+        self.released = self.released.saturating_sub(tail_start);
         ready
     }
 
+    pub fn holds_back(&self) -> bool {
+        self.tail.len() > self.released
+    }
+
+    /// Whether what is held back may go on when the stream pauses. Half of a secret is too much to guess.
     pub fn can_release(&self) -> bool {
-        self.tail.len() > self.released && self.tail.len() <= MAX_RELEASED_LEN
+        !self.needles.iter().any(|needle| needle.is_half_matched(&self.redacted_tail))
     }
 
     /// Returns what is held back. If the rest of a secret follows, that is still replaced.
     pub fn release(&mut self) -> Bytes {
-        self.tail.slice(std::mem::replace(&mut self.released, self.tail.len())..)
+        self.redacted_tail.slice(std::mem::replace(&mut self.released, self.tail.len())..)
     }
 
     /// For bytes that stand alone. `None` if they hold no secret.
     pub fn redact(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        self.replace_in(bytes, bytes)
+    }
+
+    /// A copy of `text`, with a replacement wherever `raw` has a secret. `None` if that has none.
+    fn replace_in(&self, raw: &[u8], text: &[u8]) -> Option<Vec<u8>> {
         let mut redacted: Option<Vec<u8>> = None;
         for needle in &self.needles {
-            for start in Vec::from_iter(needle.finder.find_iter(redacted.as_deref().unwrap_or(bytes))) {
+            for start in needle.finder.find_iter(raw) {
                 let range = start..start + needle.replacement.len();
-                redacted.get_or_insert_with(|| bytes.to_vec()).splice(range, needle.replacement.iter().copied());
+                redacted.get_or_insert_with(|| text.to_vec()).splice(range, needle.replacement.iter().copied());
             }
         }
         redacted
@@ -87,7 +114,7 @@ impl Redactor {
             }
         }
         let holds_secret = |name: &str| {
-            let mut secrets = self.needles.iter().map(|needle| needle.finder.needle());
+            let mut secrets = self.needles.iter().map(|needle| needle.secret());
             secrets.any(|secret| name.as_bytes().windows(secret.len()).any(|part| part.eq_ignore_ascii_case(secret)))
         };
         for name in Vec::from_iter(headers.keys().filter(|name| holds_secret(name.as_str())).cloned()) {
@@ -119,13 +146,22 @@ mod tests {
     }
 
     #[test]
-    fn only_a_short_start_is_released_and_the_rest_is_still_replaced() {
+    fn what_is_held_back_says_nothing_of_a_guess() {
+        for guess in ["aab-", "aabX", "XXXX"] {
+            let mut redactor = redactor();
+            assert_eq!(redactor.push(format!("x {guess}").into()), "x ");
+            assert!(redactor.can_release());
+        }
+        assert_eq!(redactor().push("data: a\n".into()), "data: a\n");
+    }
+
+    #[test]
+    fn half_a_secret_is_never_released_and_the_rest_is_still_replaced() {
         let mut redactor = redactor();
         assert_eq!(redactor.push("x aa".into()), "x ");
-        assert!(redactor.can_release());
         assert_eq!(redactor.release(), "aa");
         assert_eq!(redactor.push("b-s".into()), "");
         assert!(!redactor.can_release());
-        assert_eq!(redactor.push("ecret.".into()), "23456789.");
+        assert_eq!(redactor.push("ecret!".into()), "23456789!");
     }
 }

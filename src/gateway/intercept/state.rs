@@ -8,6 +8,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::sync::Semaphore;
 
 use super::authority::{Authority, certificates_in};
 use super::credentials::Credential;
@@ -18,6 +19,8 @@ use crate::util::sync::lock;
 
 /// An entry such as `*.example.org` has any number of names.
 const MAX_CERTIFICATES: usize = 256;
+/// For all the bodies that are kept, so that their requests can be sent again.
+const MAX_KEPT_BYTES: usize = 32 << 20;
 
 pub(super) struct State {
     pub supervisor: SupervisorLink,
@@ -25,6 +28,8 @@ pub(super) struct State {
     pub credentials: Vec<Credential>,
     /// With no ALPN protocols.
     pub client: ClientConfig,
+    /// A permit for each byte.
+    pub room_for_bodies: Semaphore,
     authority: Authority,
     provider: Arc<CryptoProvider>,
     certificates: Mutex<BTreeMap<String, Arc<CertifiedKey>>>,
@@ -44,6 +49,7 @@ impl State {
             rules: rules.map_err(io::Error::other)?,
             credentials: credentials.map(|(index, (spec, value))| Credential::new(index, spec, value)).collect(),
             client: client.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth(),
+            room_for_bodies: Semaphore::new(MAX_KEPT_BYTES),
             authority: vault.authority,
             provider,
             certificates: Mutex::default(),

@@ -21,6 +21,7 @@ use super::state::State;
 use crate::rules::Host;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEADERS: usize = 500;
 /// By itself, rustls reads 4 KiB at a time.
 const READ_BUFFER: usize = 128 << 10;
 
@@ -169,7 +170,9 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         return Ok(Sender::Http2(sender));
     }
     let mut client = http1::Builder::new();
-    let (sender, connection) = client.preserve_header_case(true).handshake(stream).await.map_err(io::Error::other)?;
+    client.preserve_header_case(true).title_case_headers(true).max_headers(MAX_HEADERS);
+    client.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
+    let (sender, connection) = client.handshake(stream).await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(Sender::Http1(sender))
 }

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use memchr::memmem;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -16,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::gateway::intercept::{Authority, CredentialSpec, Renewal, SecretText, Vault};
 use crate::policy::{HostRule, Policy, RequestRule, Trust};
 use crate::rules::Intercepted;
+use crate::util::sync::lock;
 
 /// How a placeholder starts, if that leaves enough of it to be random.
 const PREFIX: &str = "jail_";
@@ -43,7 +45,7 @@ pub(crate) struct Interception {
     /// For each of those.
     pub(super) sources: Vec<Option<Source>>,
     /// The values and the authority's key, in a file in memory that no process has mapped.
-    pub(super) vault: OwnedFd,
+    pub(super) vault: Mutex<OwnedFd>,
     /// Holds more of the host's roots.
     pub(super) certificate_dir: Option<PathBuf>,
 }
@@ -96,9 +98,20 @@ impl Interception {
             rules: policy.network().rules.clone(),
             credentials,
             sources,
-            vault: Vault { authority, values }.store().cannot("store the secrets")?,
+            vault: Vault { authority, values }.store().cannot("store the secrets")?.into(),
             certificate_dir: policy.caller().path("SSL_CERT_DIR").filter(|dir| !policy.could_control(dir)),
         }))
+    }
+
+    /// Keeps a credential's new `value`, for an interceptor that starts anew.
+    pub(super) fn store(&self, credential: usize, value: &SecretText) -> std::io::Result<()> {
+        let mut file = lock(&self.vault);
+        let mut vault = Vault::load(&file)?;
+        if let Some(old) = vault.values.get_mut(credential) {
+            *old = value.clone();
+        }
+        *file = vault.store()?;
+        Ok(())
     }
 
     fn secrets(&self) -> impl Iterator<Item = &CredentialSpec> {
@@ -131,12 +144,12 @@ impl Interception {
 
     /// Puts its placeholder wherever one of `texts` holds a secret's value.
     pub fn replace_values<'a>(&self, texts: impl Iterator<Item = &'a mut OsString>) -> Result<()> {
-        let vault = Vault::load(&self.vault).cannot("read the secrets")?;
+        let vault = Vault::load(&lock(&self.vault)).cannot("read the secrets")?;
         for text in texts {
             for (secret, value) in self.secrets().zip(&vault.values) {
                 let mut bytes = std::mem::take(text).into_vec();
                 for start in Vec::from_iter(memmem::find_iter(&bytes, value.as_bytes())) {
-                    bytes.splice(start..start + value.len(), secret.placeholder.bytes());
+                    bytes.splice(start..start + value.len(), secret.placeholder.bytes().cycle().take(value.len()));
                 }
                 *text = OsString::from_vec(bytes);
             }

@@ -17,6 +17,7 @@ use crate::sandbox::spec::Ids;
 use crate::sys::process::Child;
 use crate::util::memory_file;
 use crate::util::seqpacket::SeqPacket;
+use crate::util::sync::lock;
 
 /// The interceptor ends with the thread that has this.
 pub(in crate::gateway) struct InterceptorLink {
@@ -74,7 +75,7 @@ impl InterceptorLink {
             user: self.user,
             supervisor: rustix::process::getpid().as_raw_pid(),
         };
-        let (process, channel) = intercept::start(&setup, &interception.vault)?;
+        let (process, channel) = intercept::start(&setup, &lock(&interception.vault))?;
         tracing::debug!(pid = process.pid.as_raw_pid(), "started the gateway's interceptor");
         let service = Arc::new(Service { channel, interception, connector });
         let serving = service.clone();
@@ -153,7 +154,9 @@ impl Service {
         else {
             return self.answer(id, Answer::Failed(String::new()), None);
         };
-        match source.read().and_then(|value| memory_file::create(value.as_bytes()).cannot("store it")) {
+        let store =
+            |value| self.interception.store(credential, &value).and_then(|()| memory_file::create(value.as_bytes()));
+        match source.read().and_then(|value| store(value).cannot("store it")) {
             Ok(file) => self.answer(id, Answer::Renewed, Some(file)),
             Err(error) => {
                 let notice = format!("cannot read the secret {} again: {}", spec.name, error.cause());

@@ -12,7 +12,8 @@ use zeroize::Zeroizing;
 
 use crate::error::{Context, Error, Result};
 use crate::gateway::intercept::{MIN_SECRET_LEN, SecretText};
-use crate::policy::{Policy, SecretSource};
+use crate::policy::{Operation, Policy, SecretSource};
+use crate::rules::symlinks::Resolver;
 use crate::sys::descriptors::becomes_readable;
 use crate::util::small_file;
 
@@ -45,6 +46,7 @@ pub(super) fn read(name: &str, source: &SecretSource, policy: &Policy) -> Result
             return Ok((checked(value.as_encoded_bytes())?, None));
         }
         SecretSource::File(path) => {
+            refuse_visible_links(path, policy)?;
             Source::File { path: path.clone(), is_in_writable_place: policy.could_control(path) }
         }
         SecretSource::Command(words) => command(words, policy)?,
@@ -55,8 +57,8 @@ pub(super) fn read(name: &str, source: &SecretSource, policy: &Policy) -> Result
 fn command(words: &[String], policy: &Policy) -> Result<Source> {
     let expand = |word: &String| if word.starts_with("~/") { policy.absolute(word.as_ref()) } else { Ok(word.into()) };
     let paths = words.iter().map(expand).collect::<Result<Vec<PathBuf>>>()?;
-    if let Some(path) = paths.iter().find(|path| path.is_absolute() && policy.could_control(path)) {
-        return Err(Error::new(format_args!("its command names {}, which the jail can write", path.display()))
+    if paths.iter().any(|path| names_writable_place(&path.to_string_lossy(), policy)) {
+        return Err(Error::new("its command names a place which the jail can write")
             .with_fix("move that out of the workspace and the write grants"));
     }
     let Some((first, arguments)) = paths.split_first() else { return Err(Error::new("its command is empty")) };
@@ -69,10 +71,42 @@ fn command(words: &[String], policy: &Policy) -> Result<Source> {
         Error::new(format_args!("`{}` is not on PATH, in a place that the jail cannot write", first.display()))
             .with_fix("give the program's whole path")
     })?;
+    if policy.could_control(&policy.caller().home) {
+        return Err(Error::new("the jail can write your home, where its command finds its settings")
+            .with_fix("grant less, or take the secret from a variable or a file"));
+    }
     let mut variables = policy.caller().env.clone();
+    // As PYTHONPATH does, it may have the program load what the jail has written.
+    variables.retain(|_, value| !names_writable_place(&value.to_string_lossy(), policy));
     variables.insert("PATH".into(), std::env::join_paths(policy.safe_search_path()).unwrap_or_default());
     let arguments = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     Ok(Source::Command { program, arguments, variables: variables.into_iter().collect() })
+}
+
+/// Whether `text` holds such a path, alone, in a list or among options.
+fn names_writable_place(text: &str, policy: &Policy) -> bool {
+    let items = text.split([':', '=', '"', '\'', ',', ';']);
+    let mut paths =
+        items.clone().chain(items.flat_map(str::split_whitespace)).filter_map(|item| item.get(item.find('/')?..));
+    text.contains(&*policy.workspace().to_string_lossy()) || paths.any(|path| policy.could_control(path.as_ref()))
+}
+
+/// A link may be changed to lead to a new file, which no rule denies.
+fn refuse_visible_links(file: &Path, policy: &Policy) -> Result<()> {
+    let links = Resolver::default().resolve(file).links;
+    if links.is_empty() {
+        return Ok(());
+    }
+    let rules = policy.rules()?;
+    let is_shown = |dir: &&Path| dir.parent().is_some() && rules.decide(Operation::Read, dir).allowed;
+    match links.iter().filter_map(|link| link.path.parent()).find(is_shown) {
+        Some(dir) => Err(Error::new(format_args!(
+            "its file is reached through a link in {}, which the jail sees",
+            dir.display()
+        ))
+        .with_fix("name the file itself, or deny that directory")),
+        None => Ok(()),
+    }
 }
 
 impl Source {

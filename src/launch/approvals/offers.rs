@@ -110,17 +110,21 @@ pub(super) fn check_permissions(grant: &PathGrant, policy: &Policy) -> Result<()
     let needed =
         if grant.operation == Operation::Write { rustix::fs::Access::WRITE_OK } else { rustix::fs::Access::READ_OK };
     rustix::fs::access(path, needed).cannot(format_args!("{} {}", grant.operation, path.display()))?;
-    if grant.is_new && account.chosen_by_root && !account.stands_in_for_root {
-        let dir = path.metadata().cannot(format_args!("use {}", path.display()))?;
-        let shift = if dir.uid() == account.uid {
-            6
-        } else if dir.gid() == account.gid {
-            3
-        } else {
-            0
+    // Root has passed that check. The jail's user has root's rights only on what is idmapped.
+    let needed_bits = match grant.operation {
+        Operation::Write if grant.is_new && !account.stands_in_for_root => 0o3,
+        Operation::Read if !(account.stands_in_for_root && path.starts_with(&account.home)) => 0o4,
+        _ => return Ok(()),
+    };
+    if account.chosen_by_root {
+        let found = path.metadata().cannot(format_args!("use {}", path.display()))?;
+        let shift = match (found.uid() == account.uid, found.gid() == account.gid) {
+            (true, _) => 6,
+            (_, true) => 3,
+            _ => 0,
         };
-        if dir.mode() >> shift & 0o3 != 0o3 {
-            return Err(Error::new(format_args!("`{}` cannot write {}", account.name, path.display())));
+        if found.mode() >> shift & needed_bits != needed_bits {
+            return Err(Error::new(format_args!("the jail's user cannot {} {}", grant.operation, path.display())));
         }
     }
     Ok(())

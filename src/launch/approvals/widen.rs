@@ -155,7 +155,7 @@ impl Widener {
     /// Makes the grant. With `saves`, it is also saved for the workspace, or not made. Returns whether it has made a
     /// new file or directory.
     pub fn grant(&mut self, offer: &Offer, saves: bool, jail: &mut JailParts) -> Result<bool> {
-        if self.paths.len() + self.hosts.allow.len() >= MAX_GRANTS {
+        if self.paths.len() + self.hosts.allow.len() >= MAX_GRANTS && !self.has(offer, jail.gateway) {
             return Err(Error::new(format_args!("the jail has reached its limit of {MAX_GRANTS} grants")));
         }
         match offer {
@@ -222,7 +222,12 @@ impl Widener {
             supervisor.add_writable_place(&c_string(&grant.path)?)?;
         }
         self.save_if(saves, grant)?;
-        let files = replaced.iter().filter(|earlier| !earlier.is_dir && earlier.path != grant.path);
+        // In a directory of the jail's own the mount stays, for a process whose current directory that still is.
+        let is_on_hosts_file = |file: &&PathGrant| {
+            file.path.parent().is_some_and(|dir| self.rules.coverage(Operation::Read, dir) == Coverage::Allowed)
+        };
+        let files =
+            replaced.iter().filter(|earlier| !earlier.is_dir && earlier.path != grant.path).filter(is_on_hosts_file);
         let addition = Addition {
             tree: Some((tree, path)),
             unmounted: files.map(|file| relative(&file.path)).collect::<Result<_>>()?,
@@ -230,6 +235,7 @@ impl Widener {
         };
         self.change(rules, &grant.links, addition, supervisor)?;
         self.paths = kept;
+        self.paths.retain(|earlier| self.rules.table.get(&earlier.path).is_some());
         self.paths.push(grant.clone());
         Ok(())
     }

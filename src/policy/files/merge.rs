@@ -8,7 +8,7 @@ use super::toolchains::{self, Toolchains};
 use super::workspace::Workspace;
 use super::{baseline, denies, expand};
 use crate::error::{Error, Result, unknown};
-use crate::policy::format::{Document, Files, Key, PathEntry, Site};
+use crate::policy::format::{Document, Files, Key, PathEntry, PathTable, Site};
 use crate::policy::{Account, Caller, NetworkMode, Request, Sources, Switches};
 use crate::rules::{Access, Glob, Layer, Origin, globs};
 use crate::util::lexical::normalize;
@@ -206,6 +206,16 @@ impl<'a> FileMerger<'a> {
     }
 
     fn entry(&mut self, PathEntry(entry): &PathEntry, access: Access, origin: &Origin) -> Result<()> {
+        let (earlier, refuses_links) = (self.specs.paths.len(), entry.follow_links == Some(false));
+        if refuses_links && access >= Access::Protect {
+            return Err(origin.annotate(Error::new("`followLinks` is only for `read` and `write`")));
+        }
+        self.add_entry(entry, access, origin)?;
+        self.specs.paths.iter_mut().skip(earlier).for_each(|spec| spec.refuses_links = refuses_links);
+        Ok(())
+    }
+
+    fn add_entry(&mut self, entry: &PathTable, access: Access, origin: &Origin) -> Result<()> {
         let kind = if entry.optional { RuleKind::Optional } else { RuleKind::Required };
         match (&entry.path, &entry.knowledge_root_id) {
             (Some(path), None) => self.path(path.as_ref(), &self.specs.workspace.path.clone(), access, kind, origin),

@@ -182,6 +182,9 @@ impl Resolution<'_> {
     }
 
     fn grant(&mut self, spec: &RuleSpec, at: &Resolved) {
+        if spec.refuses_links && !at.links.is_empty() {
+            return;
+        }
         let is_explicit = matches!(spec.kind, RuleKind::Required | RuleKind::Optional);
         let node = match &spec.replacement {
             None if spec.access == Access::Private => Node::Dir,

@@ -17,6 +17,8 @@ pub(crate) struct RuleSpec {
     pub access: Access,
     pub origin: Origin,
     pub kind: RuleKind,
+    /// It is a grant that is left out while there is a link in its path.
+    pub(super) refuses_links: bool,
     /// What the jail gets there in place of the host's file.
     pub(super) replacement: Option<Node>,
 }
@@ -47,7 +49,7 @@ impl RuleKind {
 
 impl RuleSpec {
     pub fn new(path: impl Into<PathBuf>, access: Access, origin: &Origin, kind: RuleKind) -> Self {
-        Self { path: path.into(), access, origin: origin.clone(), kind, replacement: None }
+        Self { path: path.into(), access, origin: origin.clone(), kind, refuses_links: false, replacement: None }
     }
 
     /// Makes `path` read-only if it is writable.

@@ -12,6 +12,6 @@ pub(crate) use document::{Document, Key};
 pub use engines::Login;
 pub(crate) use engines::{ENGINES, EngineFiles};
 pub use ports::PublishedPort;
-pub(crate) use schema::{Files, PathEntry, Profile, Site, SourceTable};
+pub(crate) use schema::{Files, PathEntry, PathTable, Profile, Site, SourceTable};
 pub use schema::{FilesMode, Index, Limits, NetworkMode, Unlisted, profile_schema, site_schema};
 pub use units::{Count, Percent, Size, Span};

@@ -107,6 +107,8 @@ pub(crate) struct PathTable {
     pub knowledge_root_id: Option<String>,
     /// The jail starts even if the path is missing.
     pub optional: bool,
+    /// With `false`, a grant is left out while there is a link in its path.
+    pub follow_links: Option<bool>,
 }
 
 impl<'de> Deserialize<'de> for PathEntry {
