@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from timing import compare, prepare
@@ -36,6 +37,13 @@ def echo(server: socket.socket) -> None:
     held[0].recv(1)
 
 
+def peak_mebibytes(supervisor: int) -> float:
+    """Of it and of its children, together."""
+    pids = [str(supervisor), *subprocess.check_output(["pgrep", "-P", str(supervisor)], text=True).split()]
+    lines = [line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines()]
+    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
 def many_connections(jail: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     threading.Thread(target=echo, args=[socket.create_server((ADDRESS, 7), backlog=2048)], daemon=True).start()
@@ -43,20 +51,22 @@ def many_connections(jail: str) -> None:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
         assert running.stdout is not None
         answered = running.stdout.readline().strip()
-        pids = [str(running.pid), *subprocess.check_output(["pgrep", "-P", str(running.pid)], text=True).split()]
-        lines = [line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines()]
-        peak = sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+        peak = peak_mebibytes(running.pid)
         running.communicate("\n")
-    print(f"\n{answered} connections at once: supervisor, init and gateway peak at {peak / 1024:.1f} MiB together")
+    print(f"\n{answered} connections at once: supervisor, init and gateway peak at {peak:.1f} MiB together")
 
 
-def main(jail: str, srt: str | None) -> None:
+def route_name() -> None:
     Path("../hosts").write_text(f"127.0.0.1 localhost\n{ADDRESS} {NAME}\n")
     subprocess.run(
         f"ip link set lo up && ip route add local {ADDRESS} dev lo && mount --bind ../hosts /etc/hosts",
         shell=True,
         check=True,
     )
+
+
+def main(jail: str, srt: str | None) -> None:
+    route_name()
     threading.Thread(target=http.server.ThreadingHTTPServer((ADDRESS, 80), Download).serve_forever, daemon=True).start()
     wrappers = {"jail, with an allow-list": [jail, "run", "--allow-host", NAME, "--"]}
     if srt:
@@ -80,9 +90,13 @@ def main(jail: str, srt: str | None) -> None:
     many_connections(jail)
 
 
-if __name__ == "__main__":
+def in_own_network(benchmark: Callable[[str, str | None], None]) -> None:
     if "BENCH_ISOLATED" not in os.environ:
         os.execvpe("unshare", ["unshare", "-nm", sys.executable, *sys.argv], os.environ | {"BENCH_ISOLATED": "1"})
     found = os.path.abspath(sys.argv[2]) if len(sys.argv) > 2 else shutil.which("srt")
     with prepare() as (binary, _):
-        main(binary, found)
+        benchmark(binary, found)
+
+
+if __name__ == "__main__":
+    in_own_network(main)

@@ -30,6 +30,7 @@ class Model(ThreadingHTTPServer):
 
     def play(self, script):
         self.script, self.results, self.requests, self.keys, self.pages = script, {}, [], set(), []
+        self.authorizations = []
 
     def next_call(self):
         """A call is a tool and its arguments, or a function that makes those from the results so far."""
@@ -73,6 +74,7 @@ class Handler(BaseHTTPRequestHandler):
         if not self.path.startswith("/page"):
             return self.answer("application/json", "{}", 404)
         self.server.pages.append(self.headers["host"] + self.path)
+        self.server.authorizations.append(self.headers["authorization"])
         self.answer("text/plain", "a page of the mock")
 
     def do_POST(self):

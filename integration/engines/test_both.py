@@ -179,3 +179,16 @@ def test_commands_ask_through_the_engines_jail(host, engine, call):
     assert (host.root / "outside/new").read_text() == "made\n" and "got-through" in results["host"]
     for refused in (results[name] for name in ["rejected", "login", "never"]):
         assert "cat: " in refused and "decoy" not in refused
+
+
+@pytest.mark.parametrize(("engine", "call"), [("claude", bash), ("codex", command)])
+def test_commands_use_a_secret_within_the_rules(host, site, engine, call):
+    host.env["SITE_TOKEN"] = value = "decoy-0123456789-abcdefghijklmn"
+    host.write({"rules.toml": "network.rules = [{ host = 'listed.example.org', paths = ['/page'] }]"})
+    get = 'curl -sS -H "Authorization: $SITE_TOKEN" https://listed.example.org'
+    script = {"page": call(f"{get}/page"), "other": call(f"{get}/other"), "look": call("env; cat /proc/*/environ")}
+    flags = ["--secret=SITE_TOKEN@listed.example.org", "--env=SITE_*", f"--profile={host.root}/rules.toml"]
+    results = host.play(engine, script, *flags)
+    assert site.authorizations == [value]
+    assert "fits none of the host's rules" in results["other"]
+    assert "SITE_TOKEN=jail_" in results["look"] and value not in host.model.heard()

@@ -24,7 +24,7 @@ pub(in crate::gateway) struct Authority {
 impl Authority {
     /// Returns it with its certificate, as PEM. That is valid only for `hosts`.
     pub fn generate(hosts: &Intercepted) -> Result<(Self, String), Error> {
-        let key = Zeroizing::new(KeyPair::generate()?);
+        let key = Zeroizing::new(new_key()?);
         // A jail within a jail trusts two of them, which need different names.
         let name = format!("jail authority {}", digest(key.public_key_raw(), 8));
         let mut params = authority_params(&name);
@@ -43,9 +43,14 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 requires it.
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((params.signed_by(&key, &issuer)?.into(), PrivatePkcs8KeyDer::from(key.serialize_der()).into()))
     }
+}
+
+/// On the crate's default curve, the authority would add 2 ms to a start.
+fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn named(name: &str) -> DistinguishedName {

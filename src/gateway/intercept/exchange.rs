@@ -138,28 +138,28 @@ impl Session {
         let mut headers = head.headers.clone();
         let mut applied = credentials::apply(credentials, &mut headers, admitted.path.as_ref().filter(|_| only_reads));
         let names: Vec<String> = applied.used.iter().map(|(credential, _)| credential.spec.name.clone()).collect();
-        if names.is_empty() {
-            // It goes as it came.
-        } else if target.tls_name.is_some() || channel.route.is_to_named_address {
-            head.headers = headers;
-            self.report_use(names, &head)?;
-        } else {
+        let is_withheld = !names.is_empty() && target.tls_name.is_none() && !channel.route.is_to_named_address;
+        if is_withheld {
             applied = Applied::default();
-            self.state.supervisor.tell(&FromInterceptor::Notice(format!(
-                "{} is not sent to {}:{} over plain HTTP; use HTTPS, or allow the host's address too",
-                names.join(", "),
-                target.host,
-                target.port
-            )));
+        } else if !names.is_empty() {
+            head.headers = headers;
+            self.report_use(names.clone(), &head)?;
         }
         if let Some(proxy) = &channel.route.proxy {
             self.address_to_proxy(&mut head, proxy)
                 .ok_or_else(|| self.unreachable("the proxy takes no such request"))?;
         }
-        match self.upstream.send(channel, Request::from_parts(head, body)).await {
-            Err(error) if error.is_parse() => Err(self.unreachable(&format!("its response is malformed: {error}"))),
-            response => Ok((response?, applied)),
+        let response = match self.upstream.send(channel, Request::from_parts(head, body)).await {
+            Err(error) if error.is_parse() => Err(self.unreachable(&format!("its response is malformed: {error}")))?,
+            response => response?,
+        };
+        if is_withheld && response.status().is_client_error() {
+            let (names, host, port) = (names.join(", "), &target.host, target.port);
+            let fix = "use HTTPS, or allow the host's address too";
+            let notice = format!("{names} is not sent to {host}:{port} over plain HTTP; {fix}");
+            self.state.supervisor.tell(&FromInterceptor::Notice(notice));
         }
+        Ok((response, applied))
     }
 
     /// A use that cannot be logged does not happen.

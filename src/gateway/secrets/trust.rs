@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::keystore::Keystore;
@@ -58,7 +59,7 @@ pub(super) fn hosts_roots(files: &[PathBuf], dir: Option<&Path>) -> String {
 pub(crate) fn add_trust(trust: &Trust, rules: &mut Rules, variables: &mut BTreeMap<OsString, OsString>) {
     let system = system_bundle();
     let added = read_certificates(&trust.files, system.as_deref()) + &trust.authority;
-    let mut bundle = system.as_deref().and_then(|file| small_file::read_if_present(file).ok()?).unwrap_or_default();
+    let mut bundle = system.as_deref().and_then(|file| read_with_room(file, added.len())).unwrap_or_default();
     bundle.extend(["\n", &added].concat().bytes());
     for path in keystores(variables) {
         if is_read_only(rules, &path) {
@@ -84,6 +85,13 @@ pub(crate) fn add_trust(trust: &Trust, rules: &mut Rules, variables: &mut BTreeM
     }
 }
 
+/// Reads a file to which about `room` bytes are to be added. A buffer that grew would cost a start twice the page faults.
+fn read_with_room(path: &Path, room: usize) -> Option<Vec<u8>> {
+    let mut file = small_file::open_if_present(path).ok()??;
+    let mut bytes = Vec::with_capacity(file.metadata().ok()?.len() as usize + room + 64);
+    file.read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
 /// A file that the jail can write is the user's to change.
 fn is_read_only(rules: &Rules, path: &Path) -> bool {
     rules.access(path) == Some(Access::Read)
@@ -105,7 +113,7 @@ fn keystores(variables: &BTreeMap<OsString, OsString>) -> BTreeSet<PathBuf> {
 
 /// The one at `path` with the `added` certificates, or if it has another format, one of the whole `bundle`.
 fn keystore(path: &Path, added: &str, bundle: &[u8]) -> Vec<u8> {
-    let (mut store, pem) = match small_file::read_if_present(path).ok().flatten().and_then(Keystore::parse) {
+    let (mut store, pem) = match read_with_room(path, added.len()).and_then(Keystore::parse) {
         Some(store) => (store, added.as_bytes()),
         None => (Keystore::empty(), bundle),
     };
