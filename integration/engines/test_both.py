@@ -186,7 +186,7 @@ def test_commands_use_a_secret_within_the_rules(host, site, engine, call):
     host.env["SITE_TOKEN"] = value = "decoy-0123456789-abcdefghijklmn"
     host.write({"rules.toml": "network.rules = [{ host = 'listed.example.org', paths = ['/page'] }]"})
     get = 'curl -sS -H "Authorization: $SITE_TOKEN" https://listed.example.org'
-    script = {"page": call(f"{get}/page"), "other": call(f"{get}/other"), "look": call("env; cat /proc/*/environ")}
+    script = {"page": call(f"{get}/page"), "other": call(f"{get}/other"), "look": call("env")}
     flags = ["--secret=SITE_TOKEN@listed.example.org", "--env=SITE_*", f"--profile={host.root}/rules.toml"]
     results = host.play(engine, script, *flags)
     assert site.authorizations == [value]

@@ -71,10 +71,8 @@ impl Layout {
             MountKind::Tmpfs { size } => tmpfs(mode.unwrap_or(0o755), size)?,
             MountKind::Dir => Action::Dir { mode: mode.unwrap_or(0o755) },
             MountKind::Link(target) => Action::Link { target: c_string(target)? },
-            MountKind::File(content) => Action::File { content: content.into(), mode: mode.unwrap_or(0o666) },
-            MountKind::Data { content, flags } => {
-                Action::BindData { content: content.into(), mode: mode.unwrap_or(0o600), flags }
-            }
+            MountKind::File(content) => Action::File { content, mode: mode.unwrap_or(0o666) },
+            MountKind::Data { content, flags } => Action::BindData { content, mode: mode.unwrap_or(0o600), flags },
             MountKind::Seal => Action::Seal,
             MountKind::Chmod(mode) => Action::Chmod { mode },
         };

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use caps::Capability;
 use rustix::mount::MountAttrFlags;
@@ -149,7 +148,7 @@ impl ViewBuilder<'_> {
                 Action::BindScratch { mode: 0o111 }
             }
             (Access::Deny, Node::File | Node::Link(_)) if self.rules.reads_empty(path) => {
-                Action::BindData { content: Arc::default(), mode: 0o644, flags: READ_ONLY }
+                Action::BindData { content: Vec::new(), mode: 0o644, flags: READ_ONLY }
             }
             (Access::Deny, _) => Action::Mask,
             (Access::Private, _) if in_cache => return Ok(()),
@@ -167,6 +166,7 @@ impl ViewBuilder<'_> {
                 Action::BindData { content: content.clone(), mode: 0o644, flags: READ_ONLY }
             }
             (_, Node::Synthetic(content)) => return self.make_file(path, content.clone()),
+            (_, Node::Edited(edit)) => Action::BindEdited(edit.clone()),
             (_, Node::Proc) => {
                 self.root.has_own_proc = true;
                 // The init is not traceable, so this option leaves no sign of it.
@@ -180,7 +180,7 @@ impl ViewBuilder<'_> {
         };
         match rule.node {
             _ if in_host || in_cache => drop(self.made.insert(path.into())),
-            Node::File | Node::Device => self.make_file(path, Arc::default())?,
+            Node::File | Node::Device => self.make_file(path, Vec::new())?,
             _ => self.make_dir(path)?,
         }
         let place = ViewMount {
@@ -275,7 +275,7 @@ impl ViewBuilder<'_> {
         Ok(())
     }
 
-    fn make_file(&mut self, path: &Path, content: Arc<Vec<u8>>) -> Result<()> {
+    fn make_file(&mut self, path: &Path, content: Vec<u8>) -> Result<()> {
         self.make_dir(path.parent().unwrap_or(path))?;
         self.root.steps.push(Step::exact(relative(path)?, Action::File { content, mode: 0o644 }));
         Ok(())

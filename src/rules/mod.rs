@@ -27,7 +27,7 @@ pub(crate) use hosts::LOOPBACK;
 pub use hosts::{Host, HostDecision, HostRule, Hosts};
 pub use live::GuardMode;
 pub(crate) use live::{Protection, Restriction};
-pub(crate) use node::Node;
+pub(crate) use node::{FileEdit, Node};
 pub(crate) use origin::FilePosition;
 pub use origin::{Layer, Origin, OriginKind};
 pub use requests::RequestRule;

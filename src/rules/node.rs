@@ -1,7 +1,7 @@
 //! The kinds of file that a rule can apply to.
 
+use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,11 +18,21 @@ pub(crate) enum Node {
     Device,
     Link(#[serde(with = "raw_path")] PathBuf),
     /// A file with this content, which exists only in the jail.
-    Synthetic(Arc<Vec<u8>>),
+    Synthetic(Vec<u8>),
+    /// A changed copy of the host's file, which would show there otherwise.
+    Edited(Box<FileEdit>),
     /// A private directory whose content is stored in this one of the host's.
     Cache(#[serde(with = "raw_path")] PathBuf),
     /// The jail's own `/proc`.
     Proc,
     /// The jail's own `/dev/pts`.
     DevPts,
+}
+
+/// A range of a file, with other bytes before and after it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileEdit {
+    pub head: Vec<u8>,
+    pub kept: Range<u64>,
+    pub tail: Vec<u8>,
 }

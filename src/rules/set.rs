@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::git::GitContext;
 use super::globs::{Glob, Globs};
-use super::node::Node;
+use super::node::{FileEdit, Node};
 use super::origin::{Origin, OriginKind};
 use super::raw_path::RawPath;
 use super::table::PathMap;
@@ -111,7 +111,8 @@ impl Rule {
 
     /// Whether the jail gets something of its own there, and nothing of the host's.
     pub fn is_jails_own(&self) -> bool {
-        self.access == Access::Private || matches!(self.node, Node::Synthetic(_) | Node::Proc | Node::DevPts)
+        self.access == Access::Private
+            || matches!(self.node, Node::Synthetic(_) | Node::Edited(_) | Node::Proc | Node::DevPts)
     }
 }
 
@@ -175,7 +176,11 @@ impl Rules {
 
     /// Adds a read-only file that exists only in the jail, in place of any rule on `path`.
     pub(crate) fn add_synthetic(&mut self, path: PathBuf, content: impl Into<Vec<u8>>, origin: Origin) {
-        self.table.insert(path, Rule::new(Access::Read, origin, Node::Synthetic(content.into().into())));
+        self.table.insert(path, Rule::new(Access::Read, origin, Node::Synthetic(content.into())));
+    }
+
+    pub(crate) fn add_edited(&mut self, path: PathBuf, edit: FileEdit, origin: Origin) {
+        self.table.insert(path, Rule::new(Access::Read, origin, Node::Edited(edit.into())));
     }
 
     /// Whether nothing of the host's, and no rule, is in the way of a file at `path`.

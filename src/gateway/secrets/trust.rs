@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::keystore::Keystore;
-use crate::gateway::intercept::certificates_in;
+use super::keystore;
 use crate::policy::{Access, BASELINE, CERTIFICATE_VARIABLES, Policy, Rules, Trust};
+use crate::rules::FileEdit;
 use crate::util::dir::children;
 use crate::util::small_file;
 
@@ -59,23 +59,34 @@ pub(super) fn hosts_roots(files: &[PathBuf], dir: Option<&Path>) -> String {
 pub(crate) fn add_trust(trust: &Trust, rules: &mut Rules, variables: &mut BTreeMap<OsString, OsString>) {
     let system = system_bundle();
     let added = read_certificates(&trust.files, system.as_deref()) + &trust.authority;
-    let mut bundle = system.as_deref().and_then(|file| read_with_room(file, added.len())).unwrap_or_default();
-    bundle.extend(["\n", &added].concat().bytes());
+    let systems_roots = || read_certificates(&system, None);
     for path in keystores(variables) {
-        if is_read_only(rules, &path) {
-            let content = keystore(&path, &added, &bundle);
-            rules.add_synthetic(path, content, BASELINE);
+        if can_edit(rules, &path)
+            && let Ok(edit) = File::open(&path).and_then(|store| keystore::add_to(store, &added, systems_roots))
+        {
+            rules.add_edited(path, edit, BASELINE);
         }
     }
 
-    let spare = |name: &str| rules.spare_dir().map(|dir| Path::new(dir).join(name));
-    let Some(whole) = system.filter(|path| is_read_only(rules, path)).or_else(|| spare("ca-bundle.pem")) else {
-        return;
+    let spare = rules.spare_dir().map(Path::new);
+    let editable = system.as_ref().filter(|path| can_edit(rules, path));
+    let whole = match (editable.and_then(|path| Some((path, path.metadata().ok()?.len()))), spare) {
+        (Some((path, length)), _) => {
+            let edit = FileEdit { head: Vec::new(), kept: 0..length, tail: format!("\n{added}").into() };
+            rules.add_edited(path.clone(), edit, BASELINE);
+            path.clone()
+        }
+        (None, Some(dir)) => {
+            rules.add_synthetic(dir.join("ca-bundle.pem"), systems_roots() + &added, BASELINE);
+            dir.join("ca-bundle.pem")
+        }
+        (None, None) => return,
     };
     // Node takes long to parse a whole bundle, and has the public roots built in.
-    let small = spare("ca.pem").unwrap_or_else(|| whole.clone());
-    rules.add_synthetic(small.clone(), added, BASELINE);
-    rules.add_synthetic(whole.clone(), bundle, BASELINE);
+    let small = spare.map_or_else(|| whole.clone(), |dir| dir.join("ca.pem"));
+    if spare.is_some() {
+        rules.add_synthetic(small.clone(), added, BASELINE);
+    }
     for name in CERTIFICATE_VARIABLES.into_iter().chain([NPM_VARIABLE]) {
         let is_included = |value: &OsString| trust.files.iter().any(|file| file == value);
         // Otherwise the policy has set it to a file of the user's choosing.
@@ -85,16 +96,12 @@ pub(crate) fn add_trust(trust: &Trust, rules: &mut Rules, variables: &mut BTreeM
     }
 }
 
-/// Reads a file to which about `room` bytes are to be added. A buffer that grew would cost a start twice the page faults.
-fn read_with_room(path: &Path, room: usize) -> Option<Vec<u8>> {
-    let mut file = small_file::open_if_present(path).ok()??;
-    let mut bytes = Vec::with_capacity(file.metadata().ok()?.len() as usize + room + 64);
-    file.read_to_end(&mut bytes).ok().map(|_| bytes)
-}
-
-/// A file that the jail can write is the user's to change.
-fn is_read_only(rules: &Rules, path: &Path) -> bool {
-    rules.access(path) == Some(Access::Read)
+/// Whether the host's file shows through its directory. One that the jail can write is the user's to change.
+fn can_edit(rules: &Rules, path: &Path) -> bool {
+    let shows = |path: &Path| {
+        rules.above(path).next().is_some_and(|(_, rule)| rule.access == Access::Read && rule.shows_host())
+    };
+    shows(path) && path.parent().is_some_and(shows)
 }
 
 /// The real paths of the system's, and of those of the Java that a jail with these `variables` would run.
@@ -109,14 +116,4 @@ fn keystores(variables: &BTreeMap<OsString, OsString>) -> BTreeSet<PathBuf> {
         .flat_map(|home| ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|name| home.join(name)));
     let all = own.chain(SYSTEM_KEYSTORES.map(PathBuf::from));
     all.filter(|path| path.is_file()).filter_map(|path| path.canonicalize().ok()).collect()
-}
-
-/// The one at `path` with the `added` certificates, or if it has another format, one of the whole `bundle`.
-fn keystore(path: &Path, added: &str, bundle: &[u8]) -> Vec<u8> {
-    let (mut store, pem) = match read_with_room(path, added.len()).and_then(Keystore::parse) {
-        Some(store) => (store, added.as_bytes()),
-        None => (Keystore::empty(), bundle),
-    };
-    certificates_in(pem).for_each(|certificate| store.add(&certificate));
-    store.into_bytes()
 }

@@ -59,7 +59,7 @@ impl RuleSpec {
 
     /// A file with `content`, in place of the host's.
     pub fn synthetic(path: impl Into<PathBuf>, content: impl Into<Vec<u8>>, origin: &Origin) -> Self {
-        let replacement = Some(Node::Synthetic(content.into().into()));
+        let replacement = Some(Node::Synthetic(content.into()));
         Self { replacement, ..Self::new(path, Access::Read, origin, RuleKind::Implicit) }
     }
 }

@@ -12,6 +12,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process;
 
 use super::mount_point::{ensure, existing, find_parent};
+use crate::rules::FileEdit;
 use crate::sandbox::protocol::{During, Stage, StepResult};
 use crate::sandbox::spec::{
     Action, BindSource, FilesystemSpec, InitMode, Lookup, NO_DEVICES, NO_PROGRAMS, READ_ONLY, RootSpec, Spec, Step,
@@ -152,6 +153,15 @@ impl<'a> RootBuilder<'a> {
                 write_file(&self.stage, &name, content, *mode)?;
                 self.cover(dir, path, |_| with_flags(copy(&self.stage, &name)?, *flags))?;
             }
+            Action::BindEdited(edit) => {
+                let Ok(original) = open_directly(dir.as_fd(), path, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())
+                else {
+                    return Ok(None);
+                };
+                let name = self.new_name()?;
+                write_edited(create_file(&self.stage, &name, 0o644)?, &original, edit)?;
+                self.cover(dir, path, |_| with_flags(copy(&self.stage, &name)?, READ_ONLY))?;
+            }
             Action::BindReadOnly => self.cover(dir, path, |found| with_flags(copy(found, c"")?, READ_ONLY))?,
             Action::Mount(FilesystemSpec { kind, options, flags }) => {
                 return mount(create(kind, options.iter().map(|(key, value)| (*key, &**value)), *flags)?);
@@ -286,8 +296,23 @@ fn protect_proc(proc: &OwnedFd) -> Result<()> {
     Ok(())
 }
 
-fn write_file(dir: &OwnedFd, path: &CStr, content: &[u8], mode: u32) -> Result<()> {
+fn create_file(dir: &OwnedFd, path: &CStr, mode: u32) -> Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOCTTY;
-    let file = open_directly(dir.as_fd(), path, flags, Mode::from_raw_mode(mode))?;
-    File::from(file).write_all(content).map_err(from_io)
+    open_directly(dir.as_fd(), path, flags, Mode::from_raw_mode(mode)).map(File::from)
+}
+
+fn write_file(dir: &OwnedFd, path: &CStr, content: &[u8], mode: u32) -> Result<()> {
+    create_file(dir, path, mode)?.write_all(content).map_err(from_io)
+}
+
+fn write_edited(mut file: File, original: &OwnedFd, edit: &FileEdit) -> Result<()> {
+    file.write_all(&edit.head).map_err(from_io)?;
+    let mut offset = edit.kept.start;
+    while offset < edit.kept.end {
+        let left = (edit.kept.end - offset) as usize;
+        if fs::sendfile(&file, original, Some(&mut offset), left)? == 0 {
+            break;
+        }
+    }
+    file.write_all(&edit.tail).map_err(from_io)
 }

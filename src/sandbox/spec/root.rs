@@ -6,9 +6,10 @@ use std::ffi::{CStr, CString, OsStr};
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use rustix::mount::MountAttrFlags;
+
+use crate::rules::FileEdit;
 
 use super::process::c_string;
 
@@ -65,7 +66,7 @@ pub(crate) enum Action {
         mode: u32,
     },
     File {
-        content: Arc<Vec<u8>>,
+        content: Vec<u8>,
         mode: u32,
     },
     Link {
@@ -83,10 +84,12 @@ pub(crate) enum Action {
     },
     /// Binds a new file of the stage.
     BindData {
-        content: Arc<Vec<u8>>,
+        content: Vec<u8>,
         mode: u32,
         flags: MountAttrFlags,
     },
+    /// Covers a file with a changed copy of it, read-only. One that cannot be read is left as it is.
+    BindEdited(Box<FileEdit>),
     /// Binds a part of a writable mount on itself, read-only.
     BindReadOnly,
     Mount(FilesystemSpec),
@@ -172,7 +175,7 @@ impl Display for Step {
             Action::Bind(source) if source.path() != path => write!(f, "bind-mount {} on", source.path().display()),
             Action::Bind(_) | Action::BindTree(_) => f.write_str("bind-mount"),
             Action::BindScratch { .. } => f.write_str("mount a private"),
-            Action::BindData { .. } => f.write_str("mount a file on"),
+            Action::BindData { .. } | Action::BindEdited(_) => f.write_str("mount a file on"),
             Action::Mount(filesystem) => write!(f, "mount {} on", filesystem.kind.to_string_lossy()),
             Action::BindReadOnly | Action::Seal | Action::ProtectProc => f.write_str("protect"),
             Action::Mask => f.write_str("mask"),

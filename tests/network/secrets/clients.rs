@@ -88,7 +88,16 @@ fn go_and_java() {
     with_api(|host| {
         host.file("work/get.go", GO).file("work/Get.java", JAVA).sh("go build get.go && javac Get.java").stdout();
         succeeds_only_with_the_secret(host, &[], "./get");
-        succeeds_only_with_the_secret(host, &["--read", "/etc/java-17-openjdk"], "java Get");
+        succeeds_only_with_the_secret(host, &[], "java Get");
+        // A store in the newer format, as a JDK of the user's has it.
+        let other = "keytool -importcert -noprompt -storetype pkcs12 -storepass changeit -file ../net/untrusted-cert.pem \
+            -keystore ../jdk/lib/security/cacerts";
+        host.dir("jdk/lib/security").sh(other).stdout();
+        let (home, java) = (
+            format!("JAVA_HOME={}", host.at("jdk")),
+            "java -Djavax.net.ssl.trustStore=../jdk/lib/security/cacerts Get",
+        );
+        succeeds_only_with_the_secret(host, &["--read", "../jdk", "--env", &home], java);
         let count = "keytool -list -cacerts -storepass changeit 2>/dev/null | grep -c trustedCertEntry";
         let outside: usize = host.sh(count).stdout().parse().unwrap();
         // The authority, and the servers' certificate.
