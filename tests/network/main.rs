@@ -18,8 +18,12 @@ use support::*;
 
 /// Runs `test` as each user, beside the servers of `servers.py`. They serve `net/www` and write `net/log`.
 fn online(test: impl Fn(&Machine) + Sync) {
+    online_as(&[Machine::new, Machine::ordinary], test);
+}
+
+fn online_as(users: &[fn() -> Machine], test: impl Fn(&Machine) + Sync) {
     require_root();
-    for make in [Machine::new, Machine::ordinary] {
+    for make in users {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 let host = make();

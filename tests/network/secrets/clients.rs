@@ -13,7 +13,7 @@ fn succeeds_only_with_the_secret(host: &Machine, flags: &[&str], script: &str) {
 #[test]
 #[ignore = "needs root"]
 fn curl_python_and_node() {
-    with_api(|host| {
+    with_api_as_each_user(|host| {
         for script in [
             r#"curl -sS -H "Authorization: Bearer $TOKEN" https://example.org:8443/"#,
             r#"curl -sS -u "me:$TOKEN" https://example.org:8443/"#,
@@ -83,7 +83,7 @@ class Get {
 }"#;
 
 #[test]
-#[ignore = "slow, needs root"]
+#[ignore = "slow, needs root: it compiles Go and Java"]
 fn go_and_java() {
     with_api(|host| {
         host.file("work/get.go", GO).file("work/Get.java", JAVA).sh("go build get.go && javac Get.java").stdout();

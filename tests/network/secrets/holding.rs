@@ -9,7 +9,7 @@ use super::*;
 #[test]
 #[ignore = "needs root"]
 fn nothing_that_the_jail_can_read_has_the_value() {
-    with_api(|host| {
+    with_api_as_each_user(|host| {
         host.file("work/token", VALUE)
             .file("work/file.toml", format!("secrets.TOKEN.from.file = '{}'", host.at("work/token")));
         let flags = ["--profile", "file.toml", "--env", "*", "--audit", "../audit", "--report", "../report"];
@@ -29,7 +29,7 @@ fn nothing_that_the_jail_can_read_has_the_value() {
 #[test]
 #[ignore = "needs root"]
 fn the_audit_log_has_each_request_that_used_a_secret() {
-    with_api(|host| {
+    with_api_as_each_user(|host| {
         let requests = script("api /a?query; api /a?query; api /b -X DELETE; curl -s https://example.org:8443/none");
         with_secret(host, API, &["--audit", "../audit"]).sh(&requests).stdout();
         let used = host.events("audit", "secret");
@@ -44,7 +44,7 @@ fn the_audit_log_has_each_request_that_used_a_secret() {
 #[test]
 #[ignore = "needs root"]
 fn a_confined_process_holds_the_secrets_and_starts_anew_if_it_dies() {
-    with_api(|host| {
+    with_api_as_each_user(|host| {
         let jail = NamedJail::new(host);
         let mut running = trusting(host, jail.run(&["--secret", &format!("TOKEN@{API}")]))
             .env("TOKEN", VALUE)
@@ -76,7 +76,7 @@ fn a_confined_process_holds_the_secrets_and_starts_anew_if_it_dies() {
 #[test]
 #[ignore = "needs root"]
 fn a_jail_that_stays_has_one_placeholder_whatever_a_command_passes() {
-    with_api(|host| {
+    with_api_as_each_user(|host| {
         let jail = NamedJail::new(host);
         let start = format!(
             "SSL_CERT_FILE={} TOKEN={VALUE} jail start --name {} --secret TOKEN@{API}",

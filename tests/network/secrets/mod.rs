@@ -17,8 +17,17 @@ const FUNCTIONS: &str = r#"
     api() { path=$1; shift; curl -sS --path-as-is -H "Authorization: Bearer $TOKEN" "$@" "https://example.org:8443$path"; }
     status() { api "$@" -o /dev/null -w '%{http_code} '; }"#;
 
+/// As an ordinary user.
 fn with_api(test: impl Fn(&Machine) + Sync) {
-    online(|host| {
+    with_api_as(&[Machine::ordinary], test);
+}
+
+fn with_api_as_each_user(test: impl Fn(&Machine) + Sync) {
+    with_api_as(&[Machine::new, Machine::ordinary], test);
+}
+
+fn with_api_as(users: &[fn() -> Machine], test: impl Fn(&Machine) + Sync) {
+    online_as(users, |host| {
         let other = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout untrusted-key.pem \
             -out untrusted-cert.pem -subj /CN=other -addext subjectAltName=DNS:example.org -addext basicConstraints=CA:FALSE";
         Command::new("sh").args(["-c", other]).current_dir(host.file("net/token", VALUE).path("net")).ran().stdout();
