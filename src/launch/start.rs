@@ -172,7 +172,7 @@ fn launch(policy: &Policy, mut options: StartOptions, audit: &Arc<Audit>) -> Res
 
     let fds = InitFds { streams: Some(&streams), passed: &passed, ..InitFds::default() };
     let mut supervisor = Supervisor::create(spec, &audit.id, fds)?;
-    if interception.is_some() && options.in_front {
+    if interception.is_some() {
         // This process has the caller's variables. It comes after the clone, since the jail would inherit it.
         std::fs::write("/proc/self/coredump_filter", "0").cannot("keep the secrets out of a core dump")?;
     }

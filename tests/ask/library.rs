@@ -66,7 +66,8 @@ fn a_link_swapped_before_the_answer_gains_nothing() {
             symlink(host.path(target), host.path(format!("spare-{number}"))).unwrap();
             (host.path(swapped), host.path(format!("spare-{number}")))
         }));
-        let (asked, is_racing) = (asked.clone(), std::sync::Mutex::new(Arc::new(AtomicBool::new(false))));
+        let last_race = Arc::new(std::sync::Mutex::new(Arc::new(AtomicBool::new(false))));
+        let (asked, is_racing) = (asked.clone(), last_race.clone());
         let answer = move |request: &jail::AccessRequest| {
             let number =
                 request.grant.subject.strip_suffix("/file").and_then(|dir| dir.rsplit('/').next()?.parse().ok());
@@ -87,6 +88,7 @@ fn a_link_swapped_before_the_answer_gains_nothing() {
         let script = format!("for i in $(seq 0 {}); do cat $i; done; cat * ../data/*/file", IN_ONE_JAIL - 1);
         let policy = policy(&host);
         let output = Command::new(&policy, "sh").args(["-c", &script]).on_request(answer).output().unwrap();
+        last_race.lock().unwrap().store(false, Relaxed);
         let read = String::from_utf8(output.stdout).unwrap();
         assert!(!read.contains("decoy"), "leaked");
         assert!(output.report.grants.iter().all(|grant| !grant.subject.contains("secret")));

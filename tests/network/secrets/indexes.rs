@@ -8,7 +8,7 @@ const INDEX: &str = "https://example.org:8443";
 const NO_TRACE: &str = "! grep -rsD skip 'decoy-012345678[9]' ~ /etc/pip.conf /etc/uv /run /tmp /proc/self/environ";
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "slow, needs root: it starts a package tool several times"]
 fn pip_and_uv_download_with_a_login_from_an_address_netrc_or_a_variable() {
     with_api(|host| {
         install_uv(host);
@@ -34,7 +34,7 @@ fn pip_and_uv_download_with_a_login_from_an_address_netrc_or_a_variable() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "slow, needs root: it starts a package tool several times"]
 fn npm_downloads_with_its_token_and_can_do_nothing_else_with_it() {
     with_api(|host| {
         ["ms", "@corp/x"].iter().for_each(|name| publish_package(host, name, INDEX));
@@ -55,7 +55,7 @@ fn npm_downloads_with_its_token_and_can_do_nothing_else_with_it() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "slow, needs root: it starts a package tool several times"]
 fn cargo_downloads_from_a_registry_that_requires_its_token() {
     with_api(|host| {
         publish_crate(host, &format!(r#"{{"dl": "{INDEX}/{{crate}}.crate", "auth-required": true}}"#));
