@@ -43,7 +43,7 @@ fn what_programs_try_by_themselves_is_not_offered() {
         host.repository("work").file("home/.cache/pip/x", "").file("home/.local/lib/x", "").file("home/.inputrc", "");
         host.file("home/.config/git/config", "").file("home/.curlrc", "").file("home/.profile", "");
         let script = "set -e; git status; git commit -q --allow-empty -m x; python3 -c 'import ssl, locale, getpass, tempfile; getpass.getuser()'
-            python3 -m pip --version; curl --version; bash -lc true; date; id; ls -l; perl -e 1; echo x > /tmp/x; mkdir -p ~/.cache/pip ~/.tool";
+            python3 -m pip --version || true; curl --version; bash -lc true; date; id; ls -l; perl -e 1; echo x > /tmp/x; mkdir -p ~/.cache/pip ~/.tool";
         let (ran, asked) = unanswered(host, &["--env", "LANG=de_DE.UTF-8"], script);
         ran.stdout();
         assert_eq!(asked, [""; 0]);

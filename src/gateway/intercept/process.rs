@@ -52,13 +52,14 @@ fn main() -> i32 {
 
 fn run() -> io::Result<()> {
     let _blocked = Blocked::all()?;
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let channel = confine::take_channel()?;
+    confine::limit_memory(MAX_MEMORY)?;
+    // Those two read files in `/proc` that this closes to an ordinary user. No secret has been read yet.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let (setup, vault): (InterceptorSetup, _) = channel.receive().ok_or(Errno::PIPE)?;
     let vault = Vault::load(&vault.ok_or(Errno::BADF)?)?;
     raise_descriptor_limit()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    confine::limit_memory(MAX_MEMORY)?;
     if let Some((uid, gid)) = setup.user {
         users::switch_to(uid, gid)?;
     }
