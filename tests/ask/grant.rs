@@ -40,7 +40,7 @@ fn a_grant_has_the_limits_of_a_request() {
     as_each_user(|host| {
         host.repository("other")
             .file("home/.ssh/id", "decoy")
-            .file("home/.netrc", "decoy")
+            .file("home/.pgpass", "decoy")
             .file("denied/file", "decoy");
         host.file("home/.config/tool/x", "")
             .file("data/file", "text")
@@ -49,7 +49,7 @@ fn a_grant_has_the_limits_of_a_request() {
         let jail = start(host, &["--deny", "../denied", "--deny", "../mixed/key"]);
         for (flag, subject, why) in [
             ("--read", "~/.ssh/id", "mandatory"),
-            ("--read", "~/.netrc", "credentials"),
+            ("--read", "~/.pgpass", "credentials"),
             ("--read", "~/.config", "would open"),
             ("--read", "~", "whole home"),
             ("--read", "/", "whole home"),
