@@ -149,16 +149,16 @@ pub(super) fn apply<'a>(
     download: Option<&RequestPath>,
 ) -> Applied<'a> {
     let mut applied = Applied::default();
-    for credential in credentials.iter().filter(|credential| credential.is_secret()) {
-        let Some(value) = credential.value() else { continue };
-        let mut is_used = false;
-        for (_, header) in headers.iter_mut().filter(|(name, _)| *name != header::HOST) {
-            is_used |= substitute(header, &credential.spec.placeholder, &value.text, &mut applied.needles);
-        }
-        if is_used {
-            applied.used.push((credential, value));
-        }
+    let secrets = credentials.iter().filter(|credential| credential.is_secret());
+    let secrets = secrets.filter_map(|credential| Some((*credential, credential.value()?)));
+    let mut secrets: Vec<Substitution> =
+        secrets.map(|(credential, value)| Substitution { credential, value, is_used: false }).collect();
+    for (_, header) in headers.iter_mut().filter(|(name, _)| *name != header::HOST) {
+        substitute(header, &mut secrets, &mut applied.needles);
     }
+    applied
+        .used
+        .extend(secrets.into_iter().filter(|secret| secret.is_used).map(|secret| (secret.credential, secret.value)));
     // npm sends the name of a variable that is not set.
     let is_no_login = |own: &HeaderValue| own == CARGO_PLACEHOLDER || own.as_bytes().starts_with(b"Bearer ${");
     let path = download.filter(|_| headers.get(header::AUTHORIZATION).is_none_or(is_no_login));
@@ -178,22 +178,39 @@ pub(super) fn apply<'a>(
     applied
 }
 
-/// Returns whether `header` held the `placeholder`, as it is or in Basic authentication.
-fn substitute(header: &mut HeaderValue, placeholder: &str, value: &str, needles: &mut Vec<Arc<Needle>>) -> bool {
-    let mut replaced = replace(header.as_bytes(), placeholder, value);
+/// A secret's part in one request.
+struct Substitution<'a> {
+    credential: &'a Credential,
+    value: Arc<Value>,
+    is_used: bool,
+}
+
+/// Replaces the placeholders in `header`, or else those in its Basic authentication. Only what the jail has sent is
+/// decoded: a value that was read as base64 would come back in a form that no needle finds.
+fn substitute(header: &mut HeaderValue, secrets: &mut [Substitution], needles: &mut Vec<Arc<Needle>>) {
+    let mut replaced = with_values(header.as_bytes(), secrets);
     if replaced.is_none()
         && let Some(login) = decode_basic(header.as_bytes())
-        && let Some(real) = replace(&login, placeholder, value)
+        && let Some(real) = with_values(&login, secrets)
     {
         let sent = BASE64_STANDARD.encode(real);
-        // With two secrets in it, `login` already holds the first one's value.
-        let harmless = if needles.is_empty() { BASE64_STANDARD.encode(login) } else { placeholder.to_owned() };
-        needles.extend(Needle::new(sent.trim_end_matches('=').as_bytes(), harmless.as_bytes()));
+        needles.extend(Needle::new(sent.trim_end_matches('=').as_bytes(), BASE64_STANDARD.encode(login).as_bytes()));
         replaced = Some(format!("Basic {sent}").into());
     }
-    let Some(new) = replaced.and_then(|bytes| sensitive(&bytes)) else { return false };
-    *header = new;
-    true
+    if let Some(new) = replaced.and_then(|bytes| sensitive(&bytes)) {
+        *header = new;
+    }
+}
+
+/// `None` if `text` holds no placeholder.
+fn with_values(text: &[u8], secrets: &mut [Substitution]) -> Option<Vec<u8>> {
+    let mut replaced: Option<Vec<u8>> = None;
+    for Substitution { credential, value, is_used } in secrets {
+        if let Some(new) = replace(replaced.as_deref().unwrap_or(text), &credential.spec.placeholder, &value.text) {
+            (replaced, *is_used) = (Some(new), true);
+        }
+    }
+    replaced
 }
 
 /// `None` if `text` does not hold `old`.

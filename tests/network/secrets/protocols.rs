@@ -44,6 +44,18 @@ fn an_echo_of_an_earlier_request_has_no_secret_in_base64() {
 
 #[test]
 #[ignore = "needs root"]
+fn one_secret_is_never_read_as_the_base64_of_another() {
+    with_api(|host| {
+        let both = r#"login=$(printf "$TOKEN::" | base64)
+            curl -sS -H "Authorization: Basic $login$KEY" https://example.org:8443/bytewise"#;
+        let key = "ZGVjb3kta2V5LTEy";
+        let ran = with_secret(host, API, &["--secret", &format!("KEY@{API}")]).env("KEY", key).sh(both);
+        assert!(ran.stdout().starts_with("Basic ") && !ran.out.contains(key), "{ran:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
 fn where_a_chunk_ends_says_nothing_of_a_guess() {
     with_api(|host| {
         let chunks = |guess: &str| {
