@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 
 use super::connect::connect;
+use super::intercept::Route;
 use super::probe::IndexProbe;
-use super::protocol::ForwardProxy;
 use super::proxy::Proxies;
 use super::resolver::RESOLVER;
 use crate::error::{quoted, reason};
@@ -26,9 +26,7 @@ pub(super) struct Connector {
 pub(super) struct Dialed {
     /// It does not block.
     pub stream: TcpStream,
-    pub proxy: Option<ForwardProxy>,
-    /// It leads straight to an address that an entry gives.
-    pub is_to_named_address: bool,
+    pub route: Route,
 }
 
 impl Connector {
@@ -53,9 +51,9 @@ impl Connector {
         let direct = || {
             let stream = resolved.and_then(|_| connect(&addresses))?;
             let is_to_named_address = hosts.decide(&Host::Address(stream.peer_addr()?.ip()), port).allowed;
-            Ok(Dialed { stream, proxy: None, is_to_named_address })
+            Ok(Dialed { stream, route: Route { proxy: None, is_to_named_address } })
         };
-        let through = |(stream, proxy)| Dialed { stream, proxy, is_to_named_address: false };
+        let through = |(stream, proxy)| Dialed { stream, route: Route { proxy, is_to_named_address: false } };
         let dialed = match self.proxies.for_target(host, port, &addresses) {
             // Outside a jail, only web clients would have used the proxy.
             Some(proxy) if port != 80 && port != 443 => proxy.connect(host, port).map(through).or_else(|_| direct()),

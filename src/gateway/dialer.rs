@@ -76,7 +76,8 @@ impl Dialer {
     }
 
     fn dial(&self, id: u64, host: &Host, port: u16) {
-        let (stream, proxy) = self.connector.dial(host, port).ok().map(|dialed| (dialed.stream, dialed.proxy)).unzip();
+        let (stream, proxy) =
+            self.connector.dial(host, port).ok().map(|dialed| (dialed.stream, dialed.route.proxy)).unzip();
         // If the relay has gone, `serve` sees that.
         let _ = self.channel.send(&FromDialer::Dialed { id, proxy: proxy.flatten() }, stream.as_ref().map(AsFd::as_fd));
     }

@@ -52,3 +52,13 @@ pub(crate) fn unambiguous(bytes: &OsStr) -> String {
     }
     text
 }
+
+/// `None` if `text` does not hold `old`.
+pub(crate) fn replace(text: &[u8], old: &str, new: &str) -> Option<Vec<u8>> {
+    let (mut replaced, mut end) = (Vec::new(), 0);
+    for start in memchr::memmem::find_iter(text, old) {
+        replaced.extend([text.get(end..start)?, new.as_bytes()].concat());
+        end = start + old.len();
+    }
+    (end > 0).then(|| [&replaced, text.get(end..).unwrap_or_default()].concat())
+}

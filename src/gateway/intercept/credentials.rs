@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{self, HeaderMap, HeaderValue};
-use memchr::memmem;
 use tokio::time::Instant;
 
-use super::protocol::{Answer, CredentialSpec, FromInterceptor, Renewal, SecretText};
+use super::protocol::{Answer, CredentialSpec, FromInterceptor, MAX_SECRET_LEN, Renewal, SecretText};
 use super::redact::Needle;
 use super::supervisor::SupervisorLink;
 use crate::rules::{Host, RequestPath};
 use crate::util::memory_file;
 use crate::util::sync::lock;
+use crate::util::text::replace;
 
 /// The token that cargo has in a jail, since it sends no request without one.
 pub(crate) const CARGO_PLACEHOLDER: &str = "jail-placeholder";
@@ -24,7 +24,6 @@ const PACKAGE_ENDINGS: [&str; 4] = [".whl", ".whl.metadata", ".tgz", ".crate"];
 const ARCHIVE_ENDINGS: [&str; 4] = [".tar.gz", ".tar.gz.metadata", ".zip", "/download"];
 /// How many of a secret's values are taken out of responses.
 const MAX_VALUES: usize = 8;
-const MAX_VALUE_LEN: usize = 16 << 10;
 /// The least time between two runs of a secret's command.
 const COMMAND_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -79,10 +78,6 @@ impl Credential {
         self.spec.hosts.iter().any(|entry| entry.opens(host, port))
     }
 
-    fn is_secret(&self) -> bool {
-        self.spec.index_path.is_none()
-    }
-
     fn value(&self) -> Option<Arc<Value>> {
         lock(&self.values).last().cloned()
     }
@@ -105,7 +100,7 @@ impl Credential {
         *next = Instant::now() + interval;
         let answer = supervisor.ask(|id| FromInterceptor::Renew { id, credential: self.index }).await;
         let Some((Answer::Renewed, Some(file))) = answer else { return false };
-        let mut buffer = zeroize::Zeroizing::new(vec![0; MAX_VALUE_LEN]);
+        let mut buffer = zeroize::Zeroizing::new(vec![0; MAX_SECRET_LEN]);
         let text = memory_file::read(&file, &mut buffer).ok().and_then(|bytes| str::from_utf8(bytes).ok());
         let Some(text) = text.filter(|text| *text != *rejected.text) else { return false };
         let mut values = lock(&self.values);
@@ -149,7 +144,7 @@ pub(super) fn apply<'a>(
     download: Option<&RequestPath>,
 ) -> Applied<'a> {
     let mut applied = Applied::default();
-    let secrets = credentials.iter().filter(|credential| credential.is_secret());
+    let secrets = credentials.iter().filter(|credential| credential.spec.is_secret());
     let secrets = secrets.filter_map(|credential| Some((*credential, credential.value()?)));
     let mut secrets: Vec<Substitution> =
         secrets.map(|(credential, value)| Substitution { credential, value, is_used: false }).collect();
@@ -211,16 +206,6 @@ fn with_values(text: &[u8], secrets: &mut [Substitution]) -> Option<Vec<u8>> {
         }
     }
     replaced
-}
-
-/// `None` if `text` does not hold `old`.
-fn replace(text: &[u8], old: &str, new: &str) -> Option<Vec<u8>> {
-    let (mut replaced, mut end) = (Vec::new(), 0);
-    for start in memmem::find_iter(text, old) {
-        replaced.extend([text.get(end..start)?, new.as_bytes()].concat());
-        end = start + old.len();
-    }
-    (end > 0).then(|| [&replaced, text.get(end..).unwrap_or_default()].concat())
 }
 
 fn decode_basic(header: &[u8]) -> Option<Vec<u8>> {

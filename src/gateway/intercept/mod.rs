@@ -24,6 +24,6 @@ pub(crate) use credentials::CARGO_PLACEHOLDER;
 pub(super) use process::start;
 pub(crate) use protocol::SecretText;
 pub(super) use protocol::{
-    Answer, CredentialSpec, FromInterceptor, InterceptorSetup, Renewal, Route, ToInterceptor, Vault,
+    Answer, CredentialSpec, FromInterceptor, InterceptorSetup, MAX_SECRET_LEN, Renewal, Route, ToInterceptor, Vault,
 };
 pub(super) use redact::MIN_SECRET_LEN;

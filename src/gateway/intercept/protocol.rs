@@ -13,6 +13,8 @@ use crate::sandbox::SecretUse;
 use crate::sandbox::spec::Ids;
 use crate::util::memory_file;
 
+pub(in crate::gateway) const MAX_SECRET_LEN: usize = 16 << 10;
+
 /// Its memory is cleared when it is dropped.
 pub(crate) type SecretText = Zeroizing<String>;
 
@@ -36,6 +38,12 @@ pub(in crate::gateway) struct CredentialSpec {
     pub renewal: Renewal,
     /// For a login. Its value is a whole `Authorization` header, which downloads from that index get.
     pub index_path: Option<String>,
+}
+
+impl CredentialSpec {
+    pub fn is_secret(&self) -> bool {
+        self.index_path.is_none()
+    }
 }
 
 /// Where a newer value comes from.

@@ -8,7 +8,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use memchr::memmem;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::source::{self, Source};
@@ -18,6 +17,7 @@ use crate::gateway::intercept::{Authority, CredentialSpec, Renewal, SecretText, 
 use crate::policy::{HostRule, Policy, RequestRule, Trust};
 use crate::rules::Intercepted;
 use crate::util::sync::lock;
+use crate::util::text::replace;
 
 /// How a placeholder starts, if that leaves enough of it to be random.
 const PREFIX: &str = "jail_";
@@ -115,7 +115,7 @@ impl Interception {
     }
 
     fn secrets(&self) -> impl Iterator<Item = &CredentialSpec> {
-        self.credentials.iter().filter(|credential| credential.index_path.is_none())
+        self.credentials.iter().filter(|credential| credential.is_secret())
     }
 
     /// Gives each secret's variable its placeholder, and has git use those.
@@ -147,11 +147,11 @@ impl Interception {
         let vault = Vault::load(&lock(&self.vault)).cannot("read the secrets")?;
         for text in texts {
             for (secret, value) in self.secrets().zip(&vault.values) {
-                let mut bytes = std::mem::take(text).into_vec();
-                for start in Vec::from_iter(memmem::find_iter(&bytes, value.as_bytes())) {
-                    bytes.splice(start..start + value.len(), secret.placeholder.bytes().cycle().take(value.len()));
+                // A rotated value may have another length.
+                let placeholder: String = secret.placeholder.chars().cycle().take(value.len()).collect();
+                if let Some(replaced) = replace(text.as_encoded_bytes(), value, &placeholder) {
+                    *text = OsString::from_vec(replaced);
                 }
-                *text = OsString::from_vec(bytes);
             }
         }
         Ok(())

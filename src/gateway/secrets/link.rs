@@ -9,7 +9,7 @@ use super::interception::Interception;
 use super::trust::hosts_roots;
 use crate::error::{Context, reason};
 use crate::gateway::connector::Connector;
-use crate::gateway::intercept::{self, Answer, FromInterceptor, InterceptorSetup, Route, ToInterceptor};
+use crate::gateway::intercept::{self, Answer, FromInterceptor, InterceptorSetup, ToInterceptor};
 use crate::gateway::workers::Workers;
 use crate::rules::Host;
 use crate::sandbox::Event;
@@ -140,10 +140,7 @@ impl Service {
 
     fn dial(&self, id: u64, host: &Host, port: u16) {
         match self.connector.dial(host, port) {
-            Ok(dialed) => {
-                let route = Route { proxy: dialed.proxy, is_to_named_address: dialed.is_to_named_address };
-                self.answer(id, Answer::Dialed(route), Some(dialed.stream.into()));
-            }
+            Ok(dialed) => self.answer(id, Answer::Dialed(dialed.route), Some(dialed.stream.into())),
             Err(why) => self.answer(id, Answer::Failed(why), None),
         }
     }

@@ -11,13 +11,12 @@ use std::time::{Duration, Instant};
 use zeroize::Zeroizing;
 
 use crate::error::{Context, Error, Result};
-use crate::gateway::intercept::{MIN_SECRET_LEN, SecretText};
+use crate::gateway::intercept::{MAX_SECRET_LEN, MIN_SECRET_LEN, SecretText};
 use crate::policy::{Operation, Policy, SecretSource};
 use crate::rules::symlinks::Resolver;
 use crate::sys::descriptors::becomes_readable;
 use crate::util::small_file;
 
-const MAX_LEN: usize = 16 << 10;
 /// A password manager may ask the user first.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -112,7 +111,7 @@ fn refuse_visible_links(file: &Path, policy: &Policy) -> Result<()> {
 impl Source {
     pub fn read(&self) -> Result<SecretText> {
         // It never grows, so that no copy is left behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_LEN));
+        let mut bytes = Zeroizing::new(Vec::with_capacity(2 * MAX_SECRET_LEN));
         match self {
             Self::File { path, is_in_writable_place } => read_file(path, *is_in_writable_place, &mut bytes)?,
             Self::Command { program, arguments, variables } => {
@@ -133,7 +132,7 @@ fn read_file(path: &Path, refuses_links: bool, bytes: &mut Vec<u8>) -> Result<()
         return Err(Error::new(format_args!("{} has a link in it, which a jail could have made", path.display()))
             .with_fix("name the file itself"));
     }
-    file.take(MAX_LEN as u64 + 1).read_to_end(bytes).cannot(&doing).map(drop)
+    file.take(MAX_SECRET_LEN as u64 + 1).read_to_end(bytes).cannot(&doing).map(drop)
 }
 
 /// What it writes on stderr may hold the value, and so is dropped.
@@ -142,12 +141,12 @@ fn run(command: &mut Command, bytes: &mut Vec<u8>) -> Result<()> {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().cannot("run it")?;
     let output = child.stdout.take().map(|output| File::from(OwnedFd::from(output)));
     let read = output.map_or(Ok(()), |output| read_until_timeout(output, bytes));
-    if read.is_err() || bytes.len() > MAX_LEN {
+    if read.is_err() || bytes.len() > MAX_SECRET_LEN {
         let _ = child.kill();
     }
     let status = child.wait().cannot("wait for it")?;
     read.cannot("read its output")?;
-    if !status.success() && bytes.len() <= MAX_LEN {
+    if !status.success() && bytes.len() <= MAX_SECRET_LEN {
         return Err(Error::new(format_args!("it failed with {status}")).with_fix("run it yourself to see why"));
     }
     Ok(())
@@ -155,7 +154,7 @@ fn run(command: &mut Command, bytes: &mut Vec<u8>) -> Result<()> {
 
 fn read_until_timeout(mut output: File, bytes: &mut Vec<u8>) -> io::Result<()> {
     let (deadline, mut piece) = (Instant::now() + TIMEOUT, Zeroizing::new([0; 4096]));
-    while bytes.len() <= MAX_LEN {
+    while bytes.len() <= MAX_SECRET_LEN {
         if !becomes_readable(&output, deadline.saturating_duration_since(Instant::now())) {
             return Err(io::ErrorKind::TimedOut.into());
         }
@@ -172,7 +171,7 @@ fn checked(bytes: &[u8]) -> Result<SecretText> {
     let value = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
     let text = str::from_utf8(value).ok().filter(|text| text.chars().all(|c| c == ' ' || c.is_ascii_graphic()));
     match text {
-        _ if bytes.len() > MAX_LEN => Err(Error::new("its value is longer than the limit of 16 KiB")),
+        _ if bytes.len() > MAX_SECRET_LEN => Err(Error::new("its value is longer than the limit of 16 KiB")),
         None => Err(Error::new("its value is not one line of ASCII, which a header needs")
             .with_fix("give the token alone, saved as UTF-8")),
         Some("") => Err(Error::new("its value is empty")),
